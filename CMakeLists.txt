@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(troupe VERSION 0.1.0 LANGUAGES CXX)
+
+option(TROUPE_BUILD_TESTS "Build the tests, benchmarks and examples" OFF)
+option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(base)
+add_subdirectory(net)
+add_subdirectory(gpu)
+add_subdirectory(model)
+
+if(TROUPE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

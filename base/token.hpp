@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace troupe {
+
+using token_id = std::int32_t;
+
+} // namespace troupe

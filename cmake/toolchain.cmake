@@ -1,0 +1,37 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+# -O3 gains nothing on kernels that are vectorised by hand, and compiles actors more slowly.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With relative paths, one cache serves every checkout.
+  set(CMAKE_CXX_COMPILER_LAUNCHER
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+add_library(troupe_options INTERFACE)
+target_include_directories(troupe_options INTERFACE ${PROJECT_SOURCE_DIR})
+set(troupe_cxx_flags
+    -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
+    -Wno-missing-field-initializers
+    # g++ 12 reports overlaps that cannot happen in std::string's operator+ (GCC bug 105329).
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
+    $<$<BOOL:${TROUPE_WARNINGS_AS_ERRORS}>:-Werror>
+    # Fusing is always explicit, so that a loop's body and its tail round alike.
+    -ffp-contract=off)
+target_compile_options(troupe_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${troupe_cxx_flags}>")
+
+# troupe_library(NAME SOURCES... [LINK TARGETS...]) defines the static library troupe_NAME.
+function(troupe_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
+  add_library(troupe_${name} STATIC ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(troupe_${name} PUBLIC troupe_options ${arg_LINK})
+endfunction()

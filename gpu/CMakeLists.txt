@@ -1,0 +1,1 @@
+troupe_library(gpu_reference reference/reference_backend.cpp)

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "gpu/operations.hpp"
+
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace troupe::gpu {
+
+/// The most that any batch of a program will hold, so that a run allocates nothing.
+struct batch_limits {
+  std::uint32_t rows = 0;
+  std::uint32_t sequences = 0;
+  /// Positions in one sequence.
+  std::uint32_t context = 0;
+};
+
+/// A fixed list of operations. Knowing the whole list lets the CPU run it in one parallel region,
+/// and a GPU replay it as a graph.
+class program : public resource {
+public:
+  /// May return before the work is done, but is then through with `input`. Runs, reads, writes and
+  /// samples take effect in the order of the calls.
+  virtual void run(const batch& input) = 0;
+};
+
+/// One device's arithmetic. One thread uses it at a time. A fault of the device throws
+/// `device_error`; a lack of memory throws std::runtime_error.
+class backend {
+public:
+  backend() = default;
+  backend(const backend&) = delete;
+  backend& operator=(const backend&) = delete;
+  virtual ~backend() = default;
+
+  /// As `--device` spells it: "cpu", "cuda:0".
+  [[nodiscard]] virtual std::string name() const = 0;
+  /// For people: "AVX2, 2 threads".
+  [[nodiscard]] virtual std::string description() const = 0;
+  /// Bytes that could be allocated now.
+  [[nodiscard]] virtual std::uint64_t free_memory() const = 0;
+  /// Bytes that one weight of a matrix of this type takes here.
+  [[nodiscard]] virtual std::size_t weight_bytes(element_type type) const = 0;
+  [[nodiscard]] virtual std::uint64_t page_bytes(const kv_shape& shape) const = 0;
+
+  /// Joins the rows of `parts`, which have equal columns, into one matrix.
+  virtual std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) = 0;
+  virtual std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                                    const host_tensor& up) = 0;
+  virtual std::unique_ptr<parameter> load_parameter(std::span<const float> values) = 0;
+  virtual std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
+                                                  buffer_use use) = 0;
+  virtual std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) = 0;
+
+  /// The resources that `operations` name must outlive the program.
+  virtual std::unique_ptr<program> prepare(std::vector<operation> operations,
+                                           const batch_limits& limits) = 0;
+
+  /// Copies whole rows, from `first_row` on.
+  virtual void write(buffer& to, std::size_t first_row, std::span<const float> values) = 0;
+  virtual void read(const buffer& from, std::size_t first_row, std::span<float> values) = 0;
+
+  /// Chooses `tokens[i]` by `draws[i]`. Each draw has a row of its own, and may overwrite it.
+  virtual void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) = 0;
+};
+
+} // namespace troupe::gpu

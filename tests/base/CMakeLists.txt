@@ -1,0 +1,1 @@
+troupe_test(base base_test.cpp LINK troupe_base)
