@@ -1,0 +1,2 @@
+add_library(troupe_tokenizer INTERFACE)
+target_link_libraries(troupe_tokenizer INTERFACE troupe_base)

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "base/token.hpp"
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace troupe {
+
+/// Turns text into token ids, and ids into bytes, as a model's tokenizer.json says. It is immutable:
+/// any number of threads may use one at once, and copies share their tables.
+class tokenizer {
+public:
+  /// Takes the text of tokenizer.json. Throws std::runtime_error, which names what is malformed or
+  /// not supported.
+  explicit tokenizer(std::string_view tokenizer_json);
+
+  /// Added tokens in the text are recognised. `add_special` applies the post-processor (BOS...), but
+  /// never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
+  [[nodiscard]] std::vector<token_id> encode(std::string_view text, bool add_special) const;
+
+  /// The raw bytes that the token contributes in mid-text, which may be part of a character; for a
+  /// special token, its own text. Empty for an id with no token, as models pad their vocabulary.
+  [[nodiscard]] std::string_view bytes(token_id id) const;
+
+  [[nodiscard]] bool is_special(token_id id) const;
+
+  /// Whether decoding drops one space at the start of a text.
+  [[nodiscard]] bool strips_leading_space() const;
+
+  /// Looks a token up as tokenizer.json spells it, such as "<|im_end|>" or "Ġthe".
+  [[nodiscard]] std::optional<token_id> find(std::string_view token) const;
+
+  /// The highest id, plus one.
+  [[nodiscard]] std::size_t size() const;
+
+  /// The longest `bytes` of any token. It lets callers refuse a hopeless prompt before encoding it.
+  [[nodiscard]] std::size_t longest_token_bytes() const;
+
+private:
+  struct pipeline;
+  std::shared_ptr<const pipeline> pipeline_;
+};
+
+} // namespace troupe
