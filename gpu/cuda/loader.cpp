@@ -1,0 +1,63 @@
+#include "gpu/cuda/loader.hpp"
+
+#include "gpu/cuda/module.hpp"
+
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+namespace troupe::gpu {
+namespace {
+
+std::string find_module() {
+  if (const char* chosen = std::getenv("TROUPE_CUDA_MODULE"); chosen != nullptr && *chosen != '\0')
+    return chosen;
+  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
+  for (const auto& place : {folder, folder.parent_path() / "lib" / "troupe"}) {
+    const auto path = place / "libtroupe_cuda.so";
+    if (!std::filesystem::exists(path))
+      continue;
+    // Asked first, so that a machine with no GPU does not map half a gigabyte of cuBLAS.
+    if (dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr)
+      throw std::runtime_error(std::string("no NVIDIA driver is installed (") + dlerror() + ")");
+    return path;
+  }
+  throw std::runtime_error("this program was built without the CUDA Toolkit, or moved without its "
+                           "module: there is no libtroupe_cuda.so in " +
+                           folder.string() + " or in ../lib/troupe");
+}
+
+/// The module is never unloaded: back ends and exceptions hold its code.
+const cuda_module& load_module() {
+  const std::string path = find_module();
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr)
+    throw std::runtime_error(std::string("cannot load the CUDA back end or a library it needs: ") +
+                             dlerror());
+  const auto entry =
+      reinterpret_cast<decltype(&troupe_cuda_module)>(dlsym(library, "troupe_cuda_module"));
+  if (entry == nullptr)
+    throw std::runtime_error(path + " is not Troupe's CUDA module");
+  const cuda_module* functions = entry(TROUPE_CUDA_ABI);
+  if (functions == nullptr)
+    throw std::runtime_error(path + " belongs to another version of Troupe; build both again");
+  return *functions;
+}
+
+} // namespace
+
+int count_cuda_devices() {
+  return load_module().count_devices();
+}
+
+std::unique_ptr<backend> make_cuda_backend(int index) {
+  return load_module().make_backend(index);
+}
+
+ceilings measure_cuda_ceilings(int index) {
+  return load_module().measure_ceilings(index);
+}
+
+} // namespace troupe::gpu
