@@ -1,0 +1,141 @@
+"""Trains small vocabularies behind the pipelines that real models' tokenizer.json files have."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+
+SPACE = "\u2581"
+LLAMA3_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+_UPPER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+_LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN_PATTERN = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{_UPPER}*{_LOWER}+|[^\r\n\p{{L}}\p{{N}}]?{_UPPER}+{_LOWER}*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def _train_byte_level(steps: list[Any], corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre.Sequence(steps)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.post_processor = processors.ByteLevel(trim_offsets=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    return tokenizer
+
+
+def _split_by(pattern: str) -> list[Any]:
+    return [
+        pre.Split(Regex(pattern), "isolated"),
+        pre.ByteLevel(add_prefix_space=False, use_regex=False),
+    ]
+
+
+def _add_bos(tokenizer: Tokenizer, bos: str) -> Any:
+    return processors.TemplateProcessing(
+        single=f"{bos} $A",
+        pair=f"{bos} $A {bos}:1 $B:1",
+        special_tokens=[(bos, tokenizer.token_to_id(bos))],
+    )
+
+
+def smollm2(corpus: Sequence[str], size: int) -> Tokenizer:
+    steps = [pre.Digits(individual_digits=True), pre.ByteLevel(add_prefix_space=False)]
+    tokenizer = _train_byte_level(steps, corpus, size - 3)
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    return tokenizer
+
+
+def qwen2(corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = _train_byte_level(_split_by(QWEN2_PATTERN), corpus, size - 5)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens(["<think>", "</think>"])
+    return tokenizer
+
+
+def _tiktoken(pattern: str, specials: list[str], corpus: Sequence[str], size: int) -> Tokenizer:
+    trained = _train_byte_level(_split_by(pattern), corpus, size - len(specials))
+    file = json.loads(trained.to_str())
+    file["model"]["ignore_merges"] = True
+    # As in the real files, some tokens cannot be reached by merging.
+    del file["model"]["merges"][5::7]
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    tokenizer.add_special_tokens(specials)
+    tokenizer.post_processor = processors.Sequence(
+        [processors.ByteLevel(trim_offsets=False), _add_bos(tokenizer, specials[0])]
+    )
+    return tokenizer
+
+
+def llama3(corpus: Sequence[str], size: int) -> Tokenizer:
+    specials = ["<|begin_of_text|>", "<|end_of_text|>", "<|eot_id|>"]
+    return _tiktoken(LLAMA3_PATTERN, specials, corpus, size)
+
+
+def tekken(corpus: Sequence[str], size: int) -> Tokenizer:
+    return _tiktoken(TEKKEN_PATTERN, ["<s>", "</s>", "[INST]", "[/INST]"], corpus, size)
+
+
+def _sentencepiece(corpus: Sequence[str], size: int) -> Tokenizer:
+    specials = ["<unk>", "<s>", "</s>"]
+    reserved = specials + [f"<0x{byte:02X}>" for byte in range(256)]
+    learnt = size - len(reserved)
+    trained = Tokenizer(models.BPE())
+    trained.normalizer = normalizers.Replace(" ", SPACE)
+    trained.pre_tokenizer = pre.Split(Regex(f"{SPACE}?[^{SPACE}]+|{SPACE}+"), "isolated")
+    trainer = trainers.BpeTrainer(vocab_size=learnt, show_progress=False)
+    # A fixed alphabet leaves the rarer characters to the byte fallback.
+    known = dict(Counter("".join(corpus)).most_common(learnt // 2))
+    trained.train_from_iterator(
+        ["".join(c if c in known else " " for c in line) for line in corpus], trainer
+    )
+    model = json.loads(trained.to_str())["model"]
+    tokens = reserved + sorted(model["vocab"], key=model["vocab"].get)
+    # SentencePiece conversions list every way to make a token, so that merges compete.
+    ids = {token: index for index, token in enumerate(tokens)}
+    merges = [
+        (token[:cut], token[cut:])
+        for token in tokens[len(reserved) :]
+        for cut in range(1, len(token))
+        if token[:cut] in ids and token[cut:] in ids
+    ]
+    tokenizer = Tokenizer(
+        models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True)
+    )
+    tokenizer.add_special_tokens(specials)
+    tokenizer.post_processor = _add_bos(tokenizer, "<s>")
+    tokenizer.decoder = decoders.Sequence(
+        [
+            decoders.Replace(SPACE, " "),
+            decoders.ByteFallback(),
+            decoders.Fuse(),
+            decoders.Strip(" ", 1, 0),
+        ]
+    )
+    return tokenizer
+
+
+def llama2(corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = _sentencepiece(corpus, size)
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Prepend(SPACE), normalizers.Replace(" ", SPACE)]
+    )
+    return tokenizer
+
+
+def mistral(corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = _sentencepiece(corpus, size - 2)
+    tokenizer.pre_tokenizer = pre.Metaspace(SPACE, prepend_scheme="first", split=False)
+    tokenizer.add_special_tokens(["[INST]", "[/INST]"])
+    return tokenizer
