@@ -1,2 +1,3 @@
-add_library(troupe_tokenizer INTERFACE)
-target_link_libraries(troupe_tokenizer INTERFACE troupe_base)
+troupe_library(tokenizer
+  added_tokens.cpp bpe.cpp pattern.cpp setting.cpp stages.cpp tokenizer.cpp unicode.cpp
+  LINK troupe_base PkgConfig::pcre2 PkgConfig::utf8proc)

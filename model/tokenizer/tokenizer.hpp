@@ -10,16 +10,16 @@
 
 namespace troupe {
 
-/// Turns text into token ids, and ids into bytes, as a model's tokenizer.json says. It is immutable:
-/// any number of threads may use one at once, and copies share their tables.
+/// Turns text into token ids, and ids into bytes, as a model's tokenizer.json says. It is
+/// immutable: any number of threads may use one at once, and copies share their tables.
 class tokenizer {
 public:
   /// Takes the text of tokenizer.json. Throws std::runtime_error, which names what is malformed or
   /// not supported.
   explicit tokenizer(std::string_view tokenizer_json);
 
-  /// Added tokens in the text are recognised. `add_special` applies the post-processor (BOS...), but
-  /// never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
+  /// Added tokens in the text are recognised. `add_special` applies the post-processor (BOS...),
+  /// but never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
   [[nodiscard]] std::vector<token_id> encode(std::string_view text, bool add_special) const;
 
   /// The raw bytes that the token contributes in mid-text, which may be part of a character; for a

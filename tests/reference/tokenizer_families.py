@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
 SPACE = "\u2581"
@@ -139,3 +139,77 @@ def mistral(corpus: Sequence[str], size: int) -> Tokenizer:
     tokenizer.pre_tokenizer = pre.Metaspace(SPACE, prepend_scheme="first", split=False)
     tokenizer.add_special_tokens(["[INST]", "[/INST]"])
     return tokenizer
+
+
+def _flagged_tokens() -> list[AddedToken]:
+    return [
+        AddedToken("<left>", lstrip=True, normalized=False, special=True),
+        AddedToken("<right>", rstrip=True, normalized=False, special=True),
+        AddedToken("<both>", lstrip=True, rstrip=True, normalized=True),
+        AddedToken("<both>>", normalized=True),
+        AddedToken("actor", single_word=True, normalized=False),
+        AddedToken("e\u0301\u4e16", normalized=True),
+        AddedToken("\t\t", normalized=False),
+        AddedToken("\t\t\t\t", normalized=False),
+    ]
+
+
+def byte_level_options(corpus: Sequence[str], size: int) -> Tokenizer:
+    """The byte-level settings that no family above uses."""
+    steps = [
+        pre.Split(Regex(r"(?:=-)+|~*"), "removed"),
+        pre.Digits(individual_digits=False),
+        pre.Split(Regex(r"\s+$|^\p{Lu}|\S+| "), "removed", invert=True),
+        pre.ByteLevel(add_prefix_space=True),
+    ]
+    tokenizer = _train_byte_level(steps, corpus, size)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.add_tokens(_flagged_tokens())
+    return tokenizer
+
+
+def sentencepiece_options(corpus: Sequence[str], size: int) -> Tokenizer:
+    """A splitting Metaspace, a closing token, and characters that even the fallback lacks."""
+    file = json.loads(_sentencepiece(corpus, size).to_str())
+    vocabulary = file["model"]["vocab"]
+    vocabulary["<gone>"] = vocabulary.pop("<0xF0>")
+    file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]
+    tokenizer = Tokenizer.from_str(json.dumps(file))
+    tokenizer.normalizer = normalizers.Replace("\r\n", "\n")
+    tokenizer.pre_tokenizer = pre.Metaspace(SPACE, prepend_scheme="always", split=True)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)]
+    )
+    tokenizer.add_tokens(_flagged_tokens())
+    return tokenizer
+
+
+def llama2_normalized(corpus: Sequence[str], size: int) -> Tokenizer:
+    """Added tokens that are looked for after the normaliser has prefixed them and the text."""
+    tokenizer = llama2(corpus, size)
+    tokenizer.add_tokens(_flagged_tokens())
+    return tokenizer
+
+
+TRAINERS = [
+    smollm2,
+    llama3,
+    qwen2,
+    tekken,
+    llama2,
+    mistral,
+    byte_level_options,
+    sentencepiece_options,
+    llama2_normalized,
+]
+
+
+def added_tokens(tokenizer: Tokenizer) -> list[str]:
+    return [token.content for _, token in sorted(tokenizer.get_added_tokens_decoder().items())]
+
+
+def expected_ids(tokenizer: Tokenizer, text: str) -> list[int]:
+    """The package's ids, less the second BOS that it gives a text that starts with one."""
+    ids: list[int] = tokenizer.encode(text).ids
+    bos = tokenizer.encode("").ids[:1]
+    return ids[1:] if bos and ids[:2] == bos * 2 else ids

@@ -1,0 +1,2 @@
+add_executable(tokenize_lines tokenize_lines.cpp)
+target_link_libraries(tokenize_lines PRIVATE troupe_tokenizer)

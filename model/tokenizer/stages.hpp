@@ -1,0 +1,82 @@
+#pragma once
+
+#include "base/token.hpp"
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// The stages of tokenizer.json around its model. Each is made from the file's member of its name.
+namespace troupe::tokenizing {
+
+class setting;
+
+using rewrite = std::function<std::string(std::string_view)>;
+
+class normalizer {
+public:
+  explicit normalizer(const setting& stage);
+
+  [[nodiscard]] std::string apply(std::string_view text) const;
+
+private:
+  std::vector<rewrite> steps_;
+};
+
+/// A stretch of the text being encoded.
+struct piece {
+  std::string_view text;
+  bool starts_input = false;
+
+  [[nodiscard]] piece part(std::size_t begin, std::size_t end) const {
+    return {text.substr(begin, end - begin), starts_input && begin == 0};
+  }
+};
+
+using piece_sink = std::function<void(piece)>;
+
+/// Cuts text into words, which no token crosses, and spells them as the vocabulary does.
+class pre_tokenizer {
+public:
+  explicit pre_tokenizer(const setting& stage);
+
+  /// A word lives only during the call that receives it, and is never empty.
+  void split(piece text, const piece_sink& word) const { run_from(0, text, word); }
+
+private:
+  void add_split(const setting& step);
+  void add_byte_level(const setting& step);
+  void add_metaspace(const setting& step);
+  void run_from(std::size_t step, piece text, const piece_sink& word) const;
+
+  std::vector<std::function<void(piece, const piece_sink&)>> steps_;
+};
+
+/// Puts special tokens around a text.
+class post_processor {
+public:
+  post_processor(const setting& stage, std::size_t vocabulary_size);
+
+  void apply(std::vector<token_id>& ids) const;
+
+private:
+  std::vector<token_id> before_;
+  std::vector<token_id> after_;
+};
+
+/// Takes only steps that treat each token alone, so that replies can be streamed.
+class decoder {
+public:
+  explicit decoder(const setting& stage);
+
+  [[nodiscard]] std::string bytes_of(std::string_view spelling) const;
+  [[nodiscard]] bool strips_leading_space() const { return strips_leading_space_; }
+
+private:
+  std::vector<rewrite> steps_;
+  bool strips_leading_space_ = false;
+};
+
+} // namespace troupe::tokenizing

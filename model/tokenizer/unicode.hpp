@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace troupe::tokenizing {
+
+/// The length of the longest prefix that is valid UTF-8.
+std::size_t valid_utf8_length(std::string_view text);
+
+/// `text` must be valid UTF-8, as for everything below. Empty if `text` is.
+inline std::string_view first_character(std::string_view text) {
+  if (text.empty())
+    return text;
+  const auto lead = static_cast<unsigned char>(text.front());
+  return text.substr(0, lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4);
+}
+
+std::string_view last_character(std::string_view text);
+
+/// Normalisation form C, in O(n log n) for any text.
+std::string to_nfc(std::string_view text);
+
+/// Spells each byte as the printable character that byte-level vocabularies use for it.
+std::string to_byte_alphabet(std::string_view bytes);
+
+/// The inverse; nothing if a character is not in that alphabet.
+std::optional<std::string> from_byte_alphabet(std::string_view spelling);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+} // namespace troupe::tokenizing
