@@ -41,8 +41,10 @@ void translate_escape(std::string_view& rest, std::string& translated) {
     if (!is_shared_property(escape.substr(2)))
       refuse(escape);
     translated += escape;
-  } else if (std::isalnum(letter) == 0 || escape.find_first_of("dDfnrt") == 1 ||
-             rest.starts_with(R"(\x{)")) {
+  } else if (rest.starts_with(R"(\x{)")) {
+    escape = through(rest, '}');
+    translated += escape;
+  } else if (std::isalnum(letter) == 0 || escape.find_first_of("dDfnrt") == 1) {
     translated += escape;
   } else {
     refuse(escape);

@@ -46,7 +46,7 @@ def subjects(driver: Path, scratch: Path) -> Iterator[Subject]:
     corpus = sample_text.varied_lines(5000, seed=1)
     for train in families.TRAINERS:
         file = scratch / f"{train.__name__}.json"
-        train(corpus, 4000).save(str(file))
+        families.with_crossing_merges(train(corpus, 3000), corpus, 3000).save(str(file))
         yield Subject(train.__name__, file, driver)
 
 

@@ -216,7 +216,8 @@ def random_tensor(name: str, shape: torch.Size) -> torch.Tensor:
 
 def write_weights(folder: Path, recipe: Recipe) -> None:
     config = AutoConfig.from_pretrained(folder)
-    shapes = AutoModelForCausalLM.from_config(config).state_dict()  # type: ignore[no-untyped-call]
+    factory: Any = AutoModelForCausalLM  # Its methods have no type annotations.
+    shapes = factory.from_config(config).state_dict()
     torch.manual_seed(0)
     tensors = {name: random_tensor(name, t.shape).to(config.dtype) for name, t in shapes.items()}
     if config.tie_word_embeddings:

@@ -4,16 +4,17 @@ import random
 import unicodedata
 from collections.abc import Callable, Sequence
 
-WORDS = (
+_ENGLISH = (
     "the of and to in is that it for on with as was at by this from or an be are not you we they "
     "hello world user assistant system model server token reply question answer stage actor "
     "morning river mountain library quickly thinking between international understanding HTTP"
-).split()
-FOREIGN = (
+)
+_FOREIGN = (
     "café naïve Straße İstanbul ǅungla Việt Ångström привет Москва ελληνικά שלום مرحبا كَتَبَ "
     "नमस्ते क़िला বাংলা தமிழ் สวัสดี 你好 世界 语言模型 東京 こんにちは カタカナ ｶﾞｷﾞ 안녕하세요 한국어 𠮷野家 ﬁne"
-).split()
-CONTRACTIONS = ["'s", "'t", "'re", "'ve", "'m", "'ll", "'d", "'S", "'LL", "'Re", "'\u017f", "\u2019s"]
+)
+_CONTRACTIONS = "'s 't 're 've 'm 'll 'd 'S 'LL 'Re '\u017f \u2019s"
+WORDS, FOREIGN, CONTRACTIONS = _ENGLISH.split(), _FOREIGN.split(), _CONTRACTIONS.split()
 CODE = [
     "def {0}({1}, *args):\n    return {1}[{2}:] + '{0}'\n",
     "\tif ({0} != nullptr && {1}->size() >= {2}) {{\r\n\t\t++{0};\r\n\t}}",

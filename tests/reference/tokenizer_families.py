@@ -3,9 +3,19 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    processors,
+    trainers,
+)
 from tokenizers import pre_tokenizers as pre
 
 SPACE = "\u2581"
@@ -173,7 +183,6 @@ def sentencepiece_options(corpus: Sequence[str], size: int) -> Tokenizer:
     file = json.loads(_sentencepiece(corpus, size).to_str())
     vocabulary = file["model"]["vocab"]
     vocabulary["<gone>"] = vocabulary.pop("<0xF0>")
-    file["model"]["merges"] = [" ".join(pair) for pair in file["model"]["merges"]]
     tokenizer = Tokenizer.from_str(json.dumps(file))
     tokenizer.normalizer = normalizers.Replace("\r\n", "\n")
     tokenizer.pre_tokenizer = pre.Metaspace(SPACE, prepend_scheme="always", split=True)
@@ -202,6 +211,23 @@ TRAINERS = [
     sentencepiece_options,
     llama2_normalized,
 ]
+
+
+def with_crossing_merges(tokenizer: Tokenizer, corpus: Sequence[str], count: int) -> Tokenizer:
+    """Training never merges across words, so a missed split would not show in the ids. This adds
+    merges for the commonest neighbours that stayed apart."""
+    file = json.loads(tokenizer.to_str())
+    vocabulary = file["model"]["vocab"]
+    pairs: Counter[tuple[str, str]] = Counter()
+    for line in corpus:
+        tokens = tokenizer.encode(line, add_special_tokens=False).tokens
+        pairs.update(pairwise(t for t in tokens if t in vocabulary and not t.startswith("<")))
+    # The post-processor refers to these by id, so they must not move.
+    vocabulary.update({t["content"]: t["id"] for t in file["added_tokens"] if t["special"]})
+    for (left, right), _ in pairs.most_common(count):
+        vocabulary.setdefault(left + right, len(vocabulary))
+        file["model"]["merges"].append([left, right])
+    return Tokenizer.from_str(json.dumps(file))
 
 
 def added_tokens(tokenizer: Tokenizer) -> list[str]:
