@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Renders varied chats through Troupe and through transformers, and compares the results.
 
 The two agree on a chat if they give the same text, or if both refuse it. Where the template
@@ -85,8 +84,8 @@ def make_tool_round(rng: random.Random) -> list[Json]:
         calls.append({"id": call_id, "type": "function", "function": function})
         content = rng.choice(TEXTS) if rng.random() < 0.8 else make_value(rng)
         results.append({"role": "tool", "tool_call_id": call_id, "name": name, "content": content})
-    content = rng.choice([{"content": ""}, {"content": rng.choice(TEXTS)}, {"content": None}, {}])
-    return [{"role": "assistant", **content, "tool_calls": calls}, *results]
+    contents: list[Json] = [{"content": ""}, {"content": rng.choice(TEXTS)}, {"content": None}, {}]
+    return [{"role": "assistant", **rng.choice(contents), "tool_calls": calls}, *results]
 
 
 def make_messages(rng: random.Random, with_tools: bool) -> list[Json]:

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Records what transformers makes of the templates in tests/data/chat_templates.
 
 Run it after changing a template or snippets.txt there. The C++ tests read its two JSON files.
