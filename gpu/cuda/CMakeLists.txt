@@ -14,3 +14,41 @@ target_compile_definitions(troupe_cuda_abi INTERFACE TROUPE_CUDA_ABI="${abi}")
 
 troupe_library(gpu_cuda_loader loader.cpp)
 target_link_libraries(troupe_gpu_cuda_loader PRIVATE troupe_cuda_abi ${CMAKE_DL_LIBS})
+
+# The tests build these again, for a stand-in of CUDA.
+set(host_sources batch_plan.cpp cuda_backend.cpp device.cpp module.cpp program.cpp)
+list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+add_library(troupe_cuda_sources INTERFACE)
+target_sources(troupe_cuda_sources INTERFACE ${host_sources})
+target_link_libraries(troupe_cuda_sources INTERFACE troupe_base troupe_cuda_abi)
+target_compile_options(troupe_cuda_sources INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-fvisibility=hidden>)
+target_link_options(troupe_cuda_sources INTERFACE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+
+if(NOT TROUPE_CUDA)
+  return()
+endif()
+find_package(CUDAToolkit 12 QUIET)
+if(NOT TARGET CUDA::cublas)
+  if(NOT TROUPE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "TROUPE_CUDA is ${TROUPE_CUDA}, but no CUDA Toolkit 12 or later was found")
+  endif()
+  message(STATUS "No CUDA Toolkit 12 or later: building without the CUDA back end")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+# Code for 8.0 runs on every 8.x; later GPUs compile the PTX of 9.0 when they first load it.
+set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs that nvcc builds for")
+enable_language(CUDA)
+
+add_library(troupe_cuda MODULE attention.cu row_kernels.cu sampling.cu)
+target_link_libraries(troupe_cuda PRIVATE troupe_cuda_sources CUDA::cublas CUDA::cudart_static)
+if(TROUPE_WARNINGS_AS_ERRORS)
+  target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
+endif()
+set_target_properties(troupe_cuda PROPERTIES
+  CUDA_STANDARD 17 # CMake 3.25.1 knows no later one for nvcc.
+  CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}"
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

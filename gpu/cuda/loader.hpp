@@ -3,8 +3,8 @@
 #include "gpu/backend.hpp"
 #include "gpu/ceilings.hpp"
 
-// The CUDA back end is a module, libtroupe_cuda.so, so that one build runs with and without NVIDIA's
-// libraries. It is at $TROUPE_CUDA_MODULE, beside the executable, or in ../lib/troupe.
+// The CUDA back end is a module, libtroupe_cuda.so, so that one build runs with and without
+// NVIDIA's libraries. It is at $TROUPE_CUDA_MODULE, beside the executable, or in ../lib/troupe.
 
 namespace troupe::gpu {
 

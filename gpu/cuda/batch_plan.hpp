@@ -1,0 +1,80 @@
+#pragma once
+
+#include "gpu/backend.hpp"
+#include "gpu/cuda/device.hpp"
+
+#include <limits>
+
+namespace troupe::gpu::cuda {
+
+/// How much work to queue.
+struct batch_extent {
+  unsigned rows = 0;
+  unsigned prompt_tiles = 0;
+  unsigned decode_parts = 0;
+};
+
+/// What a program's operations ask of its batches. A bad index or page would end all work on the
+/// GPU, so they are checked on the host.
+struct batch_needs {
+  bool indices = false;
+  std::size_t index_end = std::numeric_limits<std::size_t>::max();
+  bool sequences = false;
+  std::size_t page_end = std::numeric_limits<std::size_t>::max();
+};
+
+/// A batch as the kernels read it: lists at fixed addresses, so that a graph can be replayed on any
+/// batch, and side by side, so that one copy sends them.
+class batch_plan {
+public:
+  batch_plan(device& owner, const batch_limits& limits, const batch_needs& needs);
+
+  /// What a graph for so many rows queues, when each sequence has one row.
+  [[nodiscard]] batch_extent graph_extent(unsigned rows) const;
+  [[nodiscard]] unsigned most_decode_parts() const;
+
+  /// Sends the batch, filled with idle work up to `graph_extent(padded_rows)`, and returns the
+  /// extent of the real work.
+  batch_extent send(const batch& input, unsigned padded_rows);
+
+  [[nodiscard]] const std::int32_t* indices() const { return on_device(indices_); }
+  [[nodiscard]] const row_place* places() const { return on_device(places_); }
+  [[nodiscard]] const prompt_tile* tiles() const { return on_device(tiles_); }
+  [[nodiscard]] const decode_part* parts() const { return on_device(parts_); }
+  [[nodiscard]] const page_id* pages() const { return on_device(pages_); }
+
+private:
+  template <class Item>
+  struct list {
+    std::size_t offset = 0;
+    std::size_t capacity = 0;
+  };
+
+  template <class Item>
+  [[nodiscard]] const Item* on_device(list<Item> items) const {
+    return reinterpret_cast<const Item*>(static_cast<std::byte*>(memory_.get()) + items.offset);
+  }
+  template <class Item>
+  void reserve(list<Item>& items, std::size_t capacity);
+  template <class Item>
+  void set(list<Item> items, std::size_t index, const Item& item);
+
+  [[nodiscard]] unsigned positions_per_part(const batch& input) const;
+  /// Returns the number of pages listed.
+  unsigned list_sequences(const batch& input, batch_extent& extent);
+
+  device& device_;
+  batch_limits limits_;
+  batch_needs needs_;
+  /// Parts beyond one for each token: they spread long contexts over the whole GPU.
+  unsigned extra_parts_;
+  list<std::int32_t> indices_;
+  list<row_place> places_;
+  list<prompt_tile> tiles_;
+  list<decode_part> parts_;
+  list<page_id> pages_;
+  std::vector<std::byte> bytes_;
+  device_memory memory_;
+};
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,207 @@
+#include "gpu/cuda/cuda_backend.hpp"
+
+#include "base/units.hpp"
+#include "gpu/cuda/program.hpp"
+#include "gpu/cuda/resources.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace troupe::gpu::cuda {
+namespace {
+
+/// Sampling goes in rounds of at most so many, so that it allocates nothing.
+constexpr std::size_t draws_at_once = 256;
+constexpr std::size_t adjustments_at_once = 16384;
+
+class cuda_backend final : public backend {
+public:
+  explicit cuda_backend(int index)
+      : device_(index),
+        device_draws_(device_.allocate(draws_at_once * sizeof(draw_settings), "sampling")),
+        device_tokens_(device_.allocate(draws_at_once * sizeof(token_id), "sampling")),
+        device_adjustments_(
+            device_.allocate(adjustments_at_once * sizeof(placed_adjustment), "sampling")) {
+    draws_.reserve(draws_at_once);
+    adjustments_.reserve(adjustments_at_once);
+  }
+
+  [[nodiscard]] std::string name() const override { return device_.name(); }
+
+  [[nodiscard]] std::string description() const override {
+    const cudaDeviceProp& card = device_.properties();
+    return fmt::format("{}, {}, compute capability {}.{}", card.name,
+                       format_size(card.totalGlobalMem), card.major, card.minor);
+  }
+
+  [[nodiscard]] std::uint64_t free_memory() const override {
+    device_.select();
+    // Graphs, page tables and the kernels that cuBLAS loads on first use come after the KV pools.
+    const std::uint64_t reserve =
+        std::min<std::uint64_t>(device_.properties().totalGlobalMem / 16, std::uint64_t{1} << 30);
+    return std::max(device_.free_bytes(), reserve) - reserve;
+  }
+
+  [[nodiscard]] std::size_t weight_bytes(element_type) const override { return sizeof(bf16); }
+
+  [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
+    return device_cache::page_bytes_in_layer(shape) * shape.layers;
+  }
+
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
+    device_.select();
+    std::size_t rows = 0;
+    for (const host_tensor& part : parts)
+      rows += part.rows;
+    auto result = std::make_unique<device_table<matrix>>(device_, rows, parts.front().columns,
+                                                         element_type::bf16, "weights");
+    std::size_t first_row = 0;
+    for (const host_tensor& part : parts) {
+      send_rows(part, *result, first_row);
+      first_row += part.rows;
+    }
+    return result;
+  }
+
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                            const host_tensor& up) override {
+    return load_matrix(std::array{gate, up});
+  }
+
+  std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
+    device_.select();
+    auto result = std::make_unique<device_table<parameter>>(device_, 1, values.size(),
+                                                            element_type::f32, "weights");
+    device_.upload(result->memory.get(), values.data(), values.size_bytes());
+    return result;
+  }
+
+  std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
+                                          buffer_use use) override {
+    device_.select();
+    const auto type = use == buffer_use::product_input ? element_type::bf16 : element_type::f32;
+    return std::make_unique<device_table<buffer>>(device_, rows, columns, type, "activations");
+  }
+
+  std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) override {
+    if (shape.head_size % 2 != 0 || shape.head_size > max_head_size)
+      throw std::runtime_error(
+          fmt::format("{} takes even head sizes up to {}, and this model's is {}", name(),
+                      max_head_size, shape.head_size));
+    device_.select();
+    return std::make_unique<device_cache>(device_, shape, pages);
+  }
+
+  std::unique_ptr<program> prepare(std::vector<operation> operations,
+                                   const batch_limits& limits) override {
+    device_.select();
+    return make_program(device_, std::move(operations), limits);
+  }
+
+  void write(buffer& to, std::size_t first_row, std::span<const float> values) override {
+    device_.select();
+    const table& target = table_of(&to);
+    send_rows({element_type::f32, values.size() / target.columns, target.columns,
+               std::as_bytes(values).data()},
+              target, first_row);
+  }
+
+  void read(const buffer& from, std::size_t first_row, std::span<float> values) override {
+    device_.select();
+    const table& source = table_of(&from);
+    const std::size_t row_bytes = source.columns * sizeof(float);
+    const std::size_t rows = values.size() / source.columns;
+    ensure(first_row + rows <= source.rows, "the rows that are read exist");
+    const rows_view packed{device_.scratch(), source.columns, element_type::f32};
+    const std::size_t most = device_.scratch_rows(row_bytes);
+    for (std::size_t done = 0; done < rows; done += most) {
+      const std::size_t count = std::min(most, rows - done);
+      convert(source.view(first_row + done), packed, count, source.columns);
+      device_.download(&values[done * source.columns], packed.data, count * row_bytes);
+    }
+  }
+
+  void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {
+    device_.select();
+    const table& rows = table_of(&logits);
+    if (rows.columns > max_vocabulary)
+      throw std::runtime_error(fmt::format("{} takes vocabularies of up to {} tokens, not {}",
+                                           name(), max_vocabulary, rows.columns));
+    for (std::size_t done = 0; done < draws.size(); done += draws_at_once) {
+      const auto round = draws.subspan(done, std::min(draws_at_once, draws.size() - done));
+      send_draws(rows, round);
+      device_.check(queue_sample(device_.stream(), static_cast<unsigned>(round.size()),
+                                 {rows.floats(), rows.columns,
+                                  static_cast<const draw_settings*>(device_draws_.get()),
+                                  static_cast<token_id*>(device_tokens_.get())}),
+                    "sampling");
+      device_.download(&tokens[done], device_tokens_.get(), round.size() * sizeof(token_id));
+    }
+  }
+
+private:
+  void convert(rows_view from, rows_view to, std::size_t rows, unsigned columns) const {
+    device_.check(
+        queue_copy(device_.stream(), static_cast<unsigned>(rows), {from, to, nullptr, columns}),
+        "converting rows");
+  }
+
+  /// The device does the converting and the padding.
+  void send_rows(const host_tensor& from, const table& to, std::size_t first_row) {
+    ensure(first_row + from.rows <= to.rows, "the rows that are written exist");
+    const std::size_t row_bytes = from.columns * element_bytes(from.type);
+    const rows_view packed{device_.scratch(), from.columns, from.type};
+    const std::size_t most = device_.scratch_rows(row_bytes);
+    for (std::size_t done = 0; done < from.rows; done += most) {
+      const std::size_t count = std::min(most, from.rows - done);
+      device_.upload(packed.data, from.data + done * row_bytes, count * row_bytes);
+      convert(packed, to.view(first_row + done), count, to.columns);
+    }
+  }
+
+  /// Applies their adjustments too.
+  void send_draws(const table& logits, std::span<const draw> draws) {
+    draws_.clear();
+    adjustments_.clear();
+    for (const draw& how : draws) {
+      ensure(how.row < logits.rows, "a draw names a row");
+      draws_.push_back({how.row, how.temperature, how.top_k, how.top_p, how.min_p, how.uniform});
+      for (const logit_adjustment& change : how.adjustments) {
+        const auto token = static_cast<unsigned>(change.token);
+        ensure(token < logits.columns, "an adjustment names a token");
+        adjustments_.push_back({how.row, token, change.penalty, change.offset});
+        if (adjustments_.size() == adjustments_at_once)
+          apply_adjustments(logits);
+      }
+    }
+    if (!adjustments_.empty())
+      apply_adjustments(logits);
+    device_.upload(device_draws_.get(), draws_.data(), std::span(draws_).size_bytes());
+  }
+
+  void apply_adjustments(const table& logits) {
+    auto* sent = static_cast<placed_adjustment*>(device_adjustments_.get());
+    device_.upload(sent, adjustments_.data(), std::span(adjustments_).size_bytes());
+    device_.check(queue_adjust(device_.stream(),
+                               {logits.floats(), sent, static_cast<unsigned>(adjustments_.size())}),
+                  "adjusting logits");
+    adjustments_.clear();
+  }
+
+  device device_;
+  device_memory device_draws_;
+  device_memory device_tokens_;
+  device_memory device_adjustments_;
+  std::vector<draw_settings> draws_;
+  std::vector<placed_adjustment> adjustments_;
+};
+
+} // namespace
+
+std::unique_ptr<backend> make_backend(int index) {
+  return std::make_unique<cuda_backend>(index);
+}
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,184 @@
+#pragma once
+
+#include "gpu/tensors.hpp"
+
+#include <cuda_runtime_api.h>
+
+// The kernels' arguments, whose pointers are to device memory, and the calls that queue them.
+
+namespace troupe::gpu::cuda {
+
+using bf16 = std::uint16_t;
+
+template <class Number>
+constexpr Number divide_up(Number value, Number divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class Number>
+constexpr Number round_up(Number value, Number multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+/// Rows that start `stride` elements apart. Only a source may be f16.
+struct rows_view {
+  void* data;
+  std::size_t stride;
+  element_type type;
+};
+
+/// The same where the type is known, so that inner loops do not ask.
+struct f32_rows {
+  float* data;
+  std::size_t stride;
+};
+
+/// to[row] = from[indices[row]], or from[row] without indices, converting the type.
+struct copy_arguments {
+  rows_view from;
+  rows_view to;
+  const std::int32_t* indices;
+  unsigned columns;
+};
+cudaError_t queue_copy(cudaStream_t stream, unsigned rows, const copy_arguments& arguments);
+
+struct norm_arguments {
+  f32_rows in;
+  rows_view out;
+  const float* scale;
+  float epsilon;
+  unsigned columns;
+};
+cudaError_t queue_norm(cudaStream_t stream, unsigned rows, const norm_arguments& arguments);
+
+struct bias_arguments {
+  f32_rows sums;
+  const float* bias;
+  unsigned columns;
+};
+cudaError_t queue_bias(cudaStream_t stream, unsigned rows, const bias_arguments& arguments);
+
+/// out[i] = silu(sums[i]) * sums[columns + i]
+struct gate_arguments {
+  f32_rows sums;
+  rows_view out;
+  unsigned columns;
+};
+cudaError_t queue_gate(cudaStream_t stream, unsigned rows, const gate_arguments& arguments);
+
+/// The page of a row that only fills a graph's batch.
+inline constexpr page_id no_page = 0xFFFFFFFF;
+
+struct row_place {
+  unsigned position;
+  page_id page;
+};
+
+struct angle_arguments {
+  const row_place* places;
+  const float* frequencies;
+  unsigned frequency_count;
+  f32_rows out;
+};
+cudaError_t queue_angles(cudaStream_t stream, unsigned rows, const angle_arguments& arguments);
+
+/// One layer of a cache, indexed by page, then key heads followed by value heads, then token.
+struct cache_layer {
+  bf16* data;
+  unsigned kv_heads;
+  unsigned head_size;
+  /// `head_size`, padded with zeros to whole 16-byte loads.
+  unsigned head_stride;
+};
+
+struct rotate_arguments {
+  f32_rows qkv;
+  f32_rows angles;
+  const row_place* places;
+  const float* query_scale;
+  const float* key_scale;
+  float epsilon;
+  unsigned query_heads;
+  cache_layer cache;
+};
+cudaError_t queue_rotate(cudaStream_t stream, unsigned rows, const rotate_arguments& arguments);
+
+inline constexpr unsigned max_head_size = 256;
+/// Attention takes this many positions at a time, and this many rows of a prompt.
+inline constexpr unsigned attention_tile = 64;
+
+/// Up to `attention_tile` consecutive rows of one sequence.
+struct prompt_tile {
+  unsigned first_row;
+  unsigned rows;
+  unsigned position;
+  /// Where the sequence's pages start in `attention_arguments::pages`.
+  unsigned page_table;
+};
+
+/// Part `index` of `count` of the positions that one decoded token sees. The parts of a token are
+/// adjacent. A count of 0 only fills a graph's grid.
+struct decode_part {
+  unsigned row;
+  unsigned position;
+  unsigned page_table;
+  unsigned index;
+  unsigned count;
+};
+
+struct attention_arguments {
+  f32_rows qkv;
+  rows_view out;
+  cache_layer cache;
+  unsigned query_heads;
+  unsigned window;
+  const page_id* pages;
+  const prompt_tile* tiles;
+  const decode_part* parts;
+  /// For each part and query head, `head_size` weighted sums, the highest score, the total weight.
+  float* partial_results;
+};
+
+/// Once for a device and head size, before attention is queued or captured.
+cudaError_t allow_attention(unsigned head_size);
+cudaError_t queue_prompt_attention(cudaStream_t stream, unsigned tiles,
+                                   const attention_arguments& arguments);
+cudaError_t queue_decode_attention(cudaStream_t stream, unsigned parts,
+                                   const attention_arguments& arguments);
+
+/// Sampling adds weights as integers, which a longer row could overflow.
+inline constexpr std::size_t max_vocabulary = std::size_t{1} << 23;
+
+struct placed_adjustment {
+  unsigned row;
+  unsigned token;
+  float penalty;
+  float offset;
+};
+
+struct adjust_arguments {
+  f32_rows logits;
+  const placed_adjustment* adjustments;
+  unsigned count;
+};
+cudaError_t queue_adjust(cudaStream_t stream, const adjust_arguments& arguments);
+
+/// A `draw` without its adjustments.
+struct draw_settings {
+  unsigned row;
+  float temperature;
+  unsigned top_k;
+  float top_p;
+  float min_p;
+  float uniform;
+};
+
+struct sample_arguments {
+  f32_rows logits;
+  unsigned vocabulary;
+  const draw_settings* draws;
+  std::int32_t* tokens;
+};
+cudaError_t queue_sample(cudaStream_t stream, unsigned draws, const sample_arguments& arguments);
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,228 @@
+#include "gpu/cuda/program.hpp"
+
+#include "gpu/cuda/batch_plan.hpp"
+#include "gpu/cuda/resources.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace troupe::gpu::cuda {
+namespace {
+
+/// Past this, the kernels last long enough to hide the cost of launching them.
+constexpr unsigned most_graph_rows = 256;
+
+const float* values_of(const parameter* constants) {
+  return constants != nullptr ? table_of(constants).floats().data : nullptr;
+}
+
+/// Gathers what the operations need before they can be queued.
+struct survey {
+  batch_needs needs;
+  /// Of the partial results of one decode part.
+  std::size_t part_floats = 0;
+
+  survey(const device& owner, const std::vector<operation>& operations) {
+    for (const operation& any : operations) {
+      if (const auto* lookup = std::get_if<embed>(&any))
+        note_indices(table_of(lookup->table));
+      if (const auto* gather = std::get_if<gather_rows>(&any))
+        note_indices(table_of(gather->in));
+      if (std::holds_alternative<rotary_angles>(any))
+        needs.sequences = true;
+      if (const auto* rotation = std::get_if<rotate_and_store>(&any))
+        note_pages(cache_of(rotation->cache));
+      if (const auto* attention = std::get_if<attend>(&any)) {
+        const device_cache& cache = cache_of(attention->cache);
+        note_pages(cache);
+        part_floats = std::max(part_floats,
+                               std::size_t{attention->query_heads} * (cache.shape.head_size + 2));
+        owner.check(allow_attention(cache.shape.head_size), "preparing attention");
+      }
+    }
+  }
+
+  void note_indices(const table& source) {
+    needs.indices = true;
+    needs.index_end = std::min(needs.index_end, source.rows);
+  }
+
+  void note_pages(const device_cache& cache) {
+    needs.sequences = true;
+    needs.page_end = std::min<std::size_t>(needs.page_end, cache.pages);
+  }
+};
+
+/// Queues an operation. It may be recorded into a graph, so it neither allocates, copies from the
+/// host nor waits.
+struct operation_queuer {
+  const device& gpu;
+  const batch_plan& plan;
+  float* partial_results;
+  batch_extent extent;
+
+  const table& rows_in(const buffer* resource) const {
+    const table& rows = table_of(resource);
+    ensure(extent.rows <= rows.rows, "a buffer has the rows of its program");
+    return rows;
+  }
+
+  void copy_indexed(const table& from, const table& to) const {
+    gpu.check(
+        queue_copy(gpu.stream(), extent.rows, {from.view(), to.view(), plan.indices(), to.columns}),
+        "gathering rows");
+  }
+
+  /// Calls `use(first_row, operand)` on slices of `in` as bf16, each so small that the start of the
+  /// scratch memory has `spare_row_bytes` free for each of its rows.
+  template <class Use>
+  void for_operands(const table& in, std::size_t spare_row_bytes, Use use) const {
+    const bool converting = in.type != element_type::bf16;
+    const std::size_t stride = stride_for(in.columns);
+    const std::size_t row_bytes = spare_row_bytes + (converting ? stride * sizeof(bf16) : 0);
+    std::size_t most = row_bytes == 0 ? extent.rows : gpu.scratch_rows(row_bytes);
+    constexpr std::size_t product_tile = 128;
+    if (most < extent.rows && most > product_tile)
+      most -= most % product_tile;
+    for (std::size_t first = 0; first < extent.rows; first += most) {
+      const auto rows = static_cast<unsigned>(std::min(most, extent.rows - first));
+      rows_view values = in.view(first);
+      if (converting) {
+        values = {gpu.scratch() + rows * spare_row_bytes, stride, element_type::bf16};
+        gpu.check(queue_copy(gpu.stream(), rows, {in.view(first), values, nullptr, in.columns}),
+                  "rounding to bf16");
+      }
+      use(first, product_operand{values, rows, in.columns});
+    }
+  }
+
+  static product_operand operand_of(const matrix* weights) {
+    const table& held = table_of(weights);
+    return {held.view(), held.rows, held.columns};
+  }
+
+  void operator()(const embed& op) const { copy_indexed(table_of(op.table), rows_in(op.out)); }
+
+  void operator()(const gather_rows& op) const { copy_indexed(table_of(op.in), rows_in(op.out)); }
+
+  void operator()(const rms_norm& op) const {
+    const table& in = rows_in(op.in);
+    gpu.check(queue_norm(gpu.stream(), extent.rows,
+                         {in.floats(), rows_in(op.out).view(), values_of(op.scale), op.epsilon,
+                          in.columns}),
+              "normalising");
+  }
+
+  void operator()(const linear& op) const {
+    const table& out = rows_in(op.out);
+    for_operands(rows_in(op.in), 0, [&](std::size_t first, const product_operand& in) {
+      gpu.multiply(in, operand_of(op.weights), out.floats(first), op.accumulate);
+    });
+    if (op.bias != nullptr)
+      gpu.check(
+          queue_bias(gpu.stream(), extent.rows, {out.floats(), values_of(op.bias), out.columns}),
+          "adding a bias");
+  }
+
+  void operator()(const gated_linear& op) const {
+    const table& out = rows_in(op.out);
+    const product_operand weights = operand_of(op.weights);
+    const f32_rows sums{reinterpret_cast<float*>(gpu.scratch()), stride_for(weights.rows)};
+    for_operands(rows_in(op.in), sums.stride * sizeof(float),
+                 [&](std::size_t first, const product_operand& in) {
+                   gpu.multiply(in, weights, sums, false);
+                   gpu.check(queue_gate(gpu.stream(), static_cast<unsigned>(in.rows),
+                                        {sums, out.view(first), out.columns}),
+                             "gating");
+                 });
+  }
+
+  void operator()(const rotary_angles& op) const {
+    gpu.check(queue_angles(gpu.stream(), extent.rows,
+                           {plan.places(), values_of(op.frequencies),
+                            table_of(op.frequencies).columns, rows_in(op.out).floats()}),
+              "computing rotary angles");
+  }
+
+  void operator()(const rotate_and_store& op) const {
+    gpu.check(queue_rotate(gpu.stream(), extent.rows,
+                           {rows_in(op.qkv).floats(), rows_in(op.angles).floats(), plan.places(),
+                            values_of(op.query_scale), values_of(op.key_scale), op.epsilon,
+                            op.query_heads, cache_of(op.cache).layer(op.layer)}),
+              "storing keys and values");
+  }
+
+  void operator()(const attend& op) const {
+    const attention_arguments arguments{.qkv = rows_in(op.qkv).floats(),
+                                        .out = rows_in(op.out).view(),
+                                        .cache = cache_of(op.cache).layer(op.layer),
+                                        .query_heads = op.query_heads,
+                                        .window = op.window,
+                                        .pages = plan.pages(),
+                                        .tiles = plan.tiles(),
+                                        .parts = plan.parts(),
+                                        .partial_results = partial_results};
+    if (extent.prompt_tiles != 0)
+      gpu.check(queue_prompt_attention(gpu.stream(), extent.prompt_tiles, arguments),
+                "attending to a prompt");
+    if (extent.decode_parts != 0)
+      gpu.check(queue_decode_attention(gpu.stream(), extent.decode_parts, arguments),
+                "attending to a context");
+  }
+};
+
+class cuda_program final : public program {
+public:
+  cuda_program(device& owner, std::vector<operation>&& operations, const batch_limits& limits,
+               const survey& found)
+      : device_(owner), operations_(std::move(operations)), plan_(owner, limits, found.needs),
+        partial_results_(owner.allocate(
+            found.part_floats * sizeof(float) * plan_.most_decode_parts(), "attention")) {
+    const unsigned most = std::min(
+        {limits.rows, found.needs.sequences ? limits.sequences : limits.rows, most_graph_rows});
+    // 1, 2, 4 ... 32, 64, 96 ...: products this small take as long as reading the weights does.
+    for (unsigned rows = 0; rows < most && !operations_.empty();) {
+      rows = std::min(rows + std::clamp(rows, 1U, 32U), most);
+      graphs_.emplace(rows, device_.capture([&] { queue(plan_.graph_extent(rows)); }));
+    }
+  }
+
+  void run(const batch& input) override {
+    if (input.rows == 0)
+      return;
+    device_.select();
+    const bool decoding = std::ranges::all_of(
+        input.sequences, [](const sequence_slice& sequence) { return sequence.rows == 1; });
+    if (const auto fit = graphs_.lower_bound(input.rows); decoding && fit != graphs_.end()) {
+      plan_.send(input, fit->first);
+      device_.check(cudaGraphLaunch(fit->second.get(), device_.stream()), "launching a graph");
+    } else {
+      queue(plan_.send(input, input.rows));
+    }
+  }
+
+private:
+  void queue(const batch_extent& extent) const {
+    const operation_queuer queuer{device_, plan_, static_cast<float*>(partial_results_.get()),
+                                  extent};
+    for (const operation& op : operations_)
+      std::visit(queuer, op);
+  }
+
+  device& device_;
+  std::vector<operation> operations_;
+  batch_plan plan_;
+  device_memory partial_results_;
+  /// By their rows.
+  std::map<unsigned, graph> graphs_;
+};
+
+} // namespace
+
+std::unique_ptr<program> make_program(device& owner, std::vector<operation> operations,
+                                      const batch_limits& limits) {
+  const survey found(owner, operations);
+  return std::make_unique<cuda_program>(owner, std::move(operations), limits, found);
+}
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gpu/backend.hpp"
+
+namespace troupe::gpu::cuda {
+
+class device;
+
+/// Records the program's graphs too, so that no step has to.
+std::unique_ptr<program> make_program(device& owner, std::vector<operation> operations,
+                                      const batch_limits& limits);
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "base/ensure.hpp"
+#include "gpu/cuda/device.hpp"
+
+namespace troupe::gpu::cuda {
+
+/// The fastest products need rows that start on 16 bytes.
+constexpr std::size_t stride_for(std::size_t columns) {
+  return round_up(columns, std::size_t{8});
+}
+
+/// The memory of a matrix, a parameter or a buffer.
+struct table {
+  table(const device& owner, std::size_t height, std::size_t width, element_type held_as,
+        const char* purpose)
+      : rows(height), columns(static_cast<unsigned>(width)), type(held_as),
+        memory(owner.allocate(rows * stride_for(columns) * element_bytes(type), purpose)) {}
+
+  [[nodiscard]] rows_view view(std::size_t first_row = 0) const {
+    const std::size_t stride = stride_for(columns);
+    return {static_cast<std::byte*>(memory.get()) + first_row * stride * element_bytes(type),
+            stride, type};
+  }
+
+  [[nodiscard]] f32_rows floats(std::size_t first_row = 0) const {
+    ensure(type == element_type::f32, "only products read a buffer of product inputs");
+    return {static_cast<float*>(view(first_row).data), stride_for(columns)};
+  }
+
+  std::size_t rows;
+  unsigned columns;
+  element_type type;
+  device_memory memory;
+};
+
+template <class Kind>
+struct device_table final : Kind, table {
+  using table::table;
+};
+
+template <class Kind>
+const table& table_of(const Kind* resource) {
+  return static_cast<const device_table<Kind>&>(*resource);
+}
+
+/// A layer's pages lie together, so that attention touches few of the GPU's own memory pages.
+struct device_cache final : kv_cache {
+  static std::size_t page_bytes_in_layer(const kv_shape& shape) {
+    return 2 * sizeof(bf16) * shape.kv_heads * page_tokens * stride_for(shape.head_size);
+  }
+
+  device_cache(const device& owner, const kv_shape& dimensions, std::uint32_t page_count)
+      : shape(dimensions), pages(page_count),
+        memory(owner.allocate(page_bytes_in_layer(shape) * pages * shape.layers, "the KV cache")) {}
+
+  [[nodiscard]] cache_layer layer(std::uint32_t index) const {
+    ensure(index < shape.layers, "a layer is in its cache");
+    return {static_cast<bf16*>(memory.get()) +
+                page_bytes_in_layer(shape) / sizeof(bf16) * pages * index,
+            shape.kv_heads, shape.head_size, static_cast<unsigned>(stride_for(shape.head_size))};
+  }
+
+  kv_shape shape;
+  std::uint32_t pages;
+  device_memory memory;
+};
+
+inline const device_cache& cache_of(const kv_cache* resource) {
+  return static_cast<const device_cache&>(*resource);
+}
+
+} // namespace troupe::gpu::cuda

@@ -1,0 +1,134 @@
+// Needs a machine that can be told what to be, and when to fail.
+
+#include "base/errors.hpp"
+#include "gpu/self_test.hpp"
+#include "tests/gpu/cuda/fixtures.hpp"
+#include "tests/support/catch.hpp"
+
+#include <future>
+
+using namespace troupe;
+using namespace troupe::gpu;
+using test::one_layer;
+using test::scoped_variable;
+
+namespace {
+
+const int module_chosen = setenv("TROUPE_CUDA_MODULE", TROUPE_SANITIZED_MODULE, 1);
+
+/// A prompt, a decode and a draw.
+token_id generate(backend& device, one_layer& model) {
+  const std::vector<page_id> pages{1};
+  const std::vector<logit_adjustment> adjustments{{3, 1, 0.1F}};
+  model.run({{0, 2, 0, pages}});
+  model.run({{0, 1, 2, pages}});
+  token_id token = -1;
+  device.sample(model.hidden(), std::vector<draw>{{.adjustments = adjustments}}, {&token, 1});
+  return token;
+}
+
+} // namespace
+
+TEST_CASE("a machine with no usable GPU says why") {
+  const auto refusal_with = [](const char* variable, const char* value) -> std::string {
+    const scoped_variable setting(variable, value);
+    try {
+      return make_cuda_backend(1)->name();
+    } catch (const std::runtime_error& error) {
+      return error.what();
+    }
+  };
+  CHECK(refusal_with("TROUPE_STAND_IN_DRIVER", "0") == "no NVIDIA driver is installed");
+  CHECK(refusal_with("TROUPE_STAND_IN_DRIVER", "12040") ==
+        "the NVIDIA driver is too old: it supports CUDA 12.4, and this build needs 13.0");
+  CHECK(refusal_with("TROUPE_STAND_IN_DEVICES", "1") ==
+        "there is no cuda:1: 1 GPU is visible, numbered from 0");
+  CHECK_THAT(refusal_with("TROUPE_STAND_IN_CAPABILITY", "7"), mentions("compute capability 7.0"));
+  const scoped_variable hidden("CUDA_VISIBLE_DEVICES", "-1");
+  CHECK(refusal_with("TROUPE_STAND_IN_DEVICES", "0") ==
+        "the NVIDIA driver finds no GPU with CUDA_VISIBLE_DEVICES=-1");
+}
+
+TEST_CASE("any thread can use any GPU, and one that fails leaves the other working") {
+  REQUIRE(count_cuda_devices() == 2);
+  const auto first = make_cuda_backend(0);
+  const auto second = make_cuda_backend(1);
+  one_layer on_first(*first, 1);
+  one_layer on_second(*second, 1);
+  const scoped_variable fault("TROUPE_STAND_IN_FAIL_AFTER_SAMPLES", "1");
+  const token_id token = generate(*first, on_first);
+  CHECK(std::async(std::launch::async, [&] { return generate(*second, on_second); }).get() ==
+        token);
+  CHECK_THROWS_AS(generate(*first, on_first), device_error);
+  CHECK_THROWS_WITH(first->free_memory(), mentions("cuda:0 failed"));
+  CHECK(generate(*second, on_second) == token);
+}
+
+TEST_CASE("no call can fail unnoticed") {
+  const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "4MiB");
+  bool reached_end = false;
+  for (int failing_call = 1; !reached_end; ++failing_call) {
+    CAPTURE(failing_call);
+    const scoped_variable fault("TROUPE_STAND_IN_FAIL_CALL", std::to_string(failing_call));
+    const auto scenario = [&] {
+      const auto device = make_cuda_backend(0);
+      one_layer model(*device, 1, {2, 1, 16});
+      generate(*device, model);
+      model.output();
+      reached_end = true;
+      return device->free_memory();
+    };
+    REQUIRE_THROWS_AS(scenario(), device_error);
+  }
+}
+
+TEST_CASE("a step needs no free memory") {
+  const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "4MiB");
+  const auto device = make_cuda_backend(0);
+  one_layer model(*device, 1);
+  const token_id token = generate(*device, model);
+  std::vector<std::unique_ptr<buffer>> filling;
+  for (std::size_t rows = 1 << 17; rows > 0; rows /= 2)
+    try {
+      filling.push_back(device->allocate_buffer(rows, 8, buffer_use::product_input));
+    } catch (const std::runtime_error& error) {
+      CHECK_THAT(error.what(), mentions("out of memory"));
+    }
+  CHECK_THROWS(device->load_parameter(std::vector<float>(1)));
+  CHECK(generate(*device, model) == token);
+}
+
+TEST_CASE("a cache of all the free memory leaves room for its programs") {
+  const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "8MiB");
+  const auto device = make_cuda_backend(0);
+  const kv_shape shape{3, 2, 10};
+  const auto cache = device->allocate_cache(
+      shape, static_cast<std::uint32_t>(device->free_memory() / device->page_bytes(shape)));
+  CHECK(device->free_memory() < device->page_bytes(shape));
+  CHECK_NOTHROW(one_layer(*device, 1));
+}
+
+TEST_CASE("work that exceeds the scratch and staging memory goes in slices") {
+  const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "2MiB");
+  const auto device = make_cuda_backend(0);
+  CHECK_NOTHROW(compare_operations(*device, {.inputs = 131, .outputs = 150, .head_size = 8}));
+
+  const auto outputs_on = [](backend& on) {
+    one_layer model(on, 1);
+    model.run({{0, 70, 0, std::vector<page_id>{0, 1, 2, 3, 4}}});
+    return model.output();
+  };
+  const scoped_variable more("TROUPE_STAND_IN_MEMORY", "64MiB");
+  CHECK_THAT(outputs_on(*device),
+             Catch::Matchers::Approx(outputs_on(*make_cuda_backend(0))).margin(0.01F));
+}
+
+TEST_CASE("measuring the ceilings gives back its memory") {
+  const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "8MiB");
+  const auto device = make_cuda_backend(1);
+  const std::uint64_t before = device->free_memory();
+  const ceilings measured = measure_cuda_ceilings(1);
+  CHECK(std::isnormal(measured.memory_bytes_per_s));
+  CHECK(std::isnormal(measured.operations_per_s));
+  CHECK(device->free_memory() == before);
+}
