@@ -156,18 +156,19 @@ void bpe_model::spell_out(std::string_view word, workspace& room) const {
 }
 
 void bpe_model::merge_all(workspace& room) const {
-  auto& [symbols, candidates] = room;
-  const auto rank_pair_at = [&room, this](std::int32_t index) {
-    auto& left = room.symbols[index];
+  auto& symbols = room.symbols;
+  auto& candidates = room.candidates;
+  const auto rank_pair_at = [&](std::int32_t index) {
+    auto& left = symbols[index];
     left.rank = none;
     if (left.next == none)
       return;
-    const auto merge = rank_of_pair_.find(pack(left.id, room.symbols[left.next].id));
+    const auto merge = rank_of_pair_.find(pack(left.id, symbols[left.next].id));
     if (merge == rank_of_pair_.end())
       return;
     left.rank = merge->second;
-    room.candidates.push_back(pack(left.rank, index));
-    std::push_heap(room.candidates.begin(), room.candidates.end(), std::greater());
+    candidates.push_back(pack(left.rank, index));
+    std::push_heap(candidates.begin(), candidates.end(), std::greater());
   };
   for (std::int32_t index = 0; index != none; index = symbols[index].next)
     rank_pair_at(index);

@@ -105,10 +105,11 @@ std::size_t valid_utf8_length(std::string_view text) {
 }
 
 std::string_view last_character(std::string_view text) {
-  auto start = text.size();
-  while (start > 0 && (text[--start] & 0xC0) == 0x80) {
-  }
-  return text.substr(start);
+  if (text.empty())
+    return text;
+  const auto lead =
+      std::find_if(text.rbegin(), text.rend(), [](char byte) { return (byte & 0xC0) != 0x80; });
+  return {lead.base() - 1, text.end()};
 }
 
 std::string to_nfc(std::string_view text) {

@@ -11,7 +11,8 @@ _ENGLISH = (
 )
 _FOREIGN = (
     "café naïve Straße İstanbul ǅungla Việt Ångström привет Москва ελληνικά שלום مرحبا كَتَبَ "
-    "नमस्ते क़िला বাংলা தமிழ் สวัสดี 你好 世界 语言模型 東京 こんにちは カタカナ ｶﾞｷﾞ 안녕하세요 한국어 𠮷野家 ﬁne"
+    "नमस्ते क़िला বাংলা தமிழ் สวัสดี 你好 世界 语言模型 "
+    "東京 こんにちは カタカナ ｶﾞｷﾞ 안녕하세요 한국어 𠮷野家 ﬁne"
 )
 _CONTRACTIONS = "'s 't 're 've 'm 'll 'd 'S 'LL 'Re '\u017f \u2019s"
 WORDS, FOREIGN, CONTRACTIONS = _ENGLISH.split(), _FOREIGN.split(), _CONTRACTIONS.split()
@@ -43,7 +44,8 @@ COMPOSING = "aeoAE\u212b\u2126\u1e9b\u304b\u0958\u1100\u1161\u11a7\u11a8\uac00\u
 
 
 def prose(rng: random.Random) -> str:
-    words = [rng.choice([str, str, str, str.title, str.upper])(rng.choice(WORDS)) for _ in range(9)]
+    cases: list[Callable[[str], str]] = [str, str, str, str.title, str.upper]
+    words = [rng.choice(cases)(rng.choice(WORDS)) for _ in range(9)]
     return " ".join(words[: rng.randint(1, 9)]) + rng.choice(["", ".", ",", "?", "!", "...", ":\n"])
 
 
