@@ -1,0 +1,2 @@
+troupe_library(net http_client.cpp LINK troupe_base CURL::libcurl)
+target_compile_definitions(troupe_net PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")

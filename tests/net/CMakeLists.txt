@@ -1,0 +1,3 @@
+troupe_library(mock_server mock_server.cpp LINK Threads::Threads)
+target_compile_options(troupe_mock_server PRIVATE -O0)
+troupe_test(net http_client_test.cpp LINK troupe_net troupe_mock_server)

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace troupe::net {
+
+struct incoming_request {
+  std::string method;
+  /// Without the query.
+  std::string path;
+  std::string body;
+};
+
+struct outgoing_response {
+  unsigned status = 200;
+  std::string body;
+  std::string content_type = "application/json";
+  /// Never from a client's text.
+  std::vector<std::pair<std::string, std::string>> headers;
+};
+
+/// Both are called on the server's thread.
+struct reader_events {
+  /// The client went away before the response ended.
+  std::function<void()> left;
+  /// All has been sent, after a `stream` that returned false.
+  std::function<void()> caught_up;
+};
+
+/// One request, and the way to answer it: with one `respond`, or with `stream` up to its last part.
+/// Any one thread at a time may use it, and no call blocks. If it is dropped unanswered, the client
+/// gets a 503, or a stream that is visibly cut off.
+class http_exchange {
+public:
+  http_exchange() = default;
+  http_exchange(const http_exchange&) = delete;
+  http_exchange& operator=(const http_exchange&) = delete;
+  virtual ~http_exchange() = default;
+
+  /// Gives the request up, so that a long reply does not hold its body.
+  virtual incoming_request take_request() = 0;
+  virtual void respond(outgoing_response response) = 0;
+  /// The first call begins a 200 of server-sent events. Returns false if the client lags.
+  virtual bool stream(std::string events, bool last) = 0;
+  /// May be called alongside the others.
+  virtual void watch(reader_events events) = 0;
+};
+
+} // namespace troupe::net

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "net/server/http_exchange.hpp"
+
+#include <cstdint>
+#include <memory>
+
+namespace troupe::net {
+
+/// HTTP/1.1 on a thread of its own.
+class http_server {
+public:
+  static constexpr std::size_t max_header_bytes = 64 << 10;
+  static constexpr std::size_t max_body_bytes = 16 << 20;
+
+  /// Called on the server's thread, so it must not block.
+  using handler = std::function<void(std::shared_ptr<http_exchange>)>;
+  /// Words the server's own refusals as its API does.
+  using error_page = std::function<outgoing_response(unsigned status, const std::string& message)>;
+
+  /// Listens at once, or throws std::runtime_error with the cause. Port 0 takes a free one.
+  http_server(const std::string& host, std::uint16_t port, error_page errors);
+  http_server(const http_server&) = delete;
+  http_server& operator=(const http_server&) = delete;
+  /// Gives the responses that have been made a moment to go out. Every exchange must be gone.
+  ~http_server();
+
+  /// As in "http://127.0.0.1:8080".
+  [[nodiscard]] const std::string& url() const;
+
+  /// From any thread. Connections are accepted from the first call on.
+  void set_handler(handler next);
+
+private:
+  class listener;
+  std::unique_ptr<listener> listener_;
+};
+
+} // namespace troupe::net
