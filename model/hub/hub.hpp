@@ -27,7 +27,7 @@ public:
 
 /// `name` is a folder, a hub name or name@revision. A stop request ends a download or a hash
 /// promptly, with an exception.
-std::unique_ptr<model_source> open_model(const std::string& name, std::stop_token stop = {});
+std::unique_ptr<model_source> open_model(const std::string& name, const std::stop_token& stop = {});
 
 std::string sha256_hex(std::string_view bytes);
 

@@ -1,0 +1,118 @@
+#include "model/hub/hub_cache.hpp"
+
+#include "base/files.hpp"
+#include "model/hub/storage.hpp"
+
+#include <algorithm>
+
+namespace troupe::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The one addition to the layout: the blob ids of files, which need not have been downloaded.
+constexpr const char* ids_folder = ".blob_ids";
+
+std::string folder_name(std::string repository) {
+  if (const auto slash = repository.find('/'); slash != std::string::npos)
+    repository.replace(slash, 1, "--");
+  return "models--" + repository;
+}
+
+} // namespace
+
+bool is_blob_id(const std::string& text) {
+  return is_hex(text, sha1_digits) || is_hex(text, sha256_digits);
+}
+
+hub_cache::hub_cache(const fs::path& cache, const std::string& repository)
+    : folder_(fs::absolute(cache) / folder_name(repository)) {}
+
+std::optional<std::string> hub_cache::commit_of(const std::string& revision) const {
+  const std::string commit = is_hex(revision, sha1_digits)
+                                 ? revision
+                                 : read_note(folder_ / "refs" / revision).value_or("");
+  std::error_code absent;
+  if (is_hex(commit, sha1_digits) && fs::is_directory(folder_ / "snapshots" / commit, absent))
+    return commit;
+  return std::nullopt;
+}
+
+void hub_cache::pin(const std::string& revision, const std::string& commit) const {
+  std::error_code error; // The first download will report a cache that cannot be written.
+  fs::create_directories(folder_ / "snapshots" / commit, error);
+  if (!error && revision != commit)
+    write_note(folder_ / "refs" / revision, commit);
+}
+
+fs::path hub_cache::place(const std::string& commit, const std::string& file) const {
+  return folder_ / "snapshots" / commit / file;
+}
+
+bool hub_cache::holds_weights(const std::string& commit) const {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(folder_ / "snapshots" / commit, absent),
+                             [](const fs::directory_entry& entry) {
+                               return entry.path().extension() == ".safetensors" && entry.exists();
+                             });
+}
+
+std::optional<file_facts> hub_cache::recall(const std::string& commit,
+                                            const std::string& file) const {
+  if (fs::exists(place(commit, file))) {
+    std::error_code not_a_link;
+    const std::string id = fs::read_symlink(place(commit, file), not_a_link).filename();
+    return file_facts{.exists = true, .id = is_blob_id(id) ? id : ""};
+  }
+  if (fs::exists(folder_ / ".no_exist" / commit / file))
+    return file_facts{};
+  if (const auto id = read_note(folder_ / ids_folder / commit / file); id && is_blob_id(*id))
+    return file_facts{.exists = true, .id = *id};
+  return recall_from_listing(commit, file);
+}
+
+/// Recent versions of huggingface_hub keep a list of all the files of a commit.
+std::optional<file_facts> hub_cache::recall_from_listing(const std::string& commit,
+                                                         const std::string& file) const {
+  try {
+    const boost::json::value listing = read_json_file(folder_ / "trees" / (commit + ".json"));
+    if (listing.at("format_version") != 1)
+      return std::nullopt;
+    const boost::json::value* entry = listing.at("files").as_object().if_contains(file);
+    if (entry == nullptr)
+      return file_facts{};
+    const char* key = entry->as_object().contains("lfs_sha256") ? "lfs_sha256" : "blob_id";
+    const std::string id(entry->at(key).as_string());
+    return is_blob_id(id) ? std::optional(file_facts{.exists = true, .id = id}) : std::nullopt;
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+}
+
+void hub_cache::remember(const std::string& commit, const std::string& file,
+                         const file_facts& facts) const {
+  write_note(folder_ / (facts.exists ? ids_folder : ".no_exist") / commit / file, facts.id);
+}
+
+fs::path hub_cache::blob(const std::string& id) const {
+  return folder_ / "blobs" / id;
+}
+
+fs::path hub_cache::lock(const std::string& id) const {
+  return folder_.parent_path() / ".locks" / folder_.filename() / (id + ".lock");
+}
+
+void hub_cache::link(const std::string& commit, const std::string& file,
+                     const std::string& id) const {
+  const fs::path path = place(commit, file);
+  if (fs::exists(path))
+    return;
+  fs::create_directories(path.parent_path());
+  fs::remove(path); // A link may have outlived its blob.
+  std::error_code no_links;
+  fs::create_symlink(blob(id).lexically_relative(path.parent_path()), path, no_links);
+  if (no_links)
+    fs::rename(blob(id), path);
+}
+
+} // namespace troupe::hub

@@ -1,0 +1,316 @@
+#include "model/hub/hub_client.hpp"
+
+#include "model/hub/storage.hpp"
+
+#include <fmt/core.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <condition_variable>
+
+namespace troupe::hub {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+
+constexpr const char* ever_present_file = "config.json";
+constexpr int attempts_max = 5;
+constexpr int redirects_max = 10;
+constexpr std::uint64_t retry_after_seconds_max = 300;
+
+/// The hub is overloaded or failing, and may say when to come back.
+struct hub_busy : net::http_error {
+  hub_busy(const std::string& message, duration wait)
+      : net::http_error(message, true), retry_after(wait) {}
+
+  duration retry_after;
+};
+
+std::optional<std::uint64_t> to_number(std::string_view text) {
+  std::uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
+/// Large files are answered with a redirect, whose own headers describe them.
+std::string etag_of(const net::http_head& reply) {
+  std::string tag = reply.header("x-linked-etag");
+  if (tag.empty() && reply.status == 200)
+    tag = reply.header("etag");
+  if (tag.starts_with("W/"))
+    tag.erase(0, 2);
+  std::erase(tag, '"');
+  return tag;
+}
+
+void require_space(const fs::path& folder, std::uint64_t bytes) {
+  std::error_code unknown;
+  const fs::space_info space = fs::space(folder, unknown);
+  if (!unknown && space.capacity > 0 && space.available < bytes)
+    throw std::runtime_error(
+        fmt::format("it needs {} more, and the disk of {} has {} free; make room, or set HF_HOME "
+                    "to a folder on another disk",
+                    format_size(bytes), folder.string(), format_size(space.available)));
+}
+
+/// Shows a download on one line of a terminal, or else now and then in the log.
+class progress_display {
+public:
+  progress_display(std::string file, std::uint64_t done, std::optional<std::uint64_t> total)
+      : file_(std::move(file)), done_at_start_(done), total_(total) {}
+  progress_display(const progress_display&) = delete;
+  progress_display& operator=(const progress_display&) = delete;
+
+  ~progress_display() {
+    if (on_terminal_ && last_shown_ != started_)
+      std::fputs("\r\033[K", stderr);
+  }
+
+  void show(std::uint64_t done) {
+    const instant now = steady_clock::now();
+    if (now - last_shown_ < (on_terminal_ ? 200ms : 5000ms))
+      return;
+    last_shown_ = now;
+    const double rate = static_cast<double>(done - done_at_start_) / to_seconds(now - started_);
+    const std::string share =
+        total_ ? fmt::format(" of {} ({}%)", format_size(*total_), 100 * done / *total_) : "";
+    const std::string line = fmt::format("{}: {}{}, {}/s", file_, format_size(done), share,
+                                         format_size(static_cast<std::uint64_t>(rate)));
+    if (on_terminal_)
+      fmt::print(stderr, "\r{}\033[K", line);
+    else
+      spdlog::info("{}", line);
+  }
+
+private:
+  std::string file_;
+  std::uint64_t done_at_start_;
+  std::optional<std::uint64_t> total_;
+  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
+  instant started_ = steady_clock::now();
+  instant last_shown_ = started_;
+};
+
+} // namespace
+
+hub_client::hub_client(hub_settings settings, std::string repository, std::stop_token stop)
+    : settings_(std::move(settings)), repository_(std::move(repository)), stop_(std::move(stop)) {}
+
+std::string hub_client::resolve(const std::string& revision) {
+  std::string commit;
+  persist([&] {
+    const net::http_head reply = head(revision, ever_present_file, settings_.stall_timeout);
+    commit = reply.header("x-repo-commit");
+    if (reply.status >= 400 && (reply.status != 404 || commit.empty()))
+      throw_refusal(reply);
+  });
+  if (!is_hex(commit, sha1_digits))
+    throw std::runtime_error(
+        fmt::format("{} names no commit, as a hub would; check HF_ENDPOINT", settings_.endpoint));
+  return commit;
+}
+
+file_facts hub_client::describe(const std::string& commit, const std::string& file) {
+  file_facts facts;
+  persist([&] { facts = describe_once(commit, file, settings_.stall_timeout); });
+  return facts;
+}
+
+file_facts hub_client::describe_quickly(const std::string& commit, const std::string& file) {
+  return describe_once(commit, file, settings_.optional_timeout);
+}
+
+void hub_client::download(const hub_cache& cache, const std::string& commit,
+                          const std::string& file, const file_facts& facts) {
+  const open_file lock(cache.lock(facts.id));
+  if (!lock.try_lock()) {
+    spdlog::info("waiting for another process that is downloading {}", file);
+    while (!lock.try_lock())
+      pause(100ms);
+  }
+  const fs::path blob = cache.blob(facts.id);
+  if (!fs::exists(blob) && !fs::exists(cache.place(commit, file))) {
+    const open_file part(blob.string() + ".incomplete");
+    download_checked(commit, file, facts, part);
+    part.flush_to_disk(); // A blob is trusted for ever, so a power cut must not leave half of one.
+    fs::rename(part.path(), blob);
+  }
+  cache.link(commit, file, facts.id);
+}
+
+void hub_client::download_checked(const std::string& commit, const std::string& file,
+                                  const file_facts& facts, const open_file& part) {
+  const std::uint64_t kept = part.size();
+  if (facts.size > kept)
+    require_space(part.path().parent_path(), *facts.size - kept);
+  spdlog::info("downloading {} of {}{}{}", file, repository_,
+               facts.size ? fmt::format(" ({})", format_size(*facts.size)) : "",
+               kept > 0 ? ", going on from " + format_size(kept) : "");
+
+  const auto file_id = facts.id.size() == sha256_digits ? file_sha256 : file_git_id;
+  for (const bool last_chance : {false, true}) {
+    persist([&] { download_rest(commit, file, facts, part); }, [&] { return part.size(); });
+    if (file_id(part.path(), stop_) == facts.id)
+      return;
+    part.clear();
+    if (!last_chance)
+      spdlog::warn("{} does not match its checksum; downloading it again", file);
+  }
+  throw std::runtime_error("it was downloaded twice, and neither copy matched its checksum");
+}
+
+void hub_client::download_rest(const std::string& commit, const std::string& file,
+                               const file_facts& facts, const open_file& part) {
+  std::uint64_t done = part.size();
+  net::http_request request = request_for(commit, file);
+  if (done > 0)
+    request.headers["Range"] = fmt::format("bytes={}-", done);
+
+  std::optional<progress_display> display;
+  const auto on_head = [&](const net::http_head& reply) {
+    if (reply.status == 416 && done > 0) // Nothing is left to send; the checksum has the last word.
+      return;
+    if (reply.status != 200 && reply.status != 206)
+      throw_refusal(reply);
+    if (reply.status == 200) { // The server sends whole files only.
+      part.clear();
+      done = 0;
+    }
+    display.emplace(file, done, facts.size);
+  };
+  const auto on_body = [&](std::string_view bytes) {
+    if (!display)
+      return;
+    done += bytes.size();
+    if (facts.size && done > *facts.size) {
+      part.clear();
+      throw net::http_error("the hub sent more than the file's size", true);
+    }
+    part.append(bytes);
+    display->show(done);
+  };
+  http_.stream(std::move(request), {on_head, on_body}, stop_);
+  if (facts.size > done)
+    throw net::http_error("the reply ended early", true);
+}
+
+net::http_request hub_client::request_for(const std::string& revision,
+                                          const std::string& file) const {
+  if (settings_.offline)
+    throw std::runtime_error(
+        fmt::format("it is not in {}, and HF_HUB_OFFLINE is set", settings_.cache.string()));
+  std::string url = fmt::format("{}/{}/resolve/{}", settings_.endpoint, repository_,
+                                net::escape_url_segment(revision));
+  for (const fs::path& segment : fs::path(file))
+    url += "/" + net::escape_url_segment(segment.string());
+  return {.url = url, .bearer_token = settings_.token, .stall_timeout = settings_.stall_timeout};
+}
+
+net::http_head hub_client::head(const std::string& revision, const std::string& file,
+                                duration timeout) {
+  net::http_request request = request_for(revision, file);
+  request.method = "HEAD";
+  request.follow_redirects = false;
+  request.stall_timeout = timeout;
+  for (int redirects = 0; redirects < redirects_max; ++redirects) {
+    const net::http_response reply = http_.send(request, stop_);
+    // A model that was renamed, or a mirror, redirects without describing the file.
+    if (reply.status / 100 != 3 || reply.redirect_url.empty() || !etag_of(reply).empty())
+      return {reply.status, reply.headers, reply.redirect_url};
+    request.url = reply.redirect_url;
+    if (!request.url.starts_with(settings_.endpoint + "/"))
+      request.bearer_token.clear();
+  }
+  throw std::runtime_error(settings_.endpoint + " redirects without end");
+}
+
+file_facts hub_client::describe_once(const std::string& commit, const std::string& file,
+                                     duration timeout) {
+  const net::http_head reply = head(commit, file, timeout);
+  const std::string code = reply.header("x-error-code");
+  if (code == "EntryNotFound")
+    return {};
+  // Mirrors leave the code out. Absence is recorded for ever, so it must be the file's alone.
+  if (reply.status == 404 && code.empty() && head(commit, ever_present_file, timeout).status < 400)
+    return {};
+  if (reply.status >= 400)
+    throw_refusal(reply);
+  file_facts facts{
+      .exists = true, .id = etag_of(reply), .size = to_number(reply.header("x-linked-size"))};
+  if (!facts.size && reply.status == 200)
+    facts.size = to_number(reply.header("content-length"));
+  if (!is_blob_id(facts.id))
+    throw std::runtime_error(
+        fmt::format("{} gives no checksum, as a hub would; check HF_ENDPOINT", settings_.endpoint));
+  return facts;
+}
+
+void hub_client::throw_refusal(const net::http_head& reply) const {
+  const std::string code = reply.header("x-error-code");
+  const std::string message = reply.header("x-error-message");
+  const std::string answer = fmt::format("{} answered {}{}", settings_.endpoint, reply.status,
+                                         message.empty() ? "" : ": " + message);
+  if (reply.status == 408 || reply.status == 429 || reply.status >= 500) {
+    const std::uint64_t seconds = to_number(reply.header("retry-after")).value_or(0);
+    throw hub_busy(answer, std::chrono::seconds(std::min(seconds, retry_after_seconds_max)));
+  }
+  const bool has_token = !settings_.token.empty();
+  if (code == "GatedRepo")
+    throw std::runtime_error(fmt::format(
+        "the model is gated{}. Accept its licence at {}/{}, and set HF_TOKEN to a token of that "
+        "account",
+        has_token ? ", and the token in use has no access to it" : "", settings_.endpoint,
+        repository_));
+  if (code == "RevisionNotFound")
+    throw std::runtime_error("the hub has no such branch, tag or commit of this model");
+  if (reply.status == 401 && has_token && code != "RepoNotFound")
+    throw std::runtime_error(
+        fmt::format("the token was refused; set HF_TOKEN to a valid one ({})", answer));
+  // The hub does not tell strangers whether a private model exists.
+  if (reply.status == 401 || reply.status == 403 || reply.status == 404)
+    throw std::runtime_error(
+        fmt::format("it is neither a folder here nor a model that the hub will serve. Check the "
+                    "name and any revision; for a private model, set HF_TOKEN ({})",
+                    answer));
+  throw std::runtime_error(answer);
+}
+
+void hub_client::persist(const std::function<void()>& attempt,
+                         const std::function<std::uint64_t()>& progress) {
+  std::uint64_t furthest = progress();
+  for (int failures = 1;; ++failures) {
+    try {
+      attempt();
+      return;
+    } catch (const net::http_error& error) {
+      check_stop(stop_);
+      if (const std::uint64_t reached = progress(); reached > furthest) {
+        furthest = reached;
+        failures = 1;
+      }
+      const auto* busy = dynamic_cast<const hub_busy*>(&error);
+      const std::string cause =
+          busy ? error.what()
+               : fmt::format("the connection to {} failed: {}", settings_.endpoint, error.what());
+      if (!error.transient() || failures == attempts_max)
+        throw std::runtime_error(cause);
+      const duration wait = std::max(settings_.first_retry_delay * (1 << (failures - 1)),
+                                     busy ? busy->retry_after : duration());
+      spdlog::warn("{}; trying again in {}", cause, format_duration(wait));
+      pause(wait);
+    }
+  }
+}
+
+void hub_client::pause(duration time) const {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any().wait_for(lock, stop_, time, [] { return false; });
+  check_stop(stop_);
+}
+
+} // namespace troupe::hub

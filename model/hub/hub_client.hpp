@@ -1,0 +1,53 @@
+#pragma once
+
+#include "model/hub/hub_cache.hpp"
+#include "model/hub/hub_settings.hpp"
+#include "net/http_client.hpp"
+
+namespace troupe::hub {
+
+class open_file;
+
+/// Talks to the hub about one model, and tries again after failures that may pass. Its exceptions
+/// give the cause; the caller names the file.
+class hub_client {
+public:
+  hub_client(hub_settings settings, std::string repository, std::stop_token stop);
+
+  /// The commit that a branch, tag or commit's prefix stands for now.
+  std::string resolve(const std::string& revision);
+
+  file_facts describe(const std::string& commit, const std::string& file);
+
+  /// As describe, but gives the hub one short chance.
+  file_facts describe_quickly(const std::string& commit, const std::string& file);
+
+  /// Puts the file in its place in the cache. Goes on from an earlier attempt, checks the result,
+  /// and waits if another process is downloading the same contents.
+  void download(const hub_cache& cache, const std::string& commit, const std::string& file,
+                const file_facts& facts);
+
+private:
+  [[nodiscard]] net::http_request request_for(const std::string& revision,
+                                              const std::string& file) const;
+  net::http_head head(const std::string& revision, const std::string& file, duration timeout);
+  file_facts describe_once(const std::string& commit, const std::string& file, duration timeout);
+  [[noreturn]] void throw_refusal(const net::http_head& reply) const;
+  void download_rest(const std::string& commit, const std::string& file, const file_facts& facts,
+                     const open_file& part);
+  void download_checked(const std::string& commit, const std::string& file, const file_facts& facts,
+                        const open_file& part);
+
+  /// Repeats `attempt` until it returns, or fails several times without `progress` growing.
+  void persist(
+      const std::function<void()>& attempt,
+      const std::function<std::uint64_t()>& progress = [] { return 0; });
+  void pause(duration time) const;
+
+  hub_settings settings_;
+  std::string repository_;
+  std::stop_token stop_;
+  net::http_client http_;
+};
+
+} // namespace troupe::hub
