@@ -17,6 +17,8 @@ function(troupe_test name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(bench)
+add_subdirectory(cli/bench)
 add_subdirectory(gpu)
 add_subdirectory(model)
 add_subdirectory(net)

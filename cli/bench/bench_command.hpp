@@ -30,6 +30,11 @@ struct bench_options {
   bool json = false;
 };
 
+struct workload;
+
+/// The requests that the flags ask for.
+workload plan_workload(const bench_options& options);
+
 /// Loads the server and prints a report. Returns the exit status: 1 if any request failed.
 /// Throws std::runtime_error for bad flags, a bad trace or a server that cannot be reached.
 int run_bench(const bench_options& options);

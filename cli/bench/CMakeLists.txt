@@ -1,0 +1,2 @@
+troupe_library(trace trace.cpp LINK troupe_base)
+troupe_library(bench bench_command.cpp load.cpp report.cpp LINK troupe_net troupe_trace)

@@ -1,0 +1,1 @@
+troupe_test(bench bench_test.cpp LINK troupe_bench troupe_mock_server)
