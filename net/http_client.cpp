@@ -232,7 +232,7 @@ struct http_client::state {
     return 0;
   }
 
-  void exchange_bytes(duration longest_wait) {
+  void exchange_bytes(duration longest_wait) const {
     duration wait = std::clamp<duration>(longest_wait, {}, sweep_period);
     long timer_ms = -1;
     curl_multi_timeout(multi, &timer_ms);

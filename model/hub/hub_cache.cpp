@@ -29,9 +29,9 @@ hub_cache::hub_cache(const fs::path& cache, const std::string& repository)
     : folder_(fs::absolute(cache) / folder_name(repository)) {}
 
 std::optional<std::string> hub_cache::commit_of(const std::string& revision) const {
-  const std::string commit = is_hex(revision, sha1_digits)
-                                 ? revision
-                                 : read_note(folder_ / "refs" / revision).value_or("");
+  std::string commit = is_hex(revision, sha1_digits)
+                           ? revision
+                           : read_note(folder_ / "refs" / revision).value_or("");
   std::error_code absent;
   if (is_hex(commit, sha1_digits) && fs::is_directory(folder_ / "snapshots" / commit, absent))
     return commit;
