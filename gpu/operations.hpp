@@ -19,7 +19,8 @@ struct sequence_slice {
 };
 
 /// What changes from one run of a program to the next. Operations work on the first `rows` rows of
-/// their buffers, and no row's result depends on another sequence.
+/// their buffers, and no row's result depends on another sequence. Later rows of a buffer that the
+/// program writes hold anything afterwards.
 struct batch {
   std::uint32_t rows = 0;
   /// One for each row, if the program has an `embed` or a `gather_rows`.

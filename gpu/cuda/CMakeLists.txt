@@ -28,27 +28,33 @@ if(NOT TROUPE_CUDA)
   return()
 endif()
 find_package(CUDAToolkit 12 QUIET)
-if(NOT TARGET CUDA::cublas)
+if(TARGET CUDA::cublas)
+  # An nvcc that refuses the system's C++ compiler must not stop the rest of the build.
+  set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NOT TARGET CUDA::cublas OR NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE) # So that the next configuration looks again.
   if(NOT TROUPE_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "TROUPE_CUDA is ${TROUPE_CUDA}, but no CUDA Toolkit 12 or later was found")
+    message(FATAL_ERROR "TROUPE_CUDA is ${TROUPE_CUDA}, but there is no working CUDA Toolkit 12 or later")
   endif()
-  message(STATUS "No CUDA Toolkit 12 or later: building without the CUDA back end")
+  message(STATUS "No working CUDA Toolkit 12 or later: building without the CUDA back end")
   return()
 endif()
 
-if(NOT CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-endif()
 # Code for 8.0 runs on every 8.x; later GPUs compile the PTX of 9.0 when they first load it.
 set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs that nvcc builds for")
 enable_language(CUDA)
 
 add_library(troupe_cuda MODULE attention.cu row_kernels.cu sampling.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_sources CUDA::cublas CUDA::cudart_static)
+target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
 if(TROUPE_WARNINGS_AS_ERRORS)
   target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
 endif()
 set_target_properties(troupe_cuda PROPERTIES
   CUDA_STANDARD 17 # CMake 3.25.1 knows no later one for nvcc.
+  CUDA_VISIBILITY_PRESET hidden
   CUDA_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}"
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -79,7 +79,7 @@ public:
       sequence.first_row = static_cast<std::uint32_t>(tokens.size());
       for (std::uint32_t row = 0; row < sequence.rows; ++row)
         tokens.push_back(static_cast<std::int32_t>(
-            (7 * (sequence.position + row) + sequence.pages.front()) % vocabulary));
+            (7 * (sequence.position + row + 1) + sequence.pages.front()) % vocabulary));
     }
     rows_ = static_cast<std::uint32_t>(tokens.size());
     program_->run({rows_, tokens, sequences});

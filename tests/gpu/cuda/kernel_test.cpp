@@ -128,6 +128,20 @@ TEST_CASE_METHOD(on_gpu, "two models take turns, through batches of changing siz
   }
 }
 
+TEST_CASE_METHOD(on_gpu, "a long context leaves nothing behind for the batch after it", "[gpu]") {
+  const std::vector<page_id> long_pages{0, 1, 2, 3, 4};
+  const std::vector<page_id> second{5};
+  const std::vector<page_id> third{6};
+  const auto last_step_on = [&](backend& on) {
+    one_layer model(on, 4);
+    model.run({{0, 70, 0, long_pages}, {0, 3, 0, second}, {0, 5, 0, third}});
+    model.run({{0, 1, 70, long_pages}, {0, 1, 3, second}});
+    model.run({{0, 1, 4, second}, {0, 1, 5, third}});
+    return model.output();
+  };
+  CHECK(error_of(last_step_on(*device), last_step_on(*reference)) < bf16_tolerance);
+}
+
 TEST_CASE_METHOD(on_gpu, "steps queued without waiting give the same bits as steps awaited",
                  "[gpu]") {
   const std::vector<page_id> pages{5, 0, 9, 2, 7};
@@ -199,6 +213,21 @@ TEST_CASE_METHOD(on_gpu, "sampling keeps to its contract at the ends of each ran
     }
   check_draws({-infinity, -0.0F, 2, 0.0F, 2, 1, -infinity}, draws);
   check_draws({-3}, draws);
+}
+
+TEST_CASE_METHOD(on_gpu, "each filter ends at exactly the right token", "[gpu]") {
+  // The logits fall with the id, so the highest draw gives the last token that is kept.
+  const std::vector<float> logits{1.5F, 1.00001F, 1, 0.3F, 1e-9F, -1e-9F, -0.2F, -0.20001F, -2};
+  const float last = std::nextafter(1.0F, 0.0F);
+  std::vector<draw> draws;
+  for (std::uint32_t k = 1; k <= logits.size(); ++k) {
+    const float share = 0.11F * static_cast<float>(k);
+    draws.push_back({.temperature = 1, .top_k = k, .uniform = last});
+    draws.push_back({.temperature = 1, .top_p = share, .uniform = last});
+    draws.push_back({.temperature = 1, .top_k = 4, .top_p = share, .uniform = last});
+    draws.push_back({.temperature = 1, .min_p = share, .uniform = last});
+  }
+  check_draws(logits, draws);
 }
 
 TEST_CASE_METHOD(on_gpu, "a token is chosen even from logits that are not numbers", "[gpu]") {
