@@ -1,2 +1,2 @@
 add_executable(ceilings ceilings.cpp)
-target_link_libraries(ceilings PRIVATE troupe_options hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(ceilings PRIVATE troupe_gpu_cpu)

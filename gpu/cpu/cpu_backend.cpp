@@ -1,0 +1,94 @@
+#include "gpu/cpu/cpu_backend.hpp"
+
+#include "gpu/cpu/cpu_program.hpp"
+#include "gpu/cpu/host_limits.hpp"
+#include "gpu/cpu/kernels.hpp"
+#include "gpu/cpu/packing.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+namespace troupe::gpu {
+namespace cpu {
+namespace {
+
+class cpu_backend final : public backend {
+public:
+  explicit cpu_backend(unsigned threads) : threads_(static_cast<int>(threads)) {}
+
+  [[nodiscard]] std::string name() const override { return "cpu"; }
+
+  [[nodiscard]] std::string description() const override {
+    return fmt::format("{}, {} thread{}", vector_target_name(), threads_, threads_ == 1 ? "" : "s");
+  }
+
+  [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
+
+  [[nodiscard]] std::size_t weight_bytes(element_type type) const override {
+    return element_bytes(type);
+  }
+
+  [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
+    return paged_cache::page_values(shape) * sizeof(std::uint16_t);
+  }
+
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
+    return pack_matrix(parts, pairing::stacked, arena_, threads_);
+  }
+
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                            const host_tensor& up) override {
+    return pack_matrix(std::array{gate, up}, pairing::gated, arena_, threads_);
+  }
+
+  std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
+    return std::make_unique<host_parameter>(values);
+  }
+
+  std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
+                                          buffer_use) override {
+    return std::make_unique<host_buffer>(rows, columns);
+  }
+
+  std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) override {
+    return std::make_unique<paged_cache>(shape, pages);
+  }
+
+  std::unique_ptr<program> prepare(std::vector<operation> operations,
+                                   const batch_limits& limits) override {
+    return make_program(std::move(operations), limits, threads_);
+  }
+
+  void write(buffer& to, std::size_t first_row, std::span<const float> values) override {
+    const std::size_t columns = held(&to).columns;
+    for (std::size_t row = 0; row < values.size() / columns; ++row)
+      std::copy_n(&values[row * columns], columns, held(&to).row(first_row + row));
+  }
+
+  void read(const buffer& from, std::size_t first_row, std::span<float> values) override {
+    const std::size_t columns = held(&from).columns;
+    for (std::size_t row = 0; row < values.size() / columns; ++row)
+      std::copy_n(held(&from).row(first_row + row), columns, &values[row * columns]);
+  }
+
+  void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {
+    const host_buffer& rows = held(&logits);
+#pragma omp parallel for num_threads(threads_) schedule(dynamic) if (draws.size() > 1)
+    for (std::size_t i = 0; i < draws.size(); ++i)
+      tokens[i] = draw_token({rows.row(draws[i].row), rows.columns}, draws[i]);
+  }
+
+private:
+  int threads_;
+  weight_arena arena_;
+};
+
+} // namespace
+} // namespace cpu
+
+std::unique_ptr<backend> make_cpu_backend(unsigned threads) {
+  return std::make_unique<cpu::cpu_backend>(threads != 0 ? threads : cpu::usable_cpus());
+}
+
+} // namespace troupe::gpu

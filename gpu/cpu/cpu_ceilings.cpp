@@ -1,0 +1,133 @@
+#include "gpu/cpu/cpu_ceilings.hpp"
+
+#include "gpu/cpu/memory.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <vector>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gpu/cpu/cpu_ceilings.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::gpu::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::ScalableTag<float> floats;
+
+// Sums are parameters, since vectors of unknown length cannot go in an array.
+template <class... Vectors>
+HWY_INLINE float multiply_add_each(std::size_t rounds, float seed, Vectors... sums) {
+  const auto factor = hn::Set(floats, seed);
+  ((sums = hn::Set(floats, seed *= 2)), ...); // Equal sums would be computed once.
+  for (std::size_t round = 0; round < rounds; ++round)
+    ((sums = hn::MulAdd(sums, factor, factor)), ...);
+  return (hn::GetLane(hn::SumOfLanes(floats, sums)) + ...);
+}
+
+/// Returns the number of operations done, and leaves their result where it must be computed.
+double multiply_add(std::size_t rounds, volatile float& sink) {
+  // Enough chains to hide the latency of two FMA units, and few enough for 16 registers.
+  constexpr double chains = 12;
+  const auto z = hn::Zero(floats);
+  sink = multiply_add_each(rounds, sink, z, z, z, z, z, z, z, z, z, z, z, z);
+  return 2 * chains * static_cast<double>(rounds * hn::Lanes(floats));
+}
+
+/// Reads `count` values as several runs side by side, a cache line at a time.
+float read_all(const float* values, std::size_t count, std::size_t runs, bool prefetch) {
+  constexpr std::size_t line = 16;
+  constexpr std::size_t prefetch_distance = 16 * line;
+  const std::size_t lanes = hn::Lanes(floats);
+  const std::size_t length = count / runs;
+  const std::size_t step = std::max(line, lanes);
+  auto seen = hn::Zero(floats);
+  for (std::size_t offset = 0; offset < length; offset += step) {
+    for (std::size_t at = offset; at < count; at += length) {
+      if (prefetch)
+        __builtin_prefetch(values + at + prefetch_distance);
+      auto in_line = hn::Load(floats, values + at);
+      for (std::size_t lane = lanes; lane < line; lane += lanes)
+        in_line = hn::Or(in_line, hn::Load(floats, values + at + lane));
+      seen = hn::Or(seen, in_line);
+    }
+  }
+  return hn::GetLane(hn::SumOfLanes(floats, seen));
+}
+
+} // namespace troupe::gpu::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::gpu::cpu {
+namespace {
+
+HWY_EXPORT(multiply_add);
+HWY_EXPORT(read_all);
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+/// The median, over several passes, of the work that `pass` returns over the seconds that it takes.
+template <class Pass>
+double median_rate(int passes, const Pass& pass) {
+  std::vector<double> rates;
+  for (int i = 0; i < passes; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    const double work = pass();
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    rates.push_back(work / time.count());
+  }
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
+}
+
+double operations_per_second(int threads) {
+  return median_rate(21, [threads] {
+    double operations = 0;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(+ : operations)
+    for (int task = 0; task < 64 * threads; ++task) {
+      volatile float sink = 0.5F;
+      operations += HWY_DYNAMIC_DISPATCH(multiply_add)(200'000, sink);
+    }
+    return operations;
+  });
+}
+
+/// CPUs differ in the pattern of reads that suits them, so the best of several counts.
+double bytes_per_second(int threads, std::byte* start, std::size_t pages) {
+#pragma omp parallel for num_threads(threads)
+  for (std::size_t page = 0; page < pages; ++page)
+    std::memset(start + page * huge_page, 1, huge_page);
+
+  double best = 0;
+  for (const std::size_t runs : {1, 2, 4, 8}) {
+    for (const bool prefetch : {false, true}) {
+      const auto pass = [&] {
+#pragma omp parallel for num_threads(threads) schedule(dynamic)
+        for (std::size_t page = 0; page < pages; ++page) {
+          const auto* values = reinterpret_cast<const float*>(start + page * huge_page);
+          [[maybe_unused]] const volatile float sink =
+              HWY_DYNAMIC_DISPATCH(read_all)(values, huge_page / sizeof(float), runs, prefetch);
+        }
+        return static_cast<double>(pages * huge_page);
+      };
+      best = std::max(best, median_rate(7, pass));
+    }
+  }
+  return best;
+}
+
+} // namespace
+
+ceilings measure_ceilings(int threads, std::size_t bytes) {
+  const std::size_t pages = (bytes + huge_page - 1) / huge_page;
+  const memory block = map_memory(pages * huge_page, page_size::huge);
+  return {bytes_per_second(threads, block.get(), pages), operations_per_second(threads)};
+}
+
+} // namespace troupe::gpu::cpu
+#endif

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "gpu/cpu/resources.hpp"
+
+namespace troupe::gpu::cpu {
+
+enum class pairing : bool {
+  /// The parts' rows follow one another.
+  stacked,
+  /// Each panel holds the same rows of both of two parts.
+  gated,
+};
+
+/// Keeps the parts' element type, or widens to f32 where they differ.
+std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
+                                           weight_arena& arena, int threads);
+
+/// Reads one row of a stacked matrix back, as f32.
+void unpack_row(const packed_matrix& weights, std::size_t row, float* out);
+
+} // namespace troupe::gpu::cpu

@@ -1,0 +1,117 @@
+#include "gpu/cpu/kernels.hpp"
+
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gpu/cpu/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::gpu::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using floats = hn::CappedTag<float, row_padding / 2>;
+using vector = hn::Vec<floats>;
+constexpr floats tag;
+constexpr std::size_t lanes = hn::MaxLanes(tag);
+
+/// Stores no more than `room` lanes, since a head's neighbour starts where it ends.
+HWY_INLINE void store_within(vector values, float* to, std::size_t room) {
+  if (room >= lanes) {
+    hn::StoreU(values, tag, to);
+    return;
+  }
+  float all[lanes];
+  hn::StoreU(values, tag, all);
+  std::copy_n(all, room, to);
+}
+
+void rotate(float* head, const float* angles, std::size_t half) {
+  for (std::size_t i = 0; i < half; i += lanes) {
+    const vector cosine = hn::LoadU(tag, angles + i);
+    const vector sine = hn::LoadU(tag, angles + half + i);
+    const vector first = hn::LoadU(tag, head + i);
+    const vector second = hn::LoadU(tag, head + half + i);
+    store_within(hn::NegMulAdd(second, sine, hn::Mul(first, cosine)), head + i, half - i);
+    store_within(hn::MulAdd(first, sine, hn::Mul(second, cosine)), head + half + i, half - i);
+  }
+}
+
+/// Stores dimension i as f16 at `to[place(i)]`, saturating so that the cache holds no infinity.
+template <class Place>
+HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t* to, Place place) {
+  const hn::Rebind<hwy::float16_t, floats> halves;
+  const hn::Rebind<std::uint16_t, floats> words;
+  const vector largest = hn::Set(tag, 65504.0F);
+  for (std::size_t i = 0; i < size; i += lanes) {
+    const vector bounded = hn::Clamp(hn::LoadU(tag, head + i), hn::Neg(largest), largest);
+    std::uint16_t bits[lanes];
+    hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, bounded)), words, bits);
+    for (std::size_t lane = 0; lane < std::min(lanes, size - i); ++lane)
+      to[place(i + lane)] = bits[lane];
+  }
+}
+
+} // namespace
+
+void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,
+                   float* out) {
+  vector squares = hn::Zero(tag);
+  for (std::size_t i = 0; i < size; i += lanes) {
+    const auto inside = hn::FirstN(tag, std::min(lanes, size - i));
+    const vector value = hn::IfThenElseZero(inside, hn::LoadU(tag, in + i));
+    squares = hn::MulAdd(value, value, squares);
+  }
+  const float mean = hn::GetLane(hn::SumOfLanes(tag, squares)) / static_cast<float>(size);
+  const vector factor = hn::Set(tag, 1 / std::sqrt(mean + epsilon));
+  for (std::size_t i = 0; i < size; i += lanes)
+    store_within(hn::Mul(hn::Mul(hn::LoadU(tag, in + i), factor), hn::LoadU(tag, scale + i)),
+                 out + i, size - i);
+}
+
+void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id page,
+                          std::size_t slot) {
+  constexpr std::size_t block = paged_cache::value_block;
+  const paged_cache& cache = held(op.cache);
+  const std::size_t size = cache.shape.head_size;
+  const std::size_t kv_heads = cache.shape.kv_heads;
+  float* heads = held(op.qkv).row(row);
+  for (std::size_t index = 0; index < op.query_heads + kv_heads; ++index) {
+    float* head = heads + index * size;
+    if (const parameter* scale = index < op.query_heads ? op.query_scale : op.key_scale)
+      normalise_row(head, held(scale).values.data(), op.epsilon, size, head);
+    rotate(head, held(op.angles).row(row), size / 2);
+  }
+  for (std::size_t index = 0; index < kv_heads; ++index) {
+    const float* key = heads + (op.query_heads + index) * size;
+    std::uint16_t* keys = cache.keys(page, op.layer, index);
+    store_halves(key, size, keys + slot, [](std::size_t i) { return i * page_tokens; });
+    store_halves(key + kv_heads * size, size, keys + cache.values_offset() + slot * block,
+                 [](std::size_t i) { return i / block * block * page_tokens + i % block; });
+  }
+}
+
+} // namespace troupe::gpu::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::gpu::cpu {
+
+HWY_EXPORT(normalise_row);
+HWY_EXPORT(rotate_and_store_row);
+
+void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,
+                   float* out) {
+  HWY_DYNAMIC_DISPATCH(normalise_row)(in, scale, epsilon, size, out);
+}
+
+void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id page,
+                          std::size_t slot) {
+  HWY_DYNAMIC_DISPATCH(rotate_and_store_row)(op, row, page, slot);
+}
+
+} // namespace troupe::gpu::cpu
+#endif

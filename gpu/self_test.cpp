@@ -1,0 +1,255 @@
+#include "gpu/self_test.hpp"
+
+#include "base/errors.hpp"
+#include "gpu/elements.hpp"
+#include "gpu/reference/reference_backend.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+namespace troupe::gpu {
+namespace {
+
+struct result {
+  const char* operation;
+  std::vector<float> values;
+};
+
+/// Runs the operations on one back end. Equal sizes give equal inputs.
+class trial {
+public:
+  trial(backend& device, const comparison& sizes)
+      : device_(device), sizes_(sizes), random_(sizes.seed) {
+    std::uint32_t cached_rows = 0;
+    for (const auto& [cached, rows] : sizes.sequences) {
+      rows_ += rows;
+      cached_rows += cached;
+      limits_.context = std::max(limits_.context, cached + rows);
+    }
+    limits_.rows = std::max(rows_, cached_rows);
+    limits_.sequences = static_cast<std::uint32_t>(sizes.sequences.size());
+  }
+
+  std::vector<result> run() {
+    run_lookups();
+    run_products();
+    run_attention();
+    return std::move(results_);
+  }
+
+private:
+  std::vector<float> random_values(std::size_t count, float low = -1, float high = 1) {
+    std::vector<float> values(count);
+    std::uniform_real_distribution<float> between(low, high);
+    std::ranges::generate(values, [&] { return between(random_); });
+    return values;
+  }
+
+  host_tensor random_tensor(std::size_t rows, std::size_t columns) {
+    auto& bytes = tensors_.emplace_back();
+    for (const float value : random_values(rows * columns, -0.5F, 0.5F)) {
+      auto bits = std::bit_cast<std::uint32_t>(value);
+      if (sizes_.type == element_type::bf16)
+        bits = float_to_bf16(value);
+      else if (sizes_.type == element_type::f16) // Random sign and digits, exponent -5 to -2.
+        bits = (bits & 0x83FF) | ((10 + (bits >> 10 & 3)) << 10);
+      for (std::size_t i = 0; i < element_bytes(sizes_.type); ++i)
+        bytes.push_back(static_cast<std::byte>(bits >> (8 * i)));
+    }
+    return {sizes_.type, rows, columns, bytes.data()};
+  }
+
+  template <class Resource>
+  Resource* keep(std::unique_ptr<Resource> made) {
+    Resource* kept = made.get();
+    resources_.push_back(std::move(made));
+    return kept;
+  }
+
+  buffer* make_buffer(std::size_t columns, buffer_use use = buffer_use::general) {
+    return keep(device_.allocate_buffer(limits_.rows, columns, use));
+  }
+
+  buffer* random_buffer(std::size_t columns) {
+    buffer* made = make_buffer(columns);
+    device_.write(*made, 0, random_values(rows_ * columns));
+    return made;
+  }
+
+  parameter* random_parameter(std::size_t size, float low, float high) {
+    return keep(device_.load_parameter(random_values(size, low, high)));
+  }
+
+  void record(const char* operation, const buffer& out, std::size_t columns) {
+    results_.push_back({operation, std::vector<float>(rows_ * columns)});
+    device_.read(out, 0, results_.back().values);
+  }
+
+  void run_alone(const char* name, const operation& op, const buffer& out, std::size_t columns,
+                 std::span<const std::int32_t> indices = {}) {
+    const auto prepared = device_.prepare({op}, limits_);
+    prepared->run({rows_, indices, {}});
+    record(name, out, columns);
+  }
+
+  void run_lookups() {
+    const std::size_t width = sizes_.inputs;
+    std::vector<std::int32_t> indices(rows_);
+    buffer* out = make_buffer(width);
+    const std::vector table{random_tensor(sizes_.outputs, width)};
+    std::ranges::generate(indices, [&] { return random_() % sizes_.outputs; });
+    run_alone("embed", embed{keep(device_.load_matrix(table)), out}, *out, width, indices);
+    std::ranges::generate(indices, [&] { return random_() % rows_; });
+    run_alone("gather_rows", gather_rows{random_buffer(width), out}, *out, width, indices);
+  }
+
+  void run_products() {
+    const std::size_t inputs = sizes_.inputs;
+    const std::size_t outputs = sizes_.outputs;
+    buffer* normed = make_buffer(inputs, buffer_use::product_input);
+    run_alone("rms_norm",
+              rms_norm{random_buffer(inputs), random_parameter(inputs, 0.5F, 1.5F), 0.05F, normed},
+              *normed, inputs);
+
+    const std::vector parts{random_tensor(outputs, inputs), random_tensor(3, inputs)};
+    const matrix* weights = keep(device_.load_matrix(parts));
+    const parameter* bias = random_parameter(outputs + 3, -2, 2);
+    buffer* out = random_buffer(outputs + 3);
+    for (const bool accumulate : {true, false})
+      for (const parameter* added : {bias, static_cast<const parameter*>(nullptr)})
+        run_alone("linear", linear{normed, weights, added, accumulate, out}, *out, outputs + 3);
+
+    const matrix* gated = keep(device_.load_gated_matrix(parts[0], random_tensor(outputs, inputs)));
+    buffer* activated = make_buffer(outputs, buffer_use::product_input);
+    run_alone("gated_linear", gated_linear{normed, gated, activated}, *activated, outputs);
+  }
+
+  void run_attention() {
+    const std::size_t size = sizes_.head_size;
+    const std::size_t width = (sizes_.query_heads + 2 * sizes_.kv_heads) * size;
+    const std::size_t pages_each = (limits_.context + page_tokens - 1) / page_tokens;
+    std::vector<page_id> pages(pages_each * limits_.sequences);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, random_);
+    kv_cache* cache = keep(device_.allocate_cache({2, sizes_.kv_heads, sizes_.head_size},
+                                                  static_cast<std::uint32_t>(pages.size())));
+    buffer* qkv = make_buffer(width);
+    buffer* angles = make_buffer(size);
+    buffer* out = make_buffer(sizes_.query_heads * size, buffer_use::product_input);
+    const auto scale = [&] { return sizes_.head_norms ? random_parameter(size, 1, 2) : nullptr; };
+    const auto prepared = device_.prepare(
+        {rotary_angles{random_parameter(size / 2, 0, 1), angles},
+         rotate_and_store{qkv, angles, scale(), scale(), 0.05F, sizes_.query_heads, cache, 1},
+         attend{qkv, sizes_.query_heads, cache, 1, sizes_.window, out}},
+        limits_);
+
+    for (const bool filling_cache : {true, false}) {
+      std::vector<sequence_slice> slices;
+      std::uint32_t rows = 0;
+      for (std::size_t i = 0; i < sizes_.sequences.size(); ++i) {
+        const auto [cached, fresh] = sizes_.sequences[i];
+        if (const std::uint32_t count = filling_cache ? cached : fresh; count > 0) {
+          slices.push_back({rows, count, filling_cache ? 0 : cached,
+                            std::span(pages).subspan(i * pages_each, pages_each)});
+          rows += count;
+        }
+      }
+      if (rows > 0) {
+        device_.write(*qkv, 0, random_values(rows * width, -2, 2));
+        prepared->run({rows, {}, slices});
+      }
+    }
+    record("rotary_angles", *angles, size);
+    record("attention", *out, sizes_.query_heads * size);
+  }
+
+  backend& device_;
+  const comparison& sizes_;
+  std::mt19937 random_;
+  std::uint32_t rows_ = 0;
+  batch_limits limits_;
+  std::vector<std::vector<std::byte>> tensors_;
+  std::vector<std::unique_ptr<resource>> resources_;
+  std::vector<result> results_;
+};
+
+[[noreturn]] void disagree(const backend& device, const char* operation, const std::string& how) {
+  throw device_error(fmt::format("{} ({}) disagrees with the reference in {}: {}", device.name(),
+                                 device.description(), operation, how));
+}
+
+std::vector<token_id> sample_on(backend& device, std::span<const float> logits,
+                                std::span<const draw> draws) {
+  const auto rows =
+      device.allocate_buffer(draws.size(), logits.size() / draws.size(), buffer_use::general);
+  device.write(*rows, 0, logits);
+  std::vector<token_id> tokens(draws.size());
+  device.sample(*rows, draws, tokens);
+  return tokens;
+}
+
+} // namespace
+
+void compare_operations(backend& device, const comparison& sizes) {
+  const auto reference = make_reference_backend();
+  const std::vector<result> expected = trial(*reference, sizes).run();
+  const std::vector<result> actual = trial(device, sizes).run();
+  for (std::size_t op = 0; op < expected.size(); ++op) {
+    const auto [lowest, highest] = std::ranges::minmax(expected[op].values);
+    const float allowed = sizes.tolerance * std::max(-lowest, highest);
+    for (std::size_t i = 0; i < expected[op].values.size(); ++i)
+      if (!(std::abs(actual[op].values[i] - expected[op].values[i]) <= allowed))
+        disagree(
+            device, expected[op].operation,
+            fmt::format("value {} is {}, not {}", i, actual[op].values[i], expected[op].values[i]));
+  }
+}
+
+void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed) {
+  std::mt19937 random(seed);
+  const std::vector<logit_adjustment> adjustments{{0, 0.5F, 9},
+                                                  {static_cast<token_id>(vocabulary - 1), 2, 10}};
+  std::vector<draw> draws{{.temperature = 0},
+                          {.temperature = 0, .adjustments = adjustments},
+                          {.temperature = 1},
+                          {.temperature = 2, .top_k = 7},
+                          {.temperature = 1.5F, .top_p = 0.6F},
+                          {.temperature = 1.5F, .min_p = 0.2F},
+                          {.temperature = 3, .top_k = 20, .top_p = 0.7F, .min_p = 0.1F},
+                          {.temperature = 0.7F, .adjustments = adjustments}};
+  std::vector<float> logits(draws.size() * vocabulary);
+  // Coarse logits make ties, which the filters must keep or drop together.
+  std::normal_distribution<float> spread(0, 12);
+  std::ranges::generate(logits, [&] { return std::round(spread(random)) / 4; });
+  for (std::uint32_t i = 0; i < draws.size(); ++i) {
+    draws[i].row = static_cast<std::uint32_t>(draws.size()) - 1 - i;
+    draws[i].uniform = std::uniform_real_distribution<float>(0.01F, 0.99F)(random);
+  }
+  const std::vector<token_id> actual = sample_on(device, logits, draws);
+
+  // Rounding may move a draw that falls on a boundary to either side of it.
+  const auto reference = make_reference_backend();
+  const auto nudged = [&](float by) {
+    std::vector<draw> moved = draws;
+    for (draw& each : moved)
+      each.uniform += by;
+    return sample_on(*reference, logits, moved);
+  };
+  const std::vector<token_id> lowest = nudged(-1e-5F);
+  const std::vector<token_id> highest = nudged(1e-5F);
+  for (std::size_t i = 0; i < draws.size(); ++i)
+    if (actual[i] < lowest[i] || actual[i] > highest[i])
+      disagree(device, "sampling",
+               fmt::format("draw {} gave token {}, not {}", i, actual[i], lowest[i]));
+}
+
+void self_test(backend& device) {
+  compare_operations(device, {});
+  compare_operations(device, {.head_size = 128, .sequences = {{40, 1}, {0, 1}, {16, 1}}});
+  compare_sampling(device, 1001, 1);
+}
+
+} // namespace troupe::gpu

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "gpu/backend.hpp"
+
+namespace troupe::gpu {
+
+/// The sizes of a comparison with the reference. The defaults are odd on purpose.
+struct comparison {
+  element_type type = element_type::bf16;
+  std::uint32_t inputs = 72;
+  std::uint32_t outputs = 83;
+  std::uint32_t query_heads = 6;
+  std::uint32_t kv_heads = 2;
+  std::uint32_t head_size = 64;
+  std::uint32_t window = 0;
+  bool head_norms = true;
+  /// For each sequence, the tokens that are already cached and the rows of the compared batch.
+  std::vector<std::pair<std::uint32_t, std::uint32_t>> sequences{{0, 19}, {37, 1}, {5, 3}};
+  std::uint32_t seed = 1;
+  /// The error allowed, as a share of a result's largest value. The default suits bf16 products.
+  float tolerance = 0.03F;
+};
+
+/// Runs each operation on seeded values, on `device` and on the reference back end. Throws
+/// `device_error`, naming the first operation on which they disagree.
+void compare_operations(backend& device, const comparison& sizes);
+
+/// Likewise for `sample`, with each filter, on `vocabulary` logits a row.
+void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed);
+
+/// The short comparison that a device must pass before it serves: a mixed batch, a batch of
+/// decodes alone, and sampling.
+void self_test(backend& device);
+
+} // namespace troupe::gpu
