@@ -1,0 +1,1 @@
+troupe_library(config options.cpp read_configuration.cpp LINK troupe_base)

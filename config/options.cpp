@@ -1,0 +1,146 @@
+#include "config/options.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+using text = std::string_view;
+
+template <class Number>
+Number whole(text value, std::uint32_t lowest, std::uint32_t highest) {
+  std::uint32_t number = 0;
+  const auto [rest, error] = std::from_chars(value.begin(), value.end(), number);
+  if (error != std::errc{} || rest != value.end() || number < lowest || number > highest)
+    throw std::invalid_argument(
+        fmt::format("'{}' is not a whole number from {} to {}", value, lowest, highest));
+  return static_cast<Number>(number);
+}
+
+std::uint32_t count(text value, std::uint32_t highest) {
+  return whole<std::uint32_t>(value, 1, highest);
+}
+
+text one_of(text value, std::initializer_list<text> allowed) {
+  if (std::ranges::find(allowed, value) == allowed.end())
+    throw std::invalid_argument(
+        fmt::format("'{}' is not one of {}", value, fmt::join(allowed, ", ")));
+  return value;
+}
+
+std::string name(text value) {
+  if (value.empty() || std::ranges::any_of(value, [](unsigned char c) { return c < ' '; }))
+    throw std::invalid_argument("a name must not be empty or hold control characters");
+  return std::string(value);
+}
+
+duration positive_time(text value) {
+  const duration time = parse_duration(value);
+  if (time <= duration::zero())
+    throw std::invalid_argument("the time must be above 0");
+  return time;
+}
+
+device_choice device(text value) {
+  using enum device_choice::kind;
+  if (constexpr text numbered = "cuda:"; value.starts_with(numbered))
+    return {one_gpu, whole<int>(value.substr(numbered.size()), 0, 1023)};
+  one_of(value, {"auto", "cpu", "cuda", "cuda:N"});
+  return {value == "auto" ? automatic : value == "cpu" ? cpu : every_gpu};
+}
+
+constexpr option of_node(text key, text value_name, text help, decltype(option::set_on_node) set) {
+  return {key, value_name, help, set, nullptr};
+}
+
+constexpr option of_service(text key, text value_name, text help,
+                            decltype(option::set_on_service) set) {
+  return {key, value_name, help, nullptr, set};
+}
+
+constexpr std::array options{
+    of_node("host", "ADDRESS", "Where to listen for HTTP [127.0.0.1]",
+            [](node_settings& to, text value) { to.host = name(value); }),
+    of_node("port", "N", "The HTTP port; 0 takes a free one [8080]",
+            [](node_settings& to, text value) { to.port = whole<std::uint16_t>(value, 0, 65535); }),
+    of_node("name", "NAME", "This node's name [the host name]",
+            [](node_settings& to, text value) { to.name = name(value); }),
+    of_node("threads", "N", "Threads for arithmetic on the CPU [all that the process may use]",
+            [](node_settings& to, text value) { to.threads = count(value, 1024); }),
+    of_node("log_level", "LEVEL", "debug, info, warning, error or off [info]",
+            [](node_settings& to, text value) {
+              to.log_level = one_of(value, {"debug", "info", "warning", "error", "off"});
+            }),
+    of_service("alias", "NAME", "The name to serve the model under [MODEL as given]",
+               [](service_settings& to, text value) { to.alias = name(value); }),
+    of_service("device", "DEVICE", "auto, cpu, cuda (every GPU) or cuda:N [auto]",
+               [](service_settings& to, text value) { to.device = device(value); }),
+    of_service("random_weights", "", "Make up the weights, to measure speed from config.json alone",
+               [](service_settings& to, text value) {
+                 to.random_weights = one_of(value, {"true", "false"}) == "true";
+               }),
+    of_service("kv_memory", "SIZE", "The KV pool on each device, as in 2GiB [from the free memory]",
+               [](service_settings& to, text value) { to.engine.kv_memory = parse_size(value); }),
+    of_service(
+        "max_context", "N", "The longest prompt and reply [the model's limit, or the KV pool]",
+        [](service_settings& to, text value) { to.engine.max_context = count(value, 1 << 30); }),
+    of_service("scheduler", "NAME", "How steps are filled: chunked [chunked]",
+               [](service_settings&, text value) { one_of(value, {"chunked"}); }),
+    of_service(
+        "max_batch_size", "N", "Sequences that run at once [64 on a CPU, 256 on a GPU]",
+        [](service_settings& to, text value) { to.engine.max_batch_size = count(value, 4096); }),
+    of_service(
+        "max_batch_tokens", "N", "Tokens in one step [128 on a CPU, 2048 on a GPU]",
+        [](service_settings& to, text value) { to.engine.max_batch_tokens = count(value, 32768); }),
+    of_service(
+        "max_queue", "N", "Admitted requests that have no first token yet [1024]",
+        [](service_settings& to, text value) { to.admission.max_queue = count(value, 1 << 30); }),
+    of_service(
+        "max_latency", "TIME", "The longest wait for a first token, as in 2s [none]",
+        [](service_settings& to, text value) { to.admission.max_latency = positive_time(value); }),
+    of_service("request_timeout", "TIME", "The longest wait without progress [10min]",
+               [](service_settings& to, text value) {
+                 to.admission.request_timeout = positive_time(value);
+               }),
+};
+
+std::size_t edit_distance(text left, text right) {
+  std::vector<std::size_t> row(right.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : left) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i)
+      diagonal = std::exchange(row[i], std::min({row[i] + 1, row[i - 1] + 1,
+                                                 diagonal + (letter == right[i - 1] ? 0 : 1)}));
+  }
+  return row.back();
+}
+
+} // namespace
+
+std::string option::flag() const {
+  std::string spelled = "--" + std::string(key);
+  std::ranges::replace(spelled, '_', '-');
+  return spelled;
+}
+
+std::span<const option> all_options() {
+  return options;
+}
+
+std::string suggest(std::string_view typed, std::span<const std::string> candidates) {
+  const auto distance = [typed](text candidate) { return edit_distance(typed, candidate); };
+  const auto nearest = std::ranges::min_element(candidates, {}, distance);
+  if (nearest == candidates.end() ||
+      distance(*nearest) > std::max<std::size_t>(2, typed.size() / 3))
+    return "";
+  return fmt::format(" Did you mean {}?", *nearest);
+}
+
+} // namespace troupe

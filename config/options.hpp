@@ -1,0 +1,42 @@
+#pragma once
+
+#include "config/configuration.hpp"
+
+#include <map>
+#include <span>
+
+namespace troupe {
+
+/// One setting, as both a flag and a key of the configuration file.
+struct option {
+  /// The flag is the same with dashes: max_queue is --max-queue.
+  std::string_view key;
+  /// What the help calls its value; empty for a switch.
+  std::string_view value_name;
+  std::string_view help;
+  /// Exactly one is set. They throw std::invalid_argument for a bad value.
+  void (*set_on_node)(node_settings&, std::string_view) = nullptr;
+  void (*set_on_service)(service_settings&, std::string_view) = nullptr;
+
+  [[nodiscard]] std::string flag() const;
+};
+
+std::span<const option> all_options();
+
+/// " Did you mean X?" for the candidate nearest to `typed`, or nothing if none is near.
+std::string suggest(std::string_view typed, std::span<const std::string> candidates);
+
+/// The command line of `troupe serve`.
+struct serve_arguments {
+  /// Empty for none.
+  std::string config_file;
+  std::vector<std::string> models;
+  /// By key.
+  std::map<std::string, std::string, std::less<>> flags;
+};
+
+/// Flags win over a service's entry in the file, which wins over the file's top level. Throws
+/// std::runtime_error, naming the flag or the key at fault.
+configuration read_configuration(const serve_arguments& arguments);
+
+} // namespace troupe

@@ -1,0 +1,86 @@
+#pragma once
+
+#include "base/units.hpp"
+#include "messages/tokens.hpp"
+
+#include <memory>
+
+/// What a front door gives a dispatcher, and gets back. These never leave the node.
+namespace troupe {
+
+struct prompt {
+  std::vector<token_id> tokens;
+  std::uint32_t max_tokens = 0;
+};
+
+/// Choice number `p * choices + c` is reply c to prompt p.
+struct generation_request {
+  std::vector<prompt> prompts;
+  std::uint32_t choices = 1;
+  sampling_options sampling;
+  std::vector<token_id> stop_tokens;
+  std::vector<std::string> stop_strings;
+  bool score_prompts = false;
+  /// Whether a reply is a text of its own, as in a chat, or goes on from its prompt.
+  bool starts_text = false;
+};
+
+enum class finish_reason : std::uint8_t { none, stop, length };
+
+/// The next part of one choice.
+struct choice_delta {
+  std::uint32_t choice = 0;
+  /// Valid UTF-8. It may lag behind `tokens` while it could be the start of a stop string.
+  std::string text;
+  /// For `score_prompts`, in the first delta: every token of the prompt but its first.
+  std::vector<scored_token> prompt_scores;
+  std::vector<scored_token> tokens;
+  finish_reason finish = finish_reason::none;
+};
+
+struct token_usage {
+  std::uint64_t prompt = 0;
+  std::uint64_t completion = 0;
+  std::uint64_t cached = 0;
+};
+
+struct request_failure {
+  enum class kind : std::uint8_t { queue_full, too_late, unavailable, internal };
+  kind cause = kind::internal;
+  std::string message;
+  /// When to try again; zero if that would not help.
+  duration retry_after{};
+};
+
+/// Where one request's reply goes. It is called from the dispatcher, so it never blocks. A sink
+/// that is dropped with no `finish` or `fail` must tell its reader so.
+class reply_sink {
+public:
+  reply_sink() = default;
+  reply_sink(const reply_sink&) = delete;
+  reply_sink& operator=(const reply_sink&) = delete;
+  virtual ~reply_sink() = default;
+
+  /// Returns false if the reader has fallen behind; a `resume_request` follows when it catches up.
+  virtual bool deliver(const choice_delta& delta, const token_usage& so_far) = 0;
+  virtual void finish(const token_usage& total) = 0;
+  virtual void fail(const request_failure& failure) = 0;
+};
+
+using request_id = std::uint64_t;
+
+struct submit_request {
+  request_id id = 0;
+  generation_request request;
+  std::shared_ptr<reply_sink> sink;
+};
+
+struct resume_request {
+  request_id id = 0;
+};
+
+struct cancel_request {
+  request_id id = 0;
+};
+
+} // namespace troupe

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "messages/tokens.hpp"
+
+#include <memory>
+#include <string>
+
+/// What an instance asks of the engine on its device. These never leave the node.
+namespace troupe {
+
+/// What an engine can take, once its memory is divided.
+struct engine_limits {
+  layer_range layers;
+  std::uint32_t vocabulary = 0;
+  std::uint32_t context = 0;
+  std::uint32_t pages = 0;
+  std::uint32_t page_tokens = 0;
+  std::uint32_t batch_size = 0;
+  std::uint32_t batch_tokens = 0;
+};
+
+/// Consecutive tokens of one sequence. It carries all that the engine needs, which therefore keeps
+/// nothing of a sequence but its pages.
+struct step_entry {
+  layer_range layers;
+  std::uint32_t position = 0;
+  /// The input where `layers` starts at 0.
+  std::vector<token_id> tokens;
+  /// The input otherwise: a row for each token.
+  std::vector<float> activations;
+  /// The sequence's pages, up to the last of these tokens.
+  std::vector<std::uint32_t> pages;
+
+  /// The known successors of the last rows, to be scored. The very last row is left to `samples`.
+  std::vector<token_id> successors;
+  /// Whether to draw a successor for the last row.
+  bool samples = false;
+  std::shared_ptr<const sampling_options> sampling;
+  /// Every token so far, if the sampling has penalties.
+  std::vector<token_id> history;
+  std::uint32_t prompt_tokens = 0;
+};
+
+struct step {
+  std::vector<step_entry> entries;
+};
+
+struct entry_result {
+  /// The successors scored, then the one drawn, where the entry ran the last layer.
+  std::vector<scored_token> tokens;
+  /// Otherwise, the input of the next layer.
+  std::vector<float> activations;
+};
+
+struct step_result {
+  /// One for each entry.
+  std::vector<entry_result> entries;
+  /// Why there are none, if the engine threw.
+  std::string failure;
+};
+
+} // namespace troupe

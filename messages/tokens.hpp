@@ -1,0 +1,82 @@
+#pragma once
+
+#include "base/token.hpp"
+#include "messages/inspect.hpp"
+
+#include <compare>
+
+namespace troupe {
+
+/// The layers [begin, end) of a model.
+struct layer_range {
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+
+  [[nodiscard]] bool contains(layer_range other) const {
+    return begin <= other.begin && other.begin < other.end && other.end <= end;
+  }
+  auto operator<=>(const layer_range&) const = default;
+};
+TROUPE_INSPECT(layer_range, begin, end)
+
+struct token_value {
+  token_id token = 0;
+  wire_float value;
+
+  bool operator==(const token_value&) const = default;
+};
+TROUPE_INSPECT(token_value, token, value)
+
+/// A token, with its log-probability and the likeliest alternatives where those were asked for.
+struct scored_token {
+  token_id token = 0;
+  wire_float log_probability;
+  std::vector<token_value> likeliest;
+
+  bool operator==(const scored_token&) const = default;
+};
+TROUPE_INSPECT(scored_token, token, log_probability, likeliest)
+
+/// With the tokens so far, all that decides the next one.
+struct sampling_options {
+  std::uint64_t seed = 0;
+  /// Tells apart the replies to one prompt.
+  std::uint32_t choice = 0;
+  wire_float temperature = 1;
+  std::uint32_t top_k = 0;
+  wire_float top_p = 1;
+  wire_float min_p = 0;
+  /// Counts the prompt and the reply.
+  wire_float repetition_penalty = 1;
+  /// These two count the reply alone.
+  wire_float presence_penalty = 0;
+  wire_float frequency_penalty = 0;
+  std::vector<token_value> logit_bias;
+  bool log_probabilities = false;
+  std::uint32_t likeliest = 0;
+
+  [[nodiscard]] bool penalises() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  }
+};
+TROUPE_INSPECT(sampling_options, seed, choice, temperature, top_k, top_p, min_p, repetition_penalty,
+               presence_penalty, frequency_penalty, logit_bias, log_probabilities, likeliest)
+
+/// One reply as work for an instance. A fresh request, a replay and an evicted sequence differ only
+/// in how many tokens are known. Positions count from the prompt's first token.
+struct sequence {
+  /// The prompt, then the reply so far.
+  std::vector<token_id> tokens;
+  std::uint32_t prompt_tokens = 0;
+  /// The next position to report: 1 to score the prompt, else the number of tokens.
+  std::uint32_t reported = 0;
+  /// The sequence ends once it has reported up to here, or has drawn a stop token.
+  std::uint32_t end = 0;
+  /// It pauses on reaching this position, until it is given more.
+  std::uint32_t credit = 0;
+  std::vector<token_id> stop_tokens;
+  sampling_options sampling;
+};
+TROUPE_INSPECT(sequence, tokens, prompt_tokens, reported, end, credit, stop_tokens, sampling)
+
+} // namespace troupe

@@ -1,0 +1,83 @@
+#include "model/decoder/decoder.hpp"
+
+#include "base/ensure.hpp"
+
+namespace troupe {
+
+decoder::decoder(gpu::backend& device, decoder_config config, decoder_weights weights,
+                 const gpu::batch_limits& limits)
+    : device_(&device), config_(std::move(config)), weights_(std::move(weights)), limits_(limits) {
+  using enum gpu::buffer_use;
+  const std::size_t head = config_.head_size;
+  const std::size_t rows = limits.rows;
+  hidden_ = device.allocate_buffer(rows, config_.width, general);
+  normed_ = device.allocate_buffer(rows, config_.width, product_input);
+  angles_ = device.allocate_buffer(rows, head, general);
+  qkv_ = device.allocate_buffer(rows, (config_.query_heads + 2 * config_.kv_heads) * head, general);
+  attended_ = device.allocate_buffer(rows, config_.query_heads * head, product_input);
+  gated_ = device.allocate_buffer(rows, config_.feed_forward_width, product_input);
+  if (weights_.projection) {
+    selected_ = device.allocate_buffer(limits.sequences, config_.width, general);
+    logits_ = device.allocate_buffer(limits.sequences, config_.vocabulary, general);
+    head_ = device.prepare(
+        {gpu::gather_rows{hidden_.get(), selected_.get()},
+         gpu::rms_norm{selected_.get(), weights_.final_norm.get(), config_.norm_epsilon,
+                       normed_.get()},
+         gpu::linear{normed_.get(), weights_.projection.get(), nullptr, false, logits_.get()}},
+        {.rows = limits.sequences});
+  }
+}
+
+gpu::kv_shape decoder::cache_shape() const {
+  return {layers().end - layers().begin, config_.kv_heads, config_.head_size};
+}
+
+void decoder::allocate_cache(std::uint32_t pages, std::uint32_t context) {
+  cache_ = device_->allocate_cache(cache_shape(), pages);
+  limits_.context = context;
+}
+
+std::vector<gpu::operation> decoder::operations(layer_range range) const {
+  const float epsilon = config_.norm_epsilon;
+  std::vector<gpu::operation> list;
+  if (range.begin == 0)
+    list.emplace_back(gpu::embed{weights_.embeddings.get(), hidden_.get()});
+  list.emplace_back(gpu::rotary_angles{weights_.rotary_frequencies.get(), angles_.get()});
+  for (std::uint32_t index = range.begin; index < range.end; ++index) {
+    const std::uint32_t held = index - layers().begin;
+    const layer_weights& layer = weights_.layers[held];
+    list.insert(
+        list.end(),
+        {gpu::rms_norm{hidden_.get(), layer.attention_norm.get(), epsilon, normed_.get()},
+         gpu::linear{normed_.get(), layer.qkv.get(), layer.qkv_bias.get(), false, qkv_.get()},
+         gpu::rotate_and_store{qkv_.get(), angles_.get(), layer.query_norm.get(),
+                               layer.key_norm.get(), epsilon, config_.query_heads, cache_.get(),
+                               held},
+         gpu::attend{qkv_.get(), config_.query_heads, cache_.get(), held, config_.windows[index],
+                     attended_.get()},
+         gpu::linear{attended_.get(), layer.output.get(), layer.output_bias.get(), true,
+                     hidden_.get()},
+         gpu::rms_norm{hidden_.get(), layer.feed_forward_norm.get(), epsilon, normed_.get()},
+         gpu::gated_linear{normed_.get(), layer.gate_and_up.get(), gated_.get()},
+         gpu::linear{gated_.get(), layer.down.get(), nullptr, true, hidden_.get()}});
+  }
+  return list;
+}
+
+void decoder::run(layer_range range, const gpu::batch& input) {
+  ensure(cache_ && layers().contains(range), "a decoder runs layers that it holds");
+  ensure(input.rows <= limits_.rows && input.sequences.size() <= limits_.sequences,
+         "a batch is within the limits");
+  auto& body = bodies_[range];
+  if (!body)
+    body = device_->prepare(operations(range), limits_);
+  body->run(input);
+}
+
+gpu::buffer& decoder::project(std::span<const std::int32_t> rows) {
+  ensure(head_ && rows.size() <= limits_.sequences, "the logits fit their buffer");
+  head_->run({static_cast<std::uint32_t>(rows.size()), rows, {}});
+  return *logits_;
+}
+
+} // namespace troupe

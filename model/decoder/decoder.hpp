@@ -1,0 +1,49 @@
+#pragma once
+
+#include "model/decoder/decoder_weights.hpp"
+
+#include <map>
+
+namespace troupe {
+
+/// The architecture, written against the tensor interface: token ids or activations in, and
+/// activations or logits out.
+class decoder {
+public:
+  /// Allocates the activations for `limits.rows` tokens, and logits for `limits.sequences`.
+  decoder(gpu::backend& device, decoder_config config, decoder_weights weights,
+          const gpu::batch_limits& limits);
+
+  [[nodiscard]] const decoder_config& config() const { return config_; }
+  [[nodiscard]] layer_range layers() const { return weights_.range; }
+  [[nodiscard]] const gpu::batch_limits& limits() const { return limits_; }
+  [[nodiscard]] std::uint64_t page_bytes() const { return device_->page_bytes(cache_shape()); }
+
+  /// Called once, before the first run. `context` replaces the limit given at construction.
+  void allocate_cache(std::uint32_t pages, std::uint32_t context);
+
+  /// A row for each token: the input of a range that starts past layer 0, and the output of any.
+  [[nodiscard]] gpu::buffer& activations() { return *hidden_; }
+
+  /// Runs any part of the layers that it holds. From layer 0, `input.indices` are the token ids.
+  void run(layer_range range, const gpu::batch& input);
+
+  /// The logits for some `rows` of the last layer's activations, in that order.
+  gpu::buffer& project(std::span<const std::int32_t> rows);
+
+private:
+  [[nodiscard]] gpu::kv_shape cache_shape() const;
+  [[nodiscard]] std::vector<gpu::operation> operations(layer_range range) const;
+
+  gpu::backend* device_;
+  decoder_config config_;
+  decoder_weights weights_;
+  gpu::batch_limits limits_;
+  std::unique_ptr<gpu::buffer> hidden_, normed_, angles_, qkv_, attended_, gated_;
+  std::unique_ptr<gpu::buffer> selected_, logits_;
+  std::unique_ptr<gpu::kv_cache> cache_;
+  std::map<layer_range, std::unique_ptr<gpu::program>> bodies_;
+  std::unique_ptr<gpu::program> head_;
+};
+
+} // namespace troupe

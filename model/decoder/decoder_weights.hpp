@@ -1,0 +1,44 @@
+#pragma once
+
+#include "gpu/backend.hpp"
+#include "messages/tokens.hpp"
+#include "model/checkpoint/checkpoint.hpp"
+#include "model/decoder/decoder_config.hpp"
+
+#include <stop_token>
+
+namespace troupe {
+
+/// What a model lacks is null.
+struct layer_weights {
+  std::unique_ptr<gpu::parameter> attention_norm;
+  std::unique_ptr<gpu::matrix> qkv;
+  std::unique_ptr<gpu::parameter> qkv_bias;
+  std::unique_ptr<gpu::parameter> query_norm;
+  std::unique_ptr<gpu::parameter> key_norm;
+  std::unique_ptr<gpu::matrix> output;
+  std::unique_ptr<gpu::parameter> output_bias;
+  std::unique_ptr<gpu::parameter> feed_forward_norm;
+  std::unique_ptr<gpu::matrix> gate_and_up;
+  std::unique_ptr<gpu::matrix> down;
+};
+
+/// A range of a decoder's layers on a device, with the model's ends where the range reaches them.
+struct decoder_weights {
+  layer_range range;
+  std::shared_ptr<gpu::matrix> embeddings;
+  std::unique_ptr<gpu::parameter> rotary_frequencies;
+  std::vector<layer_weights> layers;
+  std::unique_ptr<gpu::parameter> final_norm;
+  /// The same matrix as `embeddings` in a tied model.
+  std::shared_ptr<gpu::matrix> projection;
+  /// What all this takes on the device.
+  std::uint64_t bytes = 0;
+};
+
+/// Checks every tensor and the device's free memory before it loads the first.
+decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
+                                     const checkpoint& source, layer_range range,
+                                     const std::stop_token& stop = {});
+
+} // namespace troupe

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "messages/steps.hpp"
+
+namespace troupe {
+
+/// A model on a device: a step in, tokens out. Only its device's thread touches it.
+class engine {
+public:
+  engine() = default;
+  engine(const engine&) = delete;
+  engine& operator=(const engine&) = delete;
+  virtual ~engine() = default;
+
+  [[nodiscard]] virtual engine_limits limits() const = 0;
+
+  /// An entry's result does not depend on the others. Throws `device_error` if the device fails.
+  virtual step_result run(const step& work) = 0;
+};
+
+} // namespace troupe

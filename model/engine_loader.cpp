@@ -1,0 +1,124 @@
+#include "model/engine_loader.hpp"
+
+#include "model/decoder/decoder_engine.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+
+namespace troupe {
+namespace {
+
+struct device_defaults {
+  std::uint32_t batch_size;
+  std::uint32_t batch_tokens;
+  /// Of the memory that the weights leave.
+  double kv_share;
+};
+
+// A CPU is at full speed with few rows, so more would only lengthen the gaps in running streams;
+// and it shares its memory with the rest of the machine.
+constexpr device_defaults cpu_defaults{64, 128, 0.5};
+constexpr device_defaults gpu_defaults{256, 2048, 0.9};
+
+template <class Action>
+auto for_service(const std::string& service, Action action) {
+  try {
+    return action();
+  } catch (const std::exception& error) {
+    throw std::runtime_error(fmt::format("{}: {}", service, error.what()));
+  }
+}
+
+decoder load_decoder(gpu::backend& device, const engine_request& request,
+                     const device_defaults& defaults, const std::stop_token& stop) {
+  const decoder_config& config = request.model.config;
+  const engine_settings& settings = request.settings;
+  const std::uint32_t context = settings.max_context.value_or(config.context);
+  if (context > config.context)
+    throw std::runtime_error(fmt::format("--max-context {} is more than the model's limit of {}",
+                                         context, config.context));
+  const std::uint32_t size = settings.max_batch_size.value_or(defaults.batch_size);
+  const std::uint32_t tokens =
+      settings.max_batch_tokens.value_or(std::max(defaults.batch_tokens, 2 * size));
+  decoder_weights weights =
+      load_decoder_weights(device, config, *request.model.weights, {0, config.layers}, stop);
+  spdlog::info("{}: loaded {} of weights on {} ({})", request.service, format_size(weights.bytes),
+               device.name(), device.description());
+  return {device, config, std::move(weights), {tokens, std::min(size, tokens), context}};
+}
+
+/// The bytes of each request's KV pool: what it asks for, or an equal share of the rest.
+std::vector<std::uint64_t> divide_memory(const gpu::backend& device,
+                                         std::span<const engine_request> requests, double share) {
+  const std::uint64_t free = device.free_memory();
+  std::uint64_t asked = 0;
+  double sharing = 0;
+  for (const engine_request& request : requests) {
+    asked += request.settings.kv_memory.value_or(0);
+    sharing += request.settings.kv_memory ? 0 : 1;
+  }
+  if (asked > free)
+    throw std::runtime_error(
+        fmt::format("--kv-memory asks for {}, and {} has {} free once the weights are loaded",
+                    format_size(asked), device.name(), format_size(free)));
+  const double each = static_cast<double>(free - asked) * share / std::max(sharing, 1.0);
+  std::vector<std::uint64_t> pools;
+  for (const engine_request& request : requests)
+    pools.push_back(request.settings.kv_memory.value_or(static_cast<std::uint64_t>(each)));
+  return pools;
+}
+
+std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, decoder model,
+                                 const engine_request& request, std::uint64_t pool_bytes) {
+  const auto pages_for = [](std::uint64_t tokens) {
+    return (tokens + gpu::page_tokens - 1) / gpu::page_tokens;
+  };
+  const std::uint64_t page_bytes = model.page_bytes();
+  std::uint64_t pages = std::min<std::uint64_t>(pool_bytes / page_bytes, 1U << 27);
+  if (!request.settings.kv_memory) // No more than a full batch of full contexts can fill.
+    pages = std::min(pages, pages_for(model.limits().context) * model.limits().sequences);
+  const std::uint64_t needed = pages_for(request.settings.max_context.value_or(1));
+  if (pages < needed)
+    throw std::runtime_error(fmt::format(
+        "a context of {} tokens needs {} of KV memory, and the pool on {} has {}; see --kv-memory",
+        needed * gpu::page_tokens, format_size(needed * page_bytes), device->name(),
+        format_size(pool_bytes)));
+  const auto context = static_cast<std::uint32_t>(
+      std::min<std::uint64_t>(model.limits().context, pages * gpu::page_tokens));
+  spdlog::info("{}: context of {} tokens on {}, with a KV pool of {} tokens ({})", request.service,
+               context, device->name(), pages * gpu::page_tokens, format_size(pages * page_bytes));
+  return make_decoder_engine(device, std::move(model), static_cast<std::uint32_t>(pages), context);
+}
+
+/// One token through the whole model, so that the first request pays for no lazy start.
+void warm_up(engine& loaded) {
+  loaded.run({{{.layers = loaded.limits().layers,
+                .tokens = {0},
+                .pages = {0},
+                .samples = true,
+                .sampling = std::make_shared<sampling_options>()}}});
+}
+
+} // namespace
+
+std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::backend>& device,
+                                                  std::span<const engine_request> requests,
+                                                  const std::stop_token& stop) {
+  const device_defaults& defaults = device->name() == "cpu" ? cpu_defaults : gpu_defaults;
+  std::vector<decoder> models;
+  for (const engine_request& request : requests)
+    models.push_back(for_service(request.service,
+                                 [&] { return load_decoder(*device, request, defaults, stop); }));
+  const std::vector<std::uint64_t> pools = divide_memory(*device, requests, defaults.kv_share);
+  std::vector<std::unique_ptr<engine>> engines;
+  engines.reserve(requests.size());
+  for (std::size_t i = 0; i < requests.size(); ++i)
+    for_service(requests[i].service, [&] {
+      engines.push_back(add_pool(device, std::move(models[i]), requests[i], pools[i]));
+      warm_up(*engines.back());
+    });
+  return engines;
+}
+
+} // namespace troupe

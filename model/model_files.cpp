@@ -1,0 +1,160 @@
+#include "model/model_files.hpp"
+
+#include "base/files.hpp"
+#include "model/hub/hub.hpp"
+#include "model/json_settings.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+json_settings read_if_present(model_source& source, const std::string& file) {
+  return source.has(file) ? json_settings::read(source.fetch(file)) : json_settings({}, file);
+}
+
+/// Stands in beside random weights: one token for each byte.
+std::string byte_tokenizer_json() {
+  json::object vocabulary;
+  for (int byte = 0; byte < 256; ++byte)
+    vocabulary[fmt::format("<0x{:02X}>", byte)] = byte;
+  return fmt::format(R"({{"model": {{"type": "BPE", "byte_fallback": true, "merges": [],
+                        "vocab": {}}}, "decoder": {{"type": "ByteFallback"}}}})",
+                     serialize(vocabulary));
+}
+
+std::map<std::string, std::string> read_named_tokens(model_source& source,
+                                                     const json_settings& tokenizer_config) {
+  const json_settings older = tokenizer_config.find("eos_token") != nullptr
+                                  ? json_settings({}, "")
+                                  : read_if_present(source, "special_tokens_map.json");
+  std::map<std::string, std::string> named;
+  for (const json_settings* file : {&older, &tokenizer_config})
+    for (const char* key : {"bos_token", "eos_token", "unk_token", "pad_token"})
+      if (const auto* token = file->find(key))
+        named[key] = token->is_object() ? file->section(key).text("content") : file->text(key);
+  return named;
+}
+
+/// Empty if the model has none.
+std::string read_template(model_source& source, const json_settings& tokenizer_config) {
+  if (source.has("chat_template.jinja")) {
+    std::string text = read_file(source.fetch("chat_template.jinja"));
+    return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+  }
+  const auto* found = tokenizer_config.find("chat_template");
+  if (found == nullptr || !found->is_array())
+    return tokenizer_config.text("chat_template", "");
+  for (const json::value& entry : found->get_array())
+    if (entry.is_object())
+      if (const json_settings named(entry.get_object(), "tokenizer_config.json, chat_template");
+          named.text("name") == "default")
+        return named.text("template");
+  return "";
+}
+
+/// A template that cannot be used costs the model its chats, not its completions.
+void add_template(model_card& card, const std::string& text) {
+  if (text.empty()) {
+    card.chat_problem = "it has no chat template";
+    return;
+  }
+  try {
+    card.chat.emplace(text);
+  } catch (const std::runtime_error& error) {
+    card.chat_problem = error.what();
+  }
+}
+
+void add_stop_tokens(model_card& card, const json_settings& file) {
+  const auto* ids = file.find("eos_token_id");
+  if (ids == nullptr)
+    return;
+  for (const json::value& id : ids->is_array() ? ids->get_array() : json::array{*ids}) {
+    if (!id.is_int64())
+      file.refuse("eos_token_id", "must be a token id or a list of them");
+    if (id.get_int64() >= 0 && id.get_int64() < card.vocabulary)
+      card.stop_tokens.push_back(static_cast<token_id>(id.get_int64()));
+  }
+}
+
+sampling_options read_sampling_defaults(const json_settings& file) {
+  const auto within = [&](const char* key, double fallback, double low, double high) {
+    const double value = file.number(key, fallback);
+    if (value < low || value > high)
+      file.refuse(key, fmt::format("must be from {} to {}", low, high));
+    return static_cast<float>(value);
+  };
+  sampling_options defaults;
+  defaults.temperature = file.flag("do_sample", true) ? within("temperature", 1, 0, 100) : 0;
+  defaults.top_k = static_cast<std::uint32_t>(std::max(0.0F, within("top_k", 0, -1, 1e9)));
+  defaults.top_p = within("top_p", 1, 0, 1);
+  defaults.min_p = within("min_p", 0, 0, 1);
+  defaults.repetition_penalty = within("repetition_penalty", 1, 0.01, 100);
+  return defaults;
+}
+
+std::set<std::string> weights_files(model_source& source) {
+  const std::string whole = "model.safetensors";
+  const std::string index = "model.safetensors.index.json";
+  if (source.has(whole))
+    return {whole};
+  if (!source.has(index))
+    throw std::runtime_error(fmt::format(
+        "it has neither {} nor {}; weights in other formats are not supported", whole, index));
+  const json_settings shard_of = json_settings::read(source.fetch(index)).section("weight_map");
+  std::set<std::string> shards;
+  for (const auto& entry : shard_of.values())
+    shards.insert(shard_of.text(entry.key()));
+  return shards;
+}
+
+} // namespace
+
+model_files read_model(model_source& source, bool random_weights) {
+  const json_settings config_file = json_settings::read(source.fetch("config.json"));
+  model_files model{.config = read_decoder_config(config_file)};
+
+  const std::string tokenizer_json = random_weights && !source.has("tokenizer.json")
+                                         ? byte_tokenizer_json()
+                                         : read_file(source.fetch("tokenizer.json"));
+  const json_settings tokenizer_config = read_if_present(source, "tokenizer_config.json");
+  const json_settings generation = read_if_present(source, "generation_config.json");
+  const std::string template_text = read_template(source, tokenizer_config);
+  model_card card{.vocabulary = model.config.vocabulary,
+                  .tokens = tokenizer(tokenizer_json),
+                  .named_tokens = read_named_tokens(source, tokenizer_config),
+                  .sampling_defaults = read_sampling_defaults(generation)};
+  add_template(card, template_text);
+  add_stop_tokens(card, config_file);
+  add_stop_tokens(card, generation);
+  if (const auto named = card.named_tokens.find("eos_token"); named != card.named_tokens.end())
+    if (const auto id = card.tokens.find(named->second))
+      card.stop_tokens.push_back(*id);
+
+  json::array content{config_file.values(), generation.values(), tokenizer_config.values(),
+                      sha256_hex(tokenizer_json), sha256_hex(template_text)};
+  if (random_weights) {
+    model.weights = make_random_checkpoint();
+  } else {
+    const std::set<std::string> names = weights_files(source);
+    std::vector<std::filesystem::path> files(names.size());
+    std::ranges::transform(names, files.begin(),
+                           [&](const auto& name) { return source.fetch(name); });
+    model.weights = open_safetensors(files);
+    for (const std::string& name : names)
+      content.emplace_back(source.sha256(name));
+  }
+  card.fingerprint = sha256_hex(serialize(content));
+  model.card = std::make_shared<const model_card>(std::move(card));
+  return model;
+}
+
+} // namespace troupe

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "model/checkpoint/checkpoint.hpp"
+#include "model/decoder/decoder_config.hpp"
+#include "model/model_card.hpp"
+
+namespace troupe {
+
+class model_source;
+
+/// A model whose files are all at hand and have been checked.
+struct model_files {
+  std::shared_ptr<const model_card> card;
+  decoder_config config;
+  std::shared_ptr<const checkpoint> weights;
+};
+
+/// Fetches and reads the small files first, so that a model which is not supported is refused
+/// before its weights are downloaded. With `random_weights`, config.json is enough.
+model_files read_model(model_source& source, bool random_weights);
+
+} // namespace troupe

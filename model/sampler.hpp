@@ -1,0 +1,44 @@
+#pragma once
+
+#include "gpu/operations.hpp"
+#include "messages/tokens.hpp"
+
+namespace troupe {
+
+/// A number in [0, 1) that depends on these three alone, so that a replay draws the same token.
+float uniform_at(std::uint64_t seed, std::uint32_t choice, std::uint32_t position);
+
+/// Turns penalties and biases into one adjustment for each token that they touch.
+class logit_adjuster {
+public:
+  explicit logit_adjuster(std::size_t vocabulary) : places_(vocabulary, untouched) {}
+
+  /// `history` is the prompt, then the reply so far.
+  std::vector<gpu::logit_adjustment> adjustments(const sampling_options& options,
+                                                 std::span<const token_id> history,
+                                                 std::size_t prompt_tokens);
+
+private:
+  static constexpr std::int32_t untouched = -1;
+  /// Each token's index in the list being built; all `untouched` between calls.
+  std::vector<std::int32_t> places_;
+};
+
+/// The model's own distribution over the next token, before any sampling option.
+class log_probabilities {
+public:
+  explicit log_probabilities(std::span<const float> logits);
+
+  /// With the `likeliest` best tokens, best first.
+  [[nodiscard]] scored_token score(token_id token, std::size_t likeliest) const;
+
+private:
+  [[nodiscard]] float of(token_id token) const {
+    return static_cast<float>(logits_[token] - log_total_);
+  }
+
+  std::span<const float> logits_;
+  double log_total_;
+};
+
+} // namespace troupe
