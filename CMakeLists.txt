@@ -8,9 +8,13 @@ include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 
 add_subdirectory(base)
+add_subdirectory(config)
 add_subdirectory(net)
+add_subdirectory(net/server)
 add_subdirectory(gpu)
 add_subdirectory(model)
+add_subdirectory(actors)
+add_subdirectory(cli)
 
 if(TROUPE_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,107 @@
+#pragma once
+
+#include "actors/dispatcher/generation.hpp"
+#include "config/configuration.hpp"
+#include "messages/leases.hpp"
+
+#include <map>
+#include <set>
+
+namespace troupe {
+
+/// What the events so far require the dispatcher to send.
+struct dispatch_decisions {
+  lease_changes leases;
+  std::map<address, orders> mail;
+};
+
+/// One service's requests, from arrival to answer: admission, deadlines, credit and replay.
+class dispatch_policy {
+public:
+  /// Tokens that an instance may make beyond those that the reader has taken.
+  static constexpr std::uint32_t credit_window = 256;
+  /// Instances that one reply may outlive, so that a request which crashes them is stopped.
+  static constexpr std::uint32_t max_replays = 3;
+
+  /// `tokens` must outlive it.
+  dispatch_policy(address self, const admission_settings& settings, const tokenizer& tokens);
+
+  void submit(submit_request submission, instant now);
+  void resume(request_id id, instant now);
+  void cancel(request_id id);
+
+  void start(const lease_grant& grant);
+  void receive(step_report report, instant now);
+  /// Replays the instance's sequences elsewhere.
+  void lose_instance(address instance);
+  /// Replays every sequence, since packets may have been lost.
+  void lose_link();
+  /// Asks again for the leases that a balancer which died had not granted.
+  void lose_balancer();
+
+  /// Fails every request, now and from now on.
+  void close(const std::string& reason);
+  void expire(instant now);
+  /// `expire` need not be called before this.
+  [[nodiscard]] std::optional<instant> next_deadline() const;
+
+  dispatch_decisions take_decisions();
+
+private:
+  struct choice_state {
+    generation reply;
+    /// 0 unless an attempt is under way.
+    lease_id lease = 0;
+    std::uint32_t replays = 0;
+    bool begun = false;
+  };
+
+  struct request_state {
+    generation_request request;
+    std::shared_ptr<reply_sink> sink;
+    std::vector<choice_state> choices;
+    std::size_t unfinished = 0;
+    token_usage usage;
+    instant arrival;
+    instant last_progress;
+    /// Its key in `deadlines_`, which may be earlier than the true deadline.
+    instant listed_deadline;
+    bool has_first_token = false;
+    bool reader_behind = false;
+  };
+
+  struct attempt {
+    request_id request = 0;
+    std::uint32_t choice = 0;
+    std::optional<address> instance;
+    std::uint32_t credit = 0;
+  };
+
+  void begin(request_id id, request_state& state, std::uint32_t choice);
+  void ask_for_lease(lease_id lease);
+  void end_attempt(choice_state& choice, lease_outcome outcome);
+  void replay(lease_id lease, lease_outcome outcome);
+  void advance(request_id id, request_state& state, std::uint32_t choice,
+               std::vector<scored_token> tokens);
+  void top_up(const choice_state& choice);
+  void finish_if_done(request_id id);
+  void fail(request_id id, const request_failure& failure);
+  void remove(request_id id);
+  void list_deadline(request_id id, request_state& state);
+  [[nodiscard]] duration retry_delay(instant now) const;
+  orders& orders_for(address instance);
+
+  address self_;
+  admission_settings settings_;
+  const tokenizer* tokenizer_;
+  std::optional<std::string> closed_;
+  std::map<request_id, request_state> requests_;
+  std::map<lease_id, attempt> attempts_;
+  lease_id last_lease_;
+  /// Requests with no first token, oldest first.
+  std::set<std::pair<instant, request_id>> queue_;
+  std::set<std::pair<instant, request_id>> deadlines_;
+  dispatch_decisions decisions_;
+};
+
+} // namespace troupe

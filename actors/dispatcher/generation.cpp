@@ -1,0 +1,94 @@
+#include "actors/dispatcher/generation.hpp"
+
+#include "model/tokenizer/tokenizer.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+/// Where the earliest ending of `text` that `stop` starts with begins.
+std::size_t start_of_partial_match(std::string_view text, std::string_view stop) {
+  std::size_t start = text.size() - std::min(text.size(), stop.size());
+  while (!stop.starts_with(text.substr(start)))
+    ++start;
+  return start;
+}
+
+} // namespace
+
+generation::generation(const generation_request& request, std::uint32_t choice,
+                       const tokenizer& tokens)
+    : request_(&request), prompt_(&request.prompts.at(choice / request.choices)),
+      tokenizer_(&tokens), choice_(choice), reported_(request.score_prompts ? 1 : prompt_length()),
+      strip_space_(request.starts_text && tokens.strips_leading_space()) {}
+
+sequence generation::remaining_work(std::uint32_t credit) const {
+  sequence work{.tokens = prompt_->tokens,
+                .prompt_tokens = prompt_length(),
+                .reported = reported_,
+                .end = end(),
+                .credit = credit,
+                .stop_tokens = request_->stop_tokens,
+                .sampling = request_->sampling};
+  work.tokens.insert(work.tokens.end(), reply_.begin(), reply_.end());
+  work.sampling.choice = choice_ % request_->choices;
+  return work;
+}
+
+std::optional<choice_delta> generation::accept(std::vector<scored_token> tokens) {
+  choice_delta delta{choice_};
+  for (scored_token& next : tokens) {
+    if (delta.finish != finish_reason::none || reported_ == end())
+      break;
+    if (reported_++ < prompt_length()) {
+      prompt_scores_.push_back(std::move(next));
+    } else {
+      add_token(next.token, delta);
+      delta.tokens.push_back(std::move(next));
+    }
+  }
+  if (delta.finish == finish_reason::none && reported_ == end())
+    delta.finish = finish_reason::length;
+  finished_ = delta.finish != finish_reason::none;
+  if (!finished_ && delta.tokens.empty())
+    return std::nullopt;
+  if (finished_)
+    delta.text += std::exchange(held_, {}) + characters_.finish();
+  delta.prompt_scores = std::exchange(prompt_scores_, {});
+  return delta;
+}
+
+void generation::add_token(token_id token, choice_delta& delta) {
+  reply_.push_back(token);
+  if (std::ranges::find(request_->stop_tokens, token) != request_->stop_tokens.end()) {
+    delta.finish = finish_reason::stop;
+  } else if (!tokenizer_->is_special(token)) {
+    std::string_view bytes = tokenizer_->bytes(token);
+    if (std::exchange(strip_space_, false) && bytes.starts_with(' '))
+      bytes.remove_prefix(1);
+    add_text(characters_.append(bytes), delta);
+  }
+}
+
+void generation::add_text(const std::string& text, choice_delta& delta) {
+  held_ += text;
+  std::size_t matched = std::string::npos;
+  std::size_t safe = held_.size();
+  for (const std::string& stop : request_->stop_strings) {
+    matched = std::min(matched, held_.find(stop));
+    safe = std::min(safe, start_of_partial_match(held_, stop));
+  }
+  if (matched != std::string::npos) {
+    delta.text.append(held_, 0, matched);
+    delta.finish = finish_reason::stop;
+    held_.clear();
+    characters_ = {};
+  } else {
+    delta.text.append(held_, 0, safe);
+    held_.erase(0, safe);
+  }
+}
+
+} // namespace troupe

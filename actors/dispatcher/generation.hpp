@@ -1,0 +1,56 @@
+#pragma once
+
+#include "base/utf8.hpp"
+#include "messages/replies.hpp"
+
+#include <optional>
+#include <span>
+
+namespace troupe {
+
+class tokenizer;
+
+/// One reply: its tokens, its text and its stop strings. Whatever has happened to the instances
+/// that worked on it, `remaining_work` continues it exactly.
+class generation {
+public:
+  /// `request` and `tokens` must outlive it.
+  generation(const generation_request& request, std::uint32_t choice, const tokenizer& tokens);
+
+  [[nodiscard]] sequence remaining_work(std::uint32_t credit) const;
+
+  /// Takes the next positions. Returns nothing until the prompt's scores, if wanted, are complete.
+  std::optional<choice_delta> accept(std::vector<scored_token> tokens);
+
+  /// False for an empty reply to a prompt that needs no scores; `accept({})` then finishes it.
+  [[nodiscard]] bool needs_instance() const { return reported_ < end(); }
+  [[nodiscard]] bool finished() const { return finished_; }
+  /// The prompt and the reply so far.
+  [[nodiscard]] std::uint32_t length() const { return prompt_length() + reply_length(); }
+  [[nodiscard]] std::uint32_t end() const { return prompt_length() + prompt_->max_tokens; }
+
+private:
+  [[nodiscard]] std::uint32_t prompt_length() const {
+    return static_cast<std::uint32_t>(prompt_->tokens.size());
+  }
+  [[nodiscard]] std::uint32_t reply_length() const {
+    return static_cast<std::uint32_t>(reply_.size());
+  }
+  void add_token(token_id token, choice_delta& delta);
+  void add_text(const std::string& text, choice_delta& delta);
+
+  const generation_request* request_;
+  const prompt* prompt_;
+  const tokenizer* tokenizer_;
+  std::uint32_t choice_;
+  std::uint32_t reported_;
+  std::vector<token_id> reply_;
+  std::vector<scored_token> prompt_scores_;
+  utf8_stream characters_;
+  /// Text that may yet turn out to start a stop string.
+  std::string held_;
+  bool strip_space_;
+  bool finished_ = false;
+};
+
+} // namespace troupe

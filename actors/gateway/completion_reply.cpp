@@ -1,0 +1,165 @@
+#include "actors/gateway/completion_reply.hpp"
+
+#include "actors/gateway/api_error.hpp"
+#include "actors/gateway/log_probability_format.hpp"
+#include "model/model_card.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <ctime>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+std::string quote(std::string_view text) {
+  return boost::json::serialize(boost::json::string_view(text));
+}
+
+std::string usage_json(const token_usage& usage) {
+  return fmt::format(R"({{"prompt_tokens":{},"completion_tokens":{},"total_tokens":{},)"
+                     R"("prompt_tokens_details":{{"cached_tokens":{}}}}})",
+                     usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
+}
+
+const char* finish_json(finish_reason reason) {
+  return reason == finish_reason::none   ? "null"
+         : reason == finish_reason::stop ? R"("stop")"
+                                         : R"("length")";
+}
+
+/// The envelopes are written as text, since a stream makes one for every token.
+class completion_reply final : public reply_sink {
+public:
+  completion_reply(std::shared_ptr<net::http_exchange> client, reply_format format,
+                   std::shared_ptr<const model_card> card, std::uint64_t serial)
+      : client_(std::move(client)), format_(std::move(format)), card_(std::move(card)),
+        choices_(std::size_t{format_.prompts} * format_.choices_per_prompt),
+        opening_(
+            fmt::format(R"({{"id":"{}-{:016x}","object":"{}","created":{},"model":{},"choices":[)",
+                        is_chat() ? "chatcmpl" : "cmpl", serial,
+                        !is_chat()       ? "text_completion"
+                        : format_.stream ? "chat.completion.chunk"
+                                         : "chat.completion",
+                        std::time(nullptr), quote(format_.model))) {}
+
+  ~completion_reply() override {
+    if (!ended_)
+      fail({request_failure::kind::unavailable,
+            "The server dropped the request: it is stopping or restarting.",
+            std::chrono::seconds(1)});
+  }
+
+  bool deliver(const choice_delta& delta, const token_usage& so_far) override {
+    if (!format_.stream) {
+      gather(delta);
+      return true;
+    }
+    const std::string usage = format_.continuous_usage ? R"(,"usage":)" + usage_json(so_far)
+                              : format_.include_usage  ? R"(,"usage":null)"
+                                                       : "";
+    streaming_ = true;
+    return client_->stream(fmt::format("data: {}{}]{}}}\n\n", opening_, choice_json(delta), usage),
+                           false);
+  }
+
+  void finish(const token_usage& total) override {
+    ended_ = true;
+    const std::string closing = fmt::format(R"(],"usage":{}}})", usage_json(total));
+    if (format_.stream) {
+      client_->stream((format_.include_usage ? "data: " + opening_ + closing + "\n\n" : "") +
+                          "data: [DONE]\n\n",
+                      true);
+      return;
+    }
+    std::string body = opening_;
+    for (choice_state& choice : choices_)
+      body.append(&choice == choices_.data() ? "" : ",")
+          .append(choice_json(std::exchange(choice.whole, {})));
+    client_->respond({200, body + closing});
+  }
+
+  void fail(const request_failure& failure) override {
+    ended_ = true;
+    // After the headers, only an event can say so: clients take a bare end as success.
+    if (streaming_)
+      client_->stream(fmt::format("data: {}\n\n", api_error(failure).body()), true);
+    else
+      client_->respond(api_error(failure).response());
+  }
+
+private:
+  struct choice_state {
+    /// Every delta so far, unless they are streamed.
+    choice_delta whole;
+    bool begun = false;
+    std::size_t characters = 0;
+  };
+
+  [[nodiscard]] bool is_chat() const { return format_.route == endpoint::chat; }
+
+  void gather(const choice_delta& delta) {
+    choice_delta& whole = choices_[delta.choice].whole;
+    whole.choice = delta.choice;
+    whole.text += delta.text;
+    whole.finish = delta.finish;
+    if (format_.log_probabilities) {
+      std::ranges::copy(delta.prompt_scores, std::back_inserter(whole.prompt_scores));
+      std::ranges::copy(delta.tokens, std::back_inserter(whole.tokens));
+    }
+  }
+
+  std::string choice_json(const choice_delta& delta) {
+    choice_state& choice = choices_[delta.choice];
+    const bool first = !std::exchange(choice.begun, true);
+    const echoed_prompt* echo = first && !format_.echoes.empty()
+                                    ? &format_.echoes[delta.choice / format_.choices_per_prompt]
+                                    : nullptr;
+    std::string content;
+    if (!is_chat())
+      content = R"("text":)" + quote(echo != nullptr ? echo->text + delta.text : delta.text);
+    else if (format_.stream) // The role waits for the first token, so that it is timed honestly.
+      content = fmt::format(R"("delta":{{{}"content":{}}})", first ? R"("role":"assistant",)" : "",
+                            quote(delta.text));
+    else
+      content = fmt::format(R"("message":{{"role":"assistant","content":{},"refusal":null}})",
+                            quote(delta.text));
+    return fmt::format(R"({{"index":{},{},"logprobs":{},"finish_reason":{}}})", delta.choice,
+                       content, scores_json(delta, echo, choice), finish_json(delta.finish));
+  }
+
+  std::string scores_json(const choice_delta& delta, const echoed_prompt* echo,
+                          choice_state& choice) const {
+    if (!format_.log_probabilities)
+      return "null";
+    if (is_chat())
+      return serialize(chat_log_probabilities(delta.tokens, card_->tokens));
+    std::vector<scored_token> scored = delta.prompt_scores;
+    std::ranges::copy(delta.tokens, std::back_inserter(scored));
+    return serialize(completion_log_probabilities(echo != nullptr ? std::optional(echo->first_token)
+                                                                  : std::nullopt,
+                                                  scored, card_->tokens, choice.characters));
+  }
+
+  std::shared_ptr<net::http_exchange> client_;
+  reply_format format_;
+  std::shared_ptr<const model_card> card_;
+  std::vector<choice_state> choices_;
+  std::string opening_;
+  bool streaming_ = false;
+  bool ended_ = false;
+};
+
+} // namespace
+
+std::shared_ptr<reply_sink> make_completion_reply(std::shared_ptr<net::http_exchange> client,
+                                                  reply_format format,
+                                                  std::shared_ptr<const model_card> card,
+                                                  std::uint64_t serial) {
+  return std::make_shared<completion_reply>(std::move(client), std::move(format), std::move(card),
+                                            serial);
+}
+
+} // namespace troupe

@@ -1,0 +1,215 @@
+#include "actors/gateway/completion_request.hpp"
+
+#include "actors/gateway/api_error.hpp"
+#include "actors/gateway/prompts.hpp"
+#include "base/utf8.hpp"
+
+#include <boost/json/parse.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <limits>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::int64_t largest = std::numeric_limits<std::int32_t>::max();
+constexpr std::int64_t max_n = 128;
+constexpr std::int64_t max_likeliest = 20;
+constexpr std::size_t max_stops = 64;
+constexpr std::size_t max_stop_bytes = 1024;
+constexpr std::size_t max_biases = 1024;
+/// Of a whole request, whose reply may have to be held until it ends.
+constexpr std::uint64_t max_scores = 1 << 20;
+
+/// Fields of OpenAI's API and of other servers', each with the values that would change nothing.
+const json::object& unsupported_fields() {
+  static const json::value fields = json::parse(R"({
+    "tools": [[]], "tool_choice": ["none", "auto"], "functions": [[]],
+    "function_call": ["none", "auto"], "response_format": [{"type": "text"}],
+    "modalities": [["text"]], "audio": [], "reasoning_effort": [], "verbosity": ["medium"],
+    "web_search_options": [], "suffix": [""],
+    "min_tokens": [0], "use_beam_search": [false], "truncate_prompt_tokens": [],
+    "prompt_logprobs": [], "prompt_embeds": [], "allowed_token_ids": [], "bad_words": [[]],
+    "include_stop_str_in_output": [false], "skip_special_tokens": [true],
+    "continue_final_message": [false], "chat_template": [], "documents": [[]],
+    "guided_json": [], "guided_regex": [], "guided_choice": [], "guided_grammar": [],
+    "structured_outputs": [], "grammar": [""], "json_schema": [], "regex": [],
+    "typical_p": [1, 1.0], "mirostat": [0], "repeat_penalty": [1, 1.0]})");
+  return fields.get_object();
+}
+
+std::vector<token_value> read_logit_bias(const request_fields& body, const model_card& card) {
+  const request_fields biases = body.object("logit_bias");
+  if (biases.values().size() > max_biases)
+    body.refuse("logit_bias", fmt::format("must have at most {} entries", max_biases));
+  std::vector<token_value> read;
+  for (const auto& entry : biases.values()) {
+    const std::string_view key = entry.key();
+    std::int64_t id = 0;
+    const auto [rest, error] = std::from_chars(key.begin(), key.end(), id);
+    const bool is_number = error == std::errc{} && rest == key.end();
+    read.push_back(
+        {read_token_id(is_number ? json::value(id) : json::value(key), body, "logit_bias", card),
+         biases.number(key, -100, 100).value_or(0)});
+  }
+  return read;
+}
+
+std::uint64_t read_seed(const request_fields& body, std::uint64_t fallback) {
+  const json::value* seed = body.find("seed");
+  if (seed != nullptr && seed->is_uint64())
+    return seed->get_uint64();
+  using limits = std::numeric_limits<std::int64_t>;
+  return seed != nullptr ? *body.whole("seed", limits::min(), limits::max()) : fallback;
+}
+
+void read_log_probabilities(const request_fields& body, endpoint route, sampling_options& options) {
+  const bool chat = route == endpoint::chat;
+  const auto likeliest = body.whole(chat ? "top_logprobs" : "logprobs", 0, max_likeliest);
+  options.log_probabilities = chat ? body.flag("logprobs").value_or(false) : likeliest.has_value();
+  options.likeliest = static_cast<std::uint32_t>(likeliest.value_or(0));
+  if (options.likeliest > 0 && !options.log_probabilities)
+    body.refuse("top_logprobs", "needs 'logprobs' to be true");
+  if (!chat && body.whole("top_logprobs", 0, max_likeliest).value_or(0) > 0)
+    body.refuse("top_logprobs", "is for chats; here, give the number as 'logprobs'");
+}
+
+sampling_options read_sampling(const request_fields& body, endpoint route, const model_card& card,
+                               std::uint64_t seed) {
+  sampling_options options = card.sampling_defaults;
+  const auto read = [&body](const char* key, double low, double high, wire_float& into) {
+    into = body.number(key, low, high).value_or(into);
+  };
+  read("temperature", 0, 100, options.temperature);
+  read("top_p", 0, 1, options.top_p);
+  read("min_p", 0, 1, options.min_p);
+  read("repetition_penalty", 0.01, 100, options.repetition_penalty);
+  read("presence_penalty", -2, 2, options.presence_penalty);
+  read("frequency_penalty", -2, 2, options.frequency_penalty);
+  if (const auto top_k = body.whole("top_k", -1, largest))
+    options.top_k = static_cast<std::uint32_t>(std::max<std::int64_t>(*top_k, 0));
+  options.seed = read_seed(body, seed);
+  options.logit_bias = read_logit_bias(body, card);
+  read_log_probabilities(body, route, options);
+  return options;
+}
+
+void read_stops(const request_fields& body, const model_card& card, generation_request& request) {
+  const json::value* stop = body.find("stop");
+  for (const json::value& entry : stop != nullptr && stop->is_string()
+                                      ? json::array(1, *stop)
+                                      : body.list("stop", max_stops)) {
+    if (!entry.is_string() || entry.get_string().size() > max_stop_bytes)
+      body.refuse("stop", fmt::format("must hold strings of at most {} bytes", max_stop_bytes));
+    if (!entry.get_string().empty())
+      request.stop_strings.emplace_back(entry.get_string());
+  }
+  if (!body.flag("ignore_eos").value_or(false))
+    request.stop_tokens = card.stop_tokens;
+  for (const json::value& id : body.list("stop_token_ids", max_stops))
+    request.stop_tokens.push_back(read_token_id(id, body, "stop_token_ids", card));
+}
+
+/// A limit that was asked for must fit; the default gives way to the context.
+std::uint32_t reply_limit(const request_fields& body, endpoint route, std::size_t prompt_tokens,
+                          std::uint32_t context) {
+  const bool chat = route == endpoint::chat;
+  const char* field = chat ? "messages" : "prompt";
+  if (prompt_tokens == 0)
+    body.refuse(field, "must not be empty");
+  const char* key =
+      body.find("max_completion_tokens") != nullptr ? "max_completion_tokens" : "max_tokens";
+  const auto asked = body.whole(key, chat ? 1 : 0, largest);
+  const std::int64_t room = context - static_cast<std::int64_t>(prompt_tokens);
+  if (asked.value_or(1) > room)
+    throw api_error(
+        400,
+        fmt::format("This model's maximum context length is {} tokens, but the prompt has {}{}.",
+                    context, prompt_tokens,
+                    asked ? fmt::format(" and {} asks for {} more", key, *asked)
+                          : " and leaves no room for a reply"),
+        room > 0 ? key : field, "context_length_exceeded");
+  return static_cast<std::uint32_t>(asked.value_or(chat ? room : std::min<std::int64_t>(16, room)));
+}
+
+echoed_prompt echo_of(const written_prompt& written, const tokenizer& tokens) {
+  if (!written.text.empty())
+    return {written.text, written.tokens.front()};
+  std::string bytes;
+  for (const token_id token : written.tokens)
+    bytes += tokens.bytes(token);
+  const bool strip = tokens.strips_leading_space() && bytes.starts_with(' ');
+  return {to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0)), written.tokens.front()};
+}
+
+void limit_scores(const request_fields& body, const generation_request& request) {
+  std::uint64_t positions = 0;
+  for (const prompt& each : request.prompts)
+    positions += each.max_tokens + (request.score_prompts ? each.tokens.size() : 0);
+  const std::uint64_t scores = positions * request.choices * (request.sampling.likeliest + 1);
+  // One reply to one prompt is bounded by the context.
+  if (request.sampling.log_probabilities && request.prompts.size() * request.choices > 1 &&
+      scores > max_scores)
+    body.refuse("logprobs", fmt::format("could come to {} values, over the limit of {}; lower "
+                                        "'max_tokens' or 'n', or send fewer prompts",
+                                        scores, max_scores));
+}
+
+} // namespace
+
+void refuse_unsupported_fields(const request_fields& body) {
+  for (const auto& entry : body.values()) {
+    const json::value* harmless = unsupported_fields().if_contains(entry.key());
+    if (harmless != nullptr && !entry.value().is_null() &&
+        std::ranges::count(harmless->get_array(), entry.value()) == 0)
+      body.refuse(entry.key(), "is not supported");
+  }
+}
+
+completion_request read_completion_request(const request_fields& body, endpoint route,
+                                           const model_card& card, std::uint32_t context,
+                                           std::uint64_t seed) {
+  refuse_unsupported_fields(body);
+  const bool chat = route == endpoint::chat;
+  const bool echo = body.flag("echo").value_or(false);
+  if (chat && echo)
+    body.refuse("echo", "is not supported in chats");
+
+  generation_request request{.sampling = read_sampling(body, route, card, seed)};
+  request.choices = static_cast<std::uint32_t>(body.whole("n", 1, max_n).value_or(1));
+  if (body.whole("best_of", 1, largest).value_or(1) > request.choices)
+    body.refuse("best_of", "is not supported above 'n'");
+  request.score_prompts = echo && request.sampling.log_probabilities;
+  request.starts_text = chat;
+  read_stops(body, card, request);
+
+  const request_fields streaming = body.object("stream_options");
+  reply_format format{.route = route,
+                      .model = std::string(body.required_text("model")),
+                      .stream = body.flag("stream").value_or(false),
+                      .include_usage = streaming.flag("include_usage").value_or(false),
+                      .continuous_usage = streaming.flag("continuous_usage_stats").value_or(false),
+                      .log_probabilities = request.sampling.log_probabilities,
+                      .choices_per_prompt = request.choices};
+
+  std::vector<written_prompt> prompts =
+      chat ? std::vector{written_prompt{read_chat(body, card, context)}}
+           : read_prompts(body, card, context);
+  if (prompts.size() * request.choices > max_choices)
+    body.refuse("n", fmt::format("times the number of prompts must be at most {}", max_choices));
+  format.prompts = static_cast<std::uint32_t>(prompts.size());
+  for (written_prompt& written : prompts) {
+    const std::uint32_t limit = reply_limit(body, route, written.tokens.size(), context);
+    if (echo)
+      format.echoes.push_back(echo_of(written, card.tokens));
+    request.prompts.push_back({std::move(written.tokens), limit});
+  }
+  limit_scores(body, request);
+  return {std::move(request), std::move(format)};
+}
+
+} // namespace troupe

@@ -1,0 +1,75 @@
+#include "actors/gateway/gateway.hpp"
+
+#include "actors/gateway/router.hpp"
+#include "actors/hosting.hpp"
+
+#include <caf/send.hpp>
+
+namespace troupe {
+namespace {
+
+class gateway {
+public:
+  using handle = gateway_actor;
+  static constexpr const char* name = "gateway";
+
+  gateway(handle::pointer self, std::uint32_t life, std::uint64_t seed)
+      : self_(self), router_(request_id{life} << 40, seed) {}
+
+  handle::behavior_type make_behavior() {
+    return {[this](wiring& current) {
+              wiring_ = std::move(current);
+              router_.known().set_node(wiring_.state);
+            },
+            [this](const http_call& call) {
+              router::outcome outcome = router_.route(call.exchange);
+              if (auto* wanted = std::get_if<router::wants_generation>(&outcome))
+                submit(std::move(*wanted), *call.exchange);
+              else if (std::holds_alternative<router::wants_status>(outcome))
+                report_status(call.exchange);
+            },
+            [this](record_list& live) { see(std::move(live)); },
+            [this](ban_list& bans) {
+              router_.known().set_bans(bans.service, std::move(bans.instances));
+            }};
+  }
+
+private:
+  void see(record_list live) {
+    router_.known().set_records(std::move(live.records));
+    if (const bool ready = router_.known().why_not_ready().empty();
+        std::exchange(ready_, ready) != ready && ready)
+      spdlog::info("ready");
+  }
+
+  void submit(router::wants_generation wanted, net::http_exchange& client) {
+    const dispatcher_actor dispatcher = wiring_.services.at(wanted.service).dispatcher;
+    const request_id id = wanted.submission.id;
+    self_->send(dispatcher, std::move(wanted.submission));
+    client.watch({[dispatcher, id] { caf::anon_send(dispatcher, cancel_request{id}); },
+                  [dispatcher, id] { caf::anon_send(dispatcher, resume_request{id}); }});
+  }
+
+  void report_status(const std::shared_ptr<net::http_exchange>& client) {
+    self_->request(wiring_.updater, std::chrono::seconds(2), survey{})
+        .then(
+            [this, client](record_list& live) {
+              see(std::move(live));
+              router_.answer_status(*client);
+            },
+            [this, client](const caf::error&) { router_.answer_status(*client); });
+  }
+
+  handle::pointer self_;
+  router router_;
+  wiring wiring_;
+  bool ready_ = false;
+};
+
+} // namespace
+
+gateway_actor spawn_gateway(caf::actor_system& system, std::uint32_t life, std::uint64_t seed) {
+  return spawn_hosted<gateway>(system, life, seed);
+}
+
+} // namespace troupe

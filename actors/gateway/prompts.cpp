@@ -1,0 +1,135 @@
+#include "actors/gateway/prompts.hpp"
+
+#include "actors/gateway/api_error.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::size_t max_messages = 10'000;
+constexpr std::size_t max_parts = 10'000;
+
+std::vector<token_id> encode(std::string_view text, bool add_special, const model_card& card,
+                             std::uint32_t context, const char* field) {
+  // Normalising can shrink a text to a third.
+  if (text.size() / 3 > std::size_t{context} * card.tokens.longest_token_bytes())
+    throw api_error(400,
+                    fmt::format("The prompt has {} bytes, far more than this model's maximum "
+                                "context length of {} tokens can hold.",
+                                text.size(), context),
+                    field, "context_length_exceeded");
+  std::vector<token_id> tokens = card.tokens.encode(text, add_special);
+  // Some tokenizers have added tokens for which the model has no weights.
+  for (const token_id token : tokens)
+    if (static_cast<std::uint32_t>(token) >= card.vocabulary)
+      throw api_error(400,
+                      fmt::format("The prompt holds the token {}, which the model does not know.",
+                                  card.tokens.bytes(token)),
+                      field);
+  return tokens;
+}
+
+written_prompt read_prompt(const json::value& given, const request_fields& body,
+                           const model_card& card, std::uint32_t context) {
+  if (const json::string* text = given.if_string())
+    return {encode(*text, body.flag("add_special_tokens").value_or(true), card, context, "prompt"),
+            std::string(*text)};
+  if (!given.is_array())
+    body.refuse("prompt", "must be a string, a list of token ids, or a list of either");
+  written_prompt read;
+  for (const json::value& id : given.get_array())
+    read.tokens.push_back(read_token_id(id, body, "prompt", card));
+  return read;
+}
+
+std::string read_content(const request_fields& message, bool required) {
+  const json::value* content = message.find("content");
+  if (content == nullptr && !required)
+    return "";
+  if (content == nullptr || !content->is_array())
+    return std::string(message.required_text("content"));
+  std::string joined;
+  std::size_t index = 0;
+  for (const json::value& entry : message.list("content", max_parts)) {
+    const request_fields part(entry, fmt::format("{}[{}]", message.path_of("content"), index));
+    const std::string_view type = part.required_text("type");
+    if (type != "text" && type != "refusal")
+      part.refuse("type", fmt::format("is {:.40}, but this model takes only text", type));
+    joined.append(index++ == 0 ? "" : "\n").append(part.required_text(type));
+  }
+  return joined;
+}
+
+json::object read_message(const request_fields& message) {
+  constexpr std::array<std::string_view, 6> roles{"developer", "system", "user",
+                                                  "assistant", "tool",   "function"};
+  const std::string_view role = message.required_text("role");
+  if (std::ranges::find(roles, role) == roles.end())
+    message.refuse("role", "must be developer, system, user, assistant, tool or function");
+  for (const char* key : {"tool_calls", "function_call", "audio"})
+    if (const json::value* given = message.find(key); given != nullptr && *given != json::array())
+      message.refuse(key, "is not supported");
+  json::object plain{{"role", role == "developer" ? "system" : role},
+                     {"content", read_content(message, role != "assistant")}};
+  for (const char* key : {"name", "tool_call_id", "reasoning_content"})
+    if (const auto text = message.text(key))
+      plain[key] = *text;
+  return plain;
+}
+
+} // namespace
+
+token_id read_token_id(const json::value& id, const request_fields& body, std::string_view key,
+                       const model_card& card) {
+  if (!id.is_int64() || id.get_int64() < 0 || id.get_int64() >= card.vocabulary)
+    body.refuse(key, fmt::format("holds {:.40}, which is not a token id from 0 to {}",
+                                 serialize(id), card.vocabulary - 1));
+  return static_cast<token_id>(id.get_int64());
+}
+
+std::vector<written_prompt> read_prompts(const request_fields& body, const model_card& card,
+                                         std::uint32_t context) {
+  const json::value* given = body.find("prompt");
+  if (given == nullptr)
+    body.refuse("prompt", "is required");
+  const json::array* list = given->if_array();
+  if (list == nullptr || list->empty() || list->front().is_number())
+    return {read_prompt(*given, body, card, context)};
+  std::vector<written_prompt> prompts;
+  for (const json::value& entry : body.list("prompt", max_choices))
+    prompts.push_back(read_prompt(entry, body, card, context));
+  return prompts;
+}
+
+std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
+                                std::uint32_t context) {
+  if (!card.chat)
+    body.refuse("messages",
+                fmt::format("cannot be used with this model ({}); send a prompt to /v1/completions",
+                            card.chat_problem));
+  json::array messages;
+  for (const json::value& entry : body.list("messages", max_messages))
+    messages.push_back(read_message({entry, fmt::format("messages[{}]", messages.size())}));
+  if (messages.empty())
+    body.refuse("messages", "must list at least one message");
+
+  json::object variables{{"tools", nullptr}, {"documents", nullptr}};
+  for (const auto& [name, token] : card.named_tokens)
+    variables[name] = token;
+  for (const auto& entry : body.object("chat_template_kwargs").values())
+    variables[entry.key()] = entry.value();
+  variables["messages"] = std::move(messages);
+  variables["add_generation_prompt"] = body.flag("add_generation_prompt").value_or(true);
+  // The template writes any BOS itself.
+  return encode(card.chat->render(variables, std::chrono::system_clock::now()),
+                body.flag("add_special_tokens").value_or(false), card, context, "messages");
+}
+
+} // namespace troupe

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "actors/gateway/request_fields.hpp"
+#include "model/model_card.hpp"
+
+namespace troupe {
+
+struct written_prompt {
+  std::vector<token_id> tokens;
+  /// As the client wrote it; empty for token ids.
+  std::string text;
+};
+
+/// The most replies to one request: prompts times `n`.
+inline constexpr std::size_t max_choices = 2048;
+
+/// Reads `prompt`: a text or a list of ids, or a list of either. A text that cannot possibly fit
+/// `context` tokens is refused without being tokenised.
+std::vector<written_prompt> read_prompts(const request_fields& body, const model_card& card,
+                                         std::uint32_t context);
+
+/// Renders `messages` through the model's template.
+std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
+                                std::uint32_t context);
+
+/// An id of the model's vocabulary, found in the field `key`.
+token_id read_token_id(const boost::json::value& id, const request_fields& body,
+                       std::string_view key, const model_card& card);
+
+} // namespace troupe

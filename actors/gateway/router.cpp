@@ -1,0 +1,125 @@
+#include "actors/gateway/router.hpp"
+
+#include "actors/gateway/api_error.hpp"
+#include "actors/gateway/completion_reply.hpp"
+#include "actors/gateway/prompts.hpp"
+#include "base/errors.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value_from.hpp>
+#include <fmt/core.h>
+
+#include <charconv>
+#include <limits>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::string_view one_model = "/v1/models/";
+
+/// Empty for a path that does not exist.
+std::string_view method_for(std::string_view path) {
+  if (path == "/v1/completions" || path == "/v1/chat/completions" || path == "/tokenize")
+    return "POST";
+  if (path == "/v1/models" || path.starts_with(one_model) || path == "/health" ||
+      path == "/ready" || path == "/status")
+    return "GET";
+  return "";
+}
+
+/// SDKs write the slash in a model's name as %2F.
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (const char* next = text.begin(); next != text.end(); ++next) {
+    unsigned char byte = 0;
+    const bool escape = *next == '%' && text.end() - next > 2 &&
+                        std::from_chars(next + 1, next + 3, byte, 16).ptr == next + 3;
+    decoded += escape ? static_cast<char>(byte) : *next;
+    next += escape ? 2 : 0;
+  }
+  return decoded;
+}
+
+json::object tokenize(const request_fields& body, const directory::model& model) {
+  constexpr std::uint32_t any_length = std::numeric_limits<std::uint32_t>::max();
+  refuse_unsupported_fields(body);
+  const bool chat = body.find("messages") != nullptr;
+  if (chat == body.text("prompt").has_value())
+    body.refuse("prompt", "or else 'messages' is required");
+  const std::vector<token_id> tokens = chat ? read_chat(body, *model.card, any_length)
+                                            : read_prompts(body, *model.card, any_length)[0].tokens;
+  return {{"tokens", json::value_from(tokens)},
+          {"count", tokens.size()},
+          {"max_model_len", model.context}};
+}
+
+router::answered answer(net::http_exchange& client, const json::object& page) {
+  client.respond({200, serialize(page)});
+  return {};
+}
+
+} // namespace
+
+router::outcome router::route(const std::shared_ptr<net::http_exchange>& client) {
+  const net::incoming_request request = client->take_request();
+  try {
+    const std::string_view method = method_for(request.path);
+    if (method.empty())
+      throw api_error(404,
+                      fmt::format("There is no route {:.200}. The OpenAI API is under /v1: models, "
+                                  "completions and chat/completions.",
+                                  request.path),
+                      "", "unknown_url");
+    if (method == request.method)
+      return method == "GET" ? get(request.path, *client) : post(request, client);
+    auto refusal = api_error(405, fmt::format("This route takes only {}.", method)).response();
+    refusal.headers.emplace_back("Allow", method);
+    client->respond(std::move(refusal));
+  } catch (const api_error& error) {
+    client->respond(error.response());
+  } catch (const invalid_input& error) {
+    client->respond(api_error(400, error.what(), error.field()).response());
+  } catch (const std::exception& error) {
+    // Were this to end the gateway, repeating one request could use up its restarts.
+    client->respond(api_error(500, error.what(), "", "internal_error").response());
+  }
+  return answered{};
+}
+
+router::outcome router::get(std::string_view path, net::http_exchange& client) const {
+  if (path == "/status")
+    return wants_status{};
+  if (path == "/v1/models")
+    return answer(client, known_.model_list());
+  if (path.starts_with(one_model))
+    return answer(client, known_.model_entry(percent_decoded(path.substr(one_model.size()))));
+  if (path == "/ready")
+    if (const std::string reason = known_.why_not_ready(); !reason.empty())
+      throw api_error(503, reason, "", "not_ready", std::chrono::seconds(1));
+  return answer(client, json::object{{"status", "ok"}});
+}
+
+router::outcome router::post(const net::incoming_request& request,
+                             const std::shared_ptr<net::http_exchange>& client) {
+  const json::value content = parse_body(request.body);
+  const request_fields body(content, "");
+  const std::string service(body.required_text("model"));
+  const directory::model model = known_.find(service);
+  if (request.path == "/tokenize")
+    return answer(*client, tokenize(body, model));
+  auto [generation, format] = read_completion_request(
+      body, request.path == "/v1/completions" ? endpoint::completions : endpoint::chat, *model.card,
+      model.context, random_());
+  return wants_generation{
+      service,
+      {++last_id_, std::move(generation),
+       make_completion_reply(client, std::move(format), model.card, random_())}};
+}
+
+void router::answer_status(net::http_exchange& client) const {
+  answer(client, known_.status());
+}
+
+} // namespace troupe

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "actors/gateway/directory.hpp"
+#include "messages/replies.hpp"
+#include "net/server/http_exchange.hpp"
+
+#include <random>
+#include <variant>
+
+namespace troupe {
+
+/// Maps HTTP requests onto the node's services.
+class router {
+public:
+  struct answered {};
+  /// The caller refreshes the directory's records, then calls `answer_status`.
+  struct wants_status {};
+  struct wants_generation {
+    std::string service;
+    submit_request submission;
+  };
+  using outcome = std::variant<answered, wants_status, wants_generation>;
+
+  /// Request ids start above `last_id`; `seed` gives seeds to requests that have none.
+  router(request_id last_id, std::uint64_t seed) : last_id_(last_id), random_(seed) {}
+
+  [[nodiscard]] directory& known() { return known_; }
+
+  /// A fault in the request is answered here.
+  outcome route(const std::shared_ptr<net::http_exchange>& client);
+  void answer_status(net::http_exchange& client) const;
+
+private:
+  outcome get(std::string_view path, net::http_exchange& client) const;
+  outcome post(const net::incoming_request& request,
+               const std::shared_ptr<net::http_exchange>& client);
+
+  directory known_;
+  request_id last_id_;
+  std::mt19937_64 random_;
+};
+
+} // namespace troupe

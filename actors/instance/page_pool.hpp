@@ -1,0 +1,70 @@
+#pragma once
+
+#include "messages/tokens.hpp"
+
+#include <list>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+namespace troupe {
+
+/// One sequence's pages, in order.
+struct page_chain {
+  layer_range layers;
+  std::vector<std::uint32_t> pages;
+  /// The leading pages that are full and in the prefix cache.
+  std::size_t sealed = 0;
+};
+
+/// Hands out KV pages. A full page can be shared by every sequence with the same prefix, and stays
+/// findable after its last user until the space is needed.
+class page_pool {
+public:
+  page_pool(std::uint32_t pages, std::uint32_t page_tokens);
+
+  /// Extends the chain's sealed part with cached pages of `prefix`, in place of any that it has.
+  /// Returns the tokens that the sealed part now covers.
+  std::uint32_t take_cached(page_chain& chain, std::span<const token_id> prefix);
+
+  /// Makes room for `tokens`, provided that `spare` pages then remain; otherwise changes nothing.
+  [[nodiscard]] bool grow(page_chain& chain, std::size_t tokens, std::size_t spare = 0);
+
+  /// Enters the full pages of `computed` in the prefix cache.
+  void seal(page_chain& chain, std::span<const token_id> computed);
+
+  void release(page_chain& chain);
+
+  /// Pages that only the prefix cache holds do not count.
+  [[nodiscard]] std::uint32_t used() const { return used_; }
+
+private:
+  struct page {
+    std::uint32_t users = 0;
+    /// Names the whole prefix that ends with this page, and is never reused; 0 unless cached.
+    std::uint64_t prefix = 0;
+    std::string key;
+    std::list<std::uint32_t>::iterator idle_place;
+  };
+
+  /// Of the page after the sealed ones: the prefix before it, and its very tokens. So a hit is
+  /// exact, with no hash to collide.
+  [[nodiscard]] std::string next_key(const page_chain& chain,
+                                     std::span<const token_id> tokens) const;
+  void share(page_chain& chain, std::uint32_t cached);
+  std::uint32_t allocate();
+  void drop(std::uint32_t id);
+
+  std::uint32_t capacity_;
+  std::uint32_t page_tokens_;
+  std::uint32_t used_ = 0;
+  std::uint64_t last_prefix_ = 0;
+  /// Grows as pages are first needed, so that memory is touched from the bottom up.
+  std::vector<page> pages_;
+  std::vector<std::uint32_t> free_;
+  /// Cached pages with no user, least recently used first.
+  std::list<std::uint32_t> idle_;
+  std::unordered_map<std::string, std::uint32_t> cached_;
+};
+
+} // namespace troupe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "actors/node/deployment.hpp"
+#include "messages/interfaces.hpp"
+
+namespace troupe {
+
+struct node_plan {
+  std::string name;
+  /// Drawn afresh by each process. It also seeds the node's random choices.
+  std::uint64_t incarnation = 0;
+  /// The names that the `deployment` will bring; until then, they are loading.
+  std::vector<std::string> services;
+  /// Called from the node for each actor that it has started and wired, by name: "gateway",
+  /// "dispatcher of MODEL", "device cpu", "instance of MODEL on cpu" and so on.
+  std::function<void(const std::string& name, const caf::strong_actor_ptr& actor)> on_start;
+  /// Called once, if the node gives up and ends.
+  std::function<void(const std::string& reason)> on_failure;
+};
+
+/// Starts the other actors, restarts those that crash, and takes them along when it ends.
+node_actor spawn_node(caf::actor_system& system, node_plan plan);
+
+} // namespace troupe

@@ -1,0 +1,119 @@
+#include "cli/bench/bench_command.hpp"
+#include "cli/doctor.hpp"
+#include "cli/serve_command.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+
+namespace troupe::cli {
+namespace {
+
+constexpr int usage_error = 2;
+
+CLI::App& add_serve(CLI::App& app, serve_arguments& arguments) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve models behind the OpenAI API");
+  command.add_option("MODEL", arguments.models, "A hub name, name@revision or a folder")
+      ->type_name("");
+  command
+      .add_option("--config", arguments.config_file,
+                  "A JSON file with these flags as keys, and a list of services")
+      ->type_name("FILE");
+  for (const option& setting : all_options()) {
+    const auto store = [&arguments, key = std::string(setting.key)](const std::string& value) {
+      arguments.flags[key] = value;
+    };
+    const std::string help(setting.help);
+    if (setting.value_name.empty())
+      command.add_flag_function(
+          setting.flag(), [store](std::int64_t on) { store(on > 0 ? "true" : "false"); }, help);
+    else
+      command.add_option_function<std::string>(setting.flag(), store, help)
+          ->type_name(std::string(setting.value_name))
+          ->take_last();
+  }
+  return command;
+}
+
+CLI::App& add_bench(CLI::App& app, bench_options& options) {
+  CLI::App& command = *app.add_subcommand("bench", "Load any OpenAI-compatible server");
+  const auto add = [&command](const char* flag, const char* type, auto& into, const char* help) {
+    command.add_option(flag, into, help)->type_name(type);
+  };
+  add("--url", "URL", options.url, "The server [http://127.0.0.1:8080]");
+  add("--model", "NAME", options.model, "The model [the first that the server lists]");
+  add("--concurrency", "N", options.concurrency, "Streams kept open at once [1]");
+  add("--rate", "N", options.rate, "Or: requests a second, arriving at random");
+  add("--trace", "FILE", options.trace, "Or: a CSV file of arrival times and lengths");
+  add("--requests", "N", options.requests, "[one a stream, 100 at a rate, or the whole trace]");
+  add("--input-tokens", "N", options.input_tokens, "Each prompt [128]; with a trace, the most");
+  add("--output-tokens", "N", options.output_tokens, "Each reply [128]; with a trace, the most");
+  add("--seed", "N", options.seed, "Repeats a run's prompts and arrivals");
+  command.add_flag("--json", options.json, "Print the report as JSON");
+  return command;
+}
+
+CLI::App& add_doctor(CLI::App& app, doctor_options& options) {
+  CLI::App& command = *app.add_subcommand("doctor", "List, check and measure the devices");
+  command.add_option("--threads", options.threads, "For the CPU [all that the process may use]")
+      ->check(CLI::Range(1, 1024));
+  command.add_flag("--json", options.json, "Print the report as JSON");
+  return command;
+}
+
+/// Names the first word that was not understood, and what it resembles.
+std::string describe_extra(const CLI::App& app) {
+  const CLI::App& used = app.get_subcommands().empty() ? app : *app.get_subcommands().front();
+  std::vector<std::string> known;
+  for (const CLI::Option* flag : used.get_options())
+    known.push_back(flag->get_name());
+  for (const CLI::App* command : used.get_subcommands({}))
+    known.push_back(command->get_name());
+  const std::string extra = app.remaining(true).front();
+  const std::string word = extra.substr(0, extra.find('='));
+  return (word.starts_with('-') ? "unknown flag " : "unexpected argument ") + word + "." +
+         suggest(word, known);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Troupe serves language models behind the OpenAI API.", "troupe");
+  app.set_version_flag("--version", "troupe " TROUPE_VERSION);
+  app.require_subcommand(0, 1);
+  serve_arguments serve_with;
+  bench_options bench_with;
+  doctor_options doctor_with;
+  const CLI::App& serve = add_serve(app, serve_with);
+  const CLI::App& bench = add_bench(app, bench_with);
+  const CLI::App& doctor = add_doctor(app, doctor_with);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::string cause = app.remaining(true).empty() ? error.what() : describe_extra(app);
+    std::fprintf(stderr, "troupe: %s\n", cause.c_str());
+    return usage_error;
+  }
+  if (bench.parsed())
+    return run_bench(bench_with);
+  if (doctor.parsed())
+    return run_doctor(doctor_with);
+  if (!serve.parsed()) {
+    std::fputs(app.help().c_str(), stderr);
+    return usage_error;
+  }
+  run_serve(serve_with);
+  return 0;
+}
+
+} // namespace
+} // namespace troupe::cli
+
+int main(int argc, char** argv) {
+  try {
+    return troupe::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "troupe: %s\n", error.what());
+    return 1;
+  }
+}

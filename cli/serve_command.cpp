@@ -1,0 +1,55 @@
+#include "cli/serve_command.hpp"
+
+#include "actors/node/serve.hpp"
+
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <thread>
+
+namespace troupe::cli {
+namespace {
+
+/// Each client takes a descriptor, and the usual soft limit is only 1,024.
+void raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+/// Must come before any other thread starts, so that all inherit the mask.
+std::stop_token stop_on_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  const std::stop_source stop;
+  std::thread([signals, stop] {
+    int received = 0;
+    sigwait(&signals, &received);
+    spdlog::info("stopping");
+    stop.request_stop();
+    sigwait(&signals, &received);
+    std::_Exit(128 + received);
+  }).detach();
+  return stop.get_token();
+}
+
+} // namespace
+
+void run_serve(const serve_arguments& arguments) {
+  const configuration config = read_configuration(arguments);
+  spdlog::set_default_logger(spdlog::stderr_color_mt("troupe"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+  spdlog::set_level(spdlog::level::from_str(config.node.log_level));
+  raise_descriptor_limit();
+  std::signal(SIGPIPE, SIG_IGN);
+  serve(config, stop_on_signal());
+}
+
+} // namespace troupe::cli
