@@ -84,7 +84,7 @@ int run_doctor(const doctor_options& options) {
   const std::size_t bytes = std::min<std::uint64_t>(1 << 30, gpu::cpu::available_memory() / 2);
   std::vector findings{examine(
       "cpu", [=] { return gpu::make_cpu_backend(threads); },
-      [=] { return gpu::cpu::measure_ceilings(static_cast<int>(threads), bytes); })};
+      [=] { return gpu::cpu::measure_ceilings(threads, bytes); })};
   std::string why_no_gpu;
   try {
     for (int index = 0, count = gpu::count_cuda_devices(); index < count; ++index)

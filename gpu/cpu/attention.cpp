@@ -155,10 +155,10 @@ void attend_queries(const attend& op, const sequence_slice& sequence, std::size_
 } // namespace
 
 void attend_tiles(const attend& op, const batch& input, std::atomic<std::size_t>& next_tile,
-                  float* scratch, worker self) {
+                  float* scratch, share part) {
   const std::size_t kv_heads = held(op.cache).shape.kv_heads;
   const std::size_t width = std::clamp<std::size_t>(
-      std::size_t{input.rows} * op.query_heads / self.count, 1, attention_tile);
+      std::size_t{input.rows} * op.query_heads / part.count, 1, attention_tile);
   std::size_t claimed = next_tile++;
   std::size_t passed = 0;
   for (const sequence_slice& sequence : input.sequences) {
@@ -183,8 +183,8 @@ namespace troupe::gpu::cpu {
 HWY_EXPORT(attend_tiles);
 
 void attend_tiles(const attend& op, const batch& input, std::atomic<std::size_t>& next_tile,
-                  float* scratch, worker self) {
-  HWY_DYNAMIC_DISPATCH(attend_tiles)(op, input, next_tile, scratch, self);
+                  float* scratch, share part) {
+  HWY_DYNAMIC_DISPATCH(attend_tiles)(op, input, next_tile, scratch, part);
 }
 
 } // namespace troupe::gpu::cpu

@@ -15,12 +15,13 @@ namespace {
 
 class cpu_backend final : public backend {
 public:
-  explicit cpu_backend(unsigned threads) : threads_(static_cast<int>(threads)) {}
+  explicit cpu_backend(unsigned threads) : team_(threads) {}
 
   [[nodiscard]] std::string name() const override { return "cpu"; }
 
   [[nodiscard]] std::string description() const override {
-    return fmt::format("{}, {} thread{}", vector_target_name(), threads_, threads_ == 1 ? "" : "s");
+    return fmt::format("{}, {} thread{}", vector_target_name(), team_.size(),
+                       team_.size() == 1 ? "" : "s");
   }
 
   [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
@@ -34,12 +35,12 @@ public:
   }
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
-    return pack_matrix(parts, pairing::stacked, arena_, threads_);
+    return pack_matrix(parts, pairing::stacked, arena_, team_);
   }
 
   std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
                                             const host_tensor& up) override {
-    return pack_matrix(std::array{gate, up}, pairing::gated, arena_, threads_);
+    return pack_matrix(std::array{gate, up}, pairing::gated, arena_, team_);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
@@ -57,7 +58,7 @@ public:
 
   std::unique_ptr<program> prepare(std::vector<operation> operations,
                                    const batch_limits& limits) override {
-    return make_program(std::move(operations), limits, threads_);
+    return make_program(std::move(operations), limits, team_);
   }
 
   void write(buffer& to, std::size_t first_row, std::span<const float> values) override {
@@ -74,13 +75,13 @@ public:
 
   void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {
     const host_buffer& rows = held(&logits);
-#pragma omp parallel for num_threads(threads_) schedule(dynamic) if (draws.size() > 1)
-    for (std::size_t i = 0; i < draws.size(); ++i)
+    team_.for_each(draws.size(), [&](std::size_t i) {
       tokens[i] = draw_token({rows.row(draws[i].row), rows.columns}, draws[i]);
+    });
   }
 
 private:
-  int threads_;
+  thread_team team_;
   weight_arena arena_;
 };
 

@@ -1,6 +1,7 @@
 #include "gpu/cpu/cpu_ceilings.hpp"
 
 #include "gpu/cpu/memory.hpp"
+#include "gpu/cpu/thread_team.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -85,34 +86,31 @@ double median_rate(int passes, const Pass& pass) {
   return rates[rates.size() / 2];
 }
 
-double operations_per_second(int threads) {
-  return median_rate(21, [threads] {
-    double operations = 0;
-#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(+ : operations)
-    for (int task = 0; task < 64 * threads; ++task) {
+double operations_per_second(thread_team& team) {
+  return median_rate(21, [&team] {
+    std::atomic<double> operations = 0;
+    team.for_each(64 * team.size(), [&](std::size_t) {
       volatile float sink = 0.5F;
       operations += HWY_DYNAMIC_DISPATCH(multiply_add)(200'000, sink);
-    }
-    return operations;
+    });
+    return operations.load();
   });
 }
 
 /// CPUs differ in the pattern of reads that suits them, so the best of several counts.
-double bytes_per_second(int threads, std::byte* start, std::size_t pages) {
-#pragma omp parallel for num_threads(threads)
-  for (std::size_t page = 0; page < pages; ++page)
-    std::memset(start + page * huge_page, 1, huge_page);
+double bytes_per_second(thread_team& team, std::byte* start, std::size_t pages) {
+  team.for_each(pages,
+                [=](std::size_t page) { std::memset(start + page * huge_page, 1, huge_page); });
 
   double best = 0;
   for (const std::size_t runs : {1, 2, 4, 8}) {
     for (const bool prefetch : {false, true}) {
       const auto pass = [&] {
-#pragma omp parallel for num_threads(threads) schedule(dynamic)
-        for (std::size_t page = 0; page < pages; ++page) {
+        team.for_each(pages, [&](std::size_t page) {
           const auto* values = reinterpret_cast<const float*>(start + page * huge_page);
           [[maybe_unused]] const volatile float sink =
               HWY_DYNAMIC_DISPATCH(read_all)(values, huge_page / sizeof(float), runs, prefetch);
-        }
+        });
         return static_cast<double>(pages * huge_page);
       };
       best = std::max(best, median_rate(7, pass));
@@ -123,10 +121,11 @@ double bytes_per_second(int threads, std::byte* start, std::size_t pages) {
 
 } // namespace
 
-ceilings measure_ceilings(int threads, std::size_t bytes) {
+ceilings measure_ceilings(unsigned threads, std::size_t bytes) {
   const std::size_t pages = (bytes + huge_page - 1) / huge_page;
   const memory block = map_memory(pages * huge_page, page_size::huge);
-  return {bytes_per_second(threads, block.get(), pages), operations_per_second(threads)};
+  thread_team team(threads);
+  return {bytes_per_second(team, block.get(), pages), operations_per_second(team)};
 }
 
 } // namespace troupe::gpu::cpu

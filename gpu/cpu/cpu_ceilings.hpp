@@ -7,6 +7,6 @@
 namespace troupe::gpu::cpu {
 
 /// Times reads of `bytes` of memory, and f32 multiply-adds in registers.
-ceilings measure_ceilings(int threads, std::size_t bytes);
+ceilings measure_ceilings(unsigned threads, std::size_t bytes);
 
 } // namespace troupe::gpu::cpu

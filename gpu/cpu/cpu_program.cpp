@@ -3,8 +3,6 @@
 #include "gpu/cpu/kernels.hpp"
 #include "gpu/cpu/packing.hpp"
 
-#include <omp.h>
-
 #include <cmath>
 
 namespace troupe::gpu::cpu {
@@ -18,17 +16,17 @@ const packed_matrix* weights_of(const operation& op) {
   return nullptr;
 }
 
-/// Does one thread's part of one operation.
-struct thread_part {
+/// Does one share of one operation.
+struct share_kernel {
   const batch& input;
-  worker self;
+  share part;
   const packed_matrix* following;
   std::atomic<std::size_t>& next_tile;
   float* scratch;
 
   template <class Action>
   void for_each_row(Action action) const {
-    for (std::size_t row = self.first(input.rows); row < self.last(input.rows); ++row)
+    for (std::size_t row = part.first(input.rows); row < part.last(input.rows); ++row)
       action(row);
   }
 
@@ -66,13 +64,13 @@ struct thread_part {
               op.bias != nullptr ? held(op.bias).values.data() : nullptr,
               op.accumulate ? product_result::accumulate : product_result::store, &held(op.out),
               following},
-             input.rows, self);
+             input.rows, part);
   }
 
   void operator()(const gated_linear& op) const {
     multiply(
         {&held(op.in), &held(op.weights), nullptr, product_result::gate, &held(op.out), following},
-        input.rows, self);
+        input.rows, part);
   }
 
   void operator()(const rotary_angles& op) const {
@@ -93,15 +91,15 @@ struct thread_part {
     });
   }
 
-  void operator()(const attend& op) const { attend_tiles(op, input, next_tile, scratch, self); }
+  void operator()(const attend& op) const { attend_tiles(op, input, next_tile, scratch, part); }
 };
 
 class cpu_program final : public program {
 public:
-  cpu_program(std::vector<operation> operations, const batch_limits& limits, int threads)
+  cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
       : operations_(std::move(operations)), following_(operations_.size()),
         next_tiles_(operations_.size()),
-        scratch_(threads, attention_scratch_floats(limits.context)), threads_(threads) {
+        scratch_(team.size(), attention_scratch_floats(limits.context)), team_(team) {
     for (std::size_t i = operations_.size() - 1; i > 0; --i) {
       const packed_matrix* weights = weights_of(operations_[i]);
       following_[i - 1] = weights != nullptr ? weights : following_[i];
@@ -111,19 +109,10 @@ public:
   void run(const batch& input) override {
     for (auto& next_tile : next_tiles_)
       next_tile.store(0, std::memory_order_relaxed);
-#pragma omp parallel num_threads(threads_)
-    {
-      const worker self{static_cast<std::size_t>(omp_get_thread_num()),
-                        static_cast<std::size_t>(omp_get_num_threads())};
-      for (std::size_t i = 0; i < operations_.size(); ++i) {
-        if (i > 0) {
-#pragma omp barrier
-        }
-        std::visit(
-            thread_part{input, self, following_[i], next_tiles_[i], scratch_.row(self.index)},
-            operations_[i]);
-      }
-    }
+    team_.run(operations_.size(), [&](std::size_t i, share part) {
+      std::visit(share_kernel{input, part, following_[i], next_tiles_[i], scratch_.row(part.index)},
+                 operations_[i]);
+    });
   }
 
 private:
@@ -131,14 +120,14 @@ private:
   std::vector<const packed_matrix*> following_;
   std::vector<std::atomic<std::size_t>> next_tiles_;
   host_buffer scratch_;
-  int threads_;
+  thread_team& team_;
 };
 
 } // namespace
 
 std::unique_ptr<program> make_program(std::vector<operation> operations, const batch_limits& limits,
-                                      int threads) {
-  return std::make_unique<cpu_program>(std::move(operations), limits, threads);
+                                      thread_team& team) {
+  return std::make_unique<cpu_program>(std::move(operations), limits, team);
 }
 
 } // namespace troupe::gpu::cpu

@@ -1,6 +1,6 @@
 #include "gpu/cpu/host_limits.hpp"
 
-#include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <fstream>
@@ -37,7 +37,9 @@ std::vector<fs::path> control_groups(const fs::path& root) {
 } // namespace
 
 unsigned usable_cpus(const fs::path& root) {
-  auto cpus = static_cast<std::uint64_t>(omp_get_num_procs());
+  cpu_set_t allowed;
+  std::uint64_t cpus =
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : CPU_SETSIZE;
   for (const fs::path& group : control_groups(root)) {
     std::uint64_t quota = 0;
     std::uint64_t period = 0;

@@ -1,22 +1,13 @@
 #pragma once
 
 #include "gpu/cpu/resources.hpp"
+#include "gpu/cpu/thread_team.hpp"
 
 #include <atomic>
 
 /// Each kernel is compiled for every Highway target and chosen at run time. Whatever the tile or
 /// the thread, an output is the same operations in the same order, so it depends on neither.
 namespace troupe::gpu::cpu {
-
-/// One thread of those that run an operation together.
-struct worker {
-  std::size_t index = 0;
-  std::size_t count = 1;
-
-  /// This thread's even share of `items` is [first, last).
-  [[nodiscard]] std::size_t first(std::size_t items) const { return items * index / count; }
-  [[nodiscard]] std::size_t last(std::size_t items) const { return items * (index + 1) / count; }
-};
 
 const char* vector_target_name();
 std::size_t vector_lanes();
@@ -33,7 +24,7 @@ struct product {
   const packed_matrix* following;
 };
 
-void multiply(const product& job, std::size_t rows, worker self);
+void multiply(const product& job, std::size_t rows, share part);
 
 /// Queries that attention takes at once.
 inline constexpr std::size_t attention_tile = 6;
@@ -44,7 +35,7 @@ constexpr std::size_t attention_scratch_floats(std::size_t context) {
 
 /// Threads claim tiles from `next_tile`, which starts at 0.
 void attend_tiles(const attend& op, const batch& input, std::atomic<std::size_t>& next_tile,
-                  float* scratch, worker self);
+                  float* scratch, share part);
 
 /// `in` may be `out`.
 void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,

@@ -35,7 +35,7 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
 } // namespace
 
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_arena& arena, int threads) {
+                                           weight_arena& arena, thread_team& team) {
   auto packed = std::make_unique<packed_matrix>();
   packed->type = parts.front().type;
   packed->inputs = parts.front().columns;
@@ -50,18 +50,19 @@ std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, p
   packed->panels = divide_up(rows, 2 * lanes);
   packed->data = arena.allocate(packed->panels * packed->panel_bytes());
 
-#pragma omp parallel for num_threads(threads) schedule(static)
-  for (std::size_t panel = 0; panel < packed->panels; ++panel) {
-    for (std::size_t output = 0; output < 2 * lanes; ++output) {
-      std::size_t part = how == pairing::gated ? output / lanes : 0;
-      std::size_t row =
-          how == pairing::gated ? panel * lanes + output % lanes : panel * 2 * lanes + output;
-      while (how == pairing::stacked && part + 1 < parts.size() && row >= parts[part].rows)
-        row -= parts[part++].rows;
-      if (row < parts[part].rows)
-        pack_row(parts[part], row, *packed, panel, output);
-    }
-  }
+  // In runs, not by turns, so that the threads fault different huge pages in.
+  team.run(1, [&](std::size_t, share own) {
+    for (std::size_t panel = own.first(packed->panels); panel < own.last(packed->panels); ++panel)
+      for (std::size_t output = 0; output < 2 * lanes; ++output) {
+        std::size_t part = how == pairing::gated ? output / lanes : 0;
+        std::size_t row =
+            how == pairing::gated ? panel * lanes + output % lanes : panel * 2 * lanes + output;
+        while (how == pairing::stacked && part + 1 < parts.size() && row >= parts[part].rows)
+          row -= parts[part++].rows;
+        if (row < parts[part].rows)
+          pack_row(parts[part], row, *packed, panel, output);
+      }
+  });
   return packed;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/cpu/resources.hpp"
+#include "gpu/cpu/thread_team.hpp"
 
 namespace troupe::gpu::cpu {
 
@@ -13,7 +14,7 @@ enum class pairing : bool {
 
 /// Keeps the parts' element type, or widens to f32 where they differ.
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_arena& arena, int threads);
+                                           weight_arena& arena, thread_team& team);
 
 /// Reads one row of a stacked matrix back, as f32.
 void unpack_row(const packed_matrix& weights, std::size_t row, float* out);

@@ -116,7 +116,7 @@ HWY_NOINLINE void multiply_tile(const product& job, std::size_t row, std::size_t
 constexpr std::size_t narrow_rows = 3;
 
 template <element_type Type>
-void multiply_as(const product& job, std::size_t rows, worker self) {
+void multiply_as(const product& job, std::size_t rows, share part) {
   using tile = decltype(&multiply_tile<Type, 1, 1>);
   constexpr tile one_panel[tile_rows] = {multiply_tile<Type, 1, 1>, multiply_tile<Type, 2, 1>,
                                          multiply_tile<Type, 3, 1>, multiply_tile<Type, 4, 1>,
@@ -126,11 +126,11 @@ void multiply_as(const product& job, std::size_t rows, worker self) {
   const packed_matrix& weights = *job.weights;
   const std::size_t group = rows <= narrow_rows ? 2 : 1;
   const auto group_at = [&](const packed_matrix& matrix, std::size_t panel) {
-    const std::size_t panels = std::min(group, self.last(matrix.panels) - panel);
+    const std::size_t panels = std::min(group, part.last(matrix.panels) - panel);
     return std::span<const std::byte>(matrix.panel(panel), panels * matrix.panel_bytes());
   };
-  const std::size_t first = self.first(weights.panels);
-  const std::size_t last = self.last(weights.panels);
+  const std::size_t first = part.first(weights.panels);
+  const std::size_t last = part.last(weights.panels);
   const std::size_t tiles = divide_up(rows, tile_rows);
   const std::size_t tile_bytes = tile_rows * weights.inputs * sizeof(float);
   const std::size_t blocks = divide_up(tiles, std::max<std::size_t>(block_bytes / tile_bytes, 4));
@@ -142,13 +142,13 @@ void multiply_as(const product& job, std::size_t rows, worker self) {
         block + 1 == blocks && job.following != nullptr ? *job.following : weights;
     for (std::size_t panel = first; panel < last; panel += group) {
       const auto ahead = panel + group < last ? group_at(weights, panel + group)
-                                              : group_at(after, self.first(after.panels));
-      const std::size_t share = ahead.size() / block_tiles;
+                                              : group_at(after, part.first(after.panels));
+      const std::size_t slice = ahead.size() / block_tiles;
       const tile* kernels = group == 2 && panel + 1 < last ? two_panels : one_panel;
       for (std::size_t i = 0; i < block_tiles; ++i) {
         const std::size_t row = rows * (first_tile + i) / tiles;
         const std::size_t height = rows * (first_tile + i + 1) / tiles - row;
-        kernels[height - 1](job, row, panel, ahead.subspan(i * share, share));
+        kernels[height - 1](job, row, panel, ahead.subspan(i * slice, slice));
       }
     }
   }
@@ -156,14 +156,14 @@ void multiply_as(const product& job, std::size_t rows, worker self) {
 
 } // namespace
 
-void multiply(const product& job, std::size_t rows, worker self) {
+void multiply(const product& job, std::size_t rows, share part) {
   switch (job.weights->type) {
   case element_type::bf16:
-    return multiply_as<element_type::bf16>(job, rows, self);
+    return multiply_as<element_type::bf16>(job, rows, part);
   case element_type::f16:
-    return multiply_as<element_type::f16>(job, rows, self);
+    return multiply_as<element_type::f16>(job, rows, part);
   case element_type::f32:
-    return multiply_as<element_type::f32>(job, rows, self);
+    return multiply_as<element_type::f32>(job, rows, part);
   }
 }
 
@@ -185,8 +185,8 @@ HWY_EXPORT(multiply);
 HWY_EXPORT(vector_target_name);
 HWY_EXPORT(vector_lanes);
 
-void multiply(const product& job, std::size_t rows, worker self) {
-  HWY_DYNAMIC_DISPATCH(multiply)(job, rows, self);
+void multiply(const product& job, std::size_t rows, share part) {
+  HWY_DYNAMIC_DISPATCH(multiply)(job, rows, part);
 }
 
 const char* vector_target_name() {

@@ -1,5 +1,6 @@
 #include "gpu/cpu/cpu_backend.hpp"
 #include "gpu/cpu/host_limits.hpp"
+#include "gpu/cpu/thread_team.hpp"
 #include "gpu/elements.hpp"
 #include "tests/gpu/backend_cases.hpp"
 #include "tests/support/scratch_folder.hpp"
@@ -58,4 +59,19 @@ TEST_CASE("a control group's limits, and its parent's, bound threads and memory"
   root.write("sys/fs/cgroup/system/memory.stat", "anon 1000\nfile 3000\n");
   CHECK(gpu::cpu::usable_cpus(root.path()) == 1);
   CHECK(gpu::cpu::available_memory(root.path()) == 4000);
+}
+
+TEST_CASE(
+    "a team with more threads than CPUs does each share once, and each phase after the last") {
+  gpu::cpu::thread_team team(9);
+  for (std::size_t phases = 0; phases < 60; ++phases) {
+    std::vector<std::atomic<unsigned>> shares_done(phases);
+    std::atomic<int> early = 0;
+    team.run(phases, [&](std::size_t phase, gpu::cpu::share part) {
+      early += phase > 0 && shares_done[phase - 1] != 0x1FF ? 1 : 0;
+      shares_done[phase] += 1U << part.index;
+    });
+    REQUIRE(early == 0);
+    REQUIRE(std::ranges::all_of(shares_done, [](unsigned done) { return done == 0x1FF; }));
+  }
 }

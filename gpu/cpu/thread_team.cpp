@@ -1,0 +1,84 @@
+#include "gpu/cpu/thread_team.hpp"
+
+#include <hwy/cache_control.h>
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <climits>
+
+namespace troupe::gpu::cpu {
+namespace {
+
+/// Longer than threads usually wait for each other, and far shorter than a time slice.
+constexpr std::chrono::microseconds spin_time{200};
+
+} // namespace
+
+thread_team::thread_team(unsigned threads) : claims_(threads) {
+  for (std::size_t thread = 1; thread < threads; ++thread)
+    threads_.emplace_back([this, thread] { take_part(thread); });
+}
+
+thread_team::~thread_team() {
+  stopping_ = true;
+  announce();
+}
+
+void thread_team::run(std::size_t phases, const work& task) {
+  task_ = &task;
+  first_phase_ = phases_;
+  phases_ += phases;
+  announce();
+  take_part(0);
+}
+
+void thread_team::for_each(std::size_t items, const std::function<void(std::size_t)>& task) {
+  std::atomic<std::size_t> next = 0;
+  run(1, [&](std::size_t, share) {
+    for (std::size_t item = next++; item < items; item = next++)
+      task(item);
+  });
+}
+
+void thread_team::take_part(std::size_t thread) {
+  for (std::uint32_t seen = news_; !stopping_; seen = news_) {
+    const std::uint64_t phase = shares_done_ / size();
+    if (phase >= phases_ && thread == 0)
+      return;
+    for (std::size_t offset = 0; offset < size() && phase < phases_; ++offset) {
+      const std::size_t index = (thread + offset) % size();
+      auto& next = claims_[index].phase;
+      if (std::uint64_t open = phase;
+          next != phase || !next.compare_exchange_strong(open, phase + 1))
+        continue;
+      (*task_)(phase - first_phase_, {index, size()});
+      if (++shares_done_ % size() == 0)
+        announce();
+    }
+    await_news(seen);
+  }
+}
+
+void thread_team::announce() {
+  ++news_;
+  if (sleepers_ > 0)
+    syscall(SYS_futex, &news_, FUTEX_WAKE_PRIVATE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void thread_team::await_news(std::uint32_t seen) {
+  if (news_ != seen)
+    return;
+  const auto give_up = std::chrono::steady_clock::now() + spin_time;
+  while (news_ == seen && std::chrono::steady_clock::now() < give_up)
+    hwy::Pause();
+  if (news_ != seen)
+    return;
+  ++sleepers_;
+  syscall(SYS_futex, &news_, FUTEX_WAIT_PRIVATE, seen, nullptr, nullptr, 0);
+  --sleepers_;
+}
+
+} // namespace troupe::gpu::cpu
