@@ -17,14 +17,8 @@ offered_name() {
   echo "$name"
 }
 
-# Installs the Debian packages that are missing. Either of "a|b" will do. Packages that conflict
-# with them are removed only if the first argument is --replace.
+# Installs the Debian packages that are missing. Either of "a|b" will do. None is ever removed.
 install_packages() {
-  local conflicts=(--no-remove)
-  if [[ $1 == --replace ]]; then
-    conflicts=()
-    shift
-  fi
   if ! command -v apt-get >/dev/null; then
     echo "This system has no apt. Assuming that it has its equivalents of: $*" >&2
     return
@@ -50,7 +44,7 @@ install_packages() {
     names+=("$(offered_name "$choices")")
   done
   if ! $may_install ||
-    ! "${as_root[@]}" apt-get install -y -q --no-install-recommends "${conflicts[@]}" "${names[@]}" >&2; then
+    ! "${as_root[@]}" apt-get install -y -q --no-install-recommends --no-remove "${names[@]}" >&2; then
     printf 'Run this as root, then try again:\n  apt-get update && apt-get install %s\n' "${names[*]}" >&2
     exit 1
   fi

@@ -16,6 +16,7 @@ function(troupe_test name)
   catch_discover_tests(test_${name} TEST_PREFIX "${name}: " PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_subdirectory(actors)
 add_subdirectory(base)
 add_subdirectory(bench)
 add_subdirectory(cli/bench)

@@ -1,3 +1,6 @@
 add_subdirectory(chat_template)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
+
+troupe_test(model decoder_test.cpp model_files_test.cpp
+  LINK troupe_model troupe_gpu_cpu troupe_gpu_cuda_loader)

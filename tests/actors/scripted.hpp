@@ -1,0 +1,117 @@
+#pragma once
+
+#include "base/ensure.hpp"
+#include "messages/replies.hpp"
+#include "model/engine.hpp"
+#include "model/model_card.hpp"
+
+#include <fmt/core.h>
+
+#include <functional>
+
+namespace troupe::test {
+
+/// Ids below 256 are single bytes; these follow.
+enum word : token_id { one_ = 256, en, end_of_text, vocabulary_size };
+
+inline std::shared_ptr<const model_card> scripted_card() {
+  std::string vocabulary = R"("one ": 256, "EN": 257, "<end>": 258)";
+  for (int byte = 0; byte < 256; ++byte)
+    vocabulary += fmt::format(R"(, "<0x{:02X}>": {})", byte, byte);
+  return std::make_shared<model_card>(model_card{
+      .fingerprint = "scripted",
+      .vocabulary = vocabulary_size,
+      .tokens = tokenizer(R"({"added_tokens": [{"id": 258, "content": "<end>", "special": true}],
+                              "decoder": {"type": "ByteFallback"},
+                              "model": {"type": "BPE", "byte_fallback": true, "merges": [],
+                                        "vocab": {)" +
+                          vocabulary + "}}}"),
+      .stop_tokens = {end_of_text}});
+}
+
+/// The successor of these tokens.
+using script = std::function<token_id(const std::vector<token_id>& tokens)>;
+
+/// A letter that depends on every token, so that one wrong page changes the whole reply.
+inline token_id mixing_script(const std::vector<token_id>& tokens) {
+  std::uint32_t mixed = 0;
+  for (const token_id token : tokens)
+    mixed = (mixed ^ (mixed >> 15) ^ static_cast<std::uint32_t>(token)) * 0x2C1B3C6DU + 1;
+  return 'a' + static_cast<token_id>((mixed >> 8) % 26);
+}
+
+inline std::vector<token_id> continuation(std::vector<token_id> tokens, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i)
+    tokens.push_back(mixing_script(tokens));
+  return {tokens.end() - static_cast<std::ptrdiff_t>(count), tokens.end()};
+}
+
+inline engine_limits small_limits(std::uint32_t pages = 256) {
+  return {.layers = {0, 4},
+          .vocabulary = vocabulary_size,
+          .context = pages * 4,
+          .pages = pages,
+          .page_tokens = 4,
+          .batch_size = 8,
+          .batch_tokens = 16};
+}
+
+/// Keeps tokens where a real engine keeps keys and values, and reads them back through the pages.
+class scripted_engine final : public engine {
+public:
+  explicit scripted_engine(const engine_limits& limits, script next = mixing_script)
+      : limits_(limits), next_(std::move(next)),
+        slots_(std::size_t{limits.pages} * limits.page_tokens, -1) {}
+
+  [[nodiscard]] engine_limits limits() const override { return limits_; }
+
+  step_result run(const step& work) override {
+    std::size_t rows = 0;
+    for (const step_entry& entry : work.entries) {
+      rows += entry.tokens.size();
+      for (std::size_t i = 0; i < entry.tokens.size(); ++i)
+        slot(entry, entry.position + i) = entry.tokens[i];
+    }
+    ensure(rows <= limits_.batch_tokens && work.entries.size() <= limits_.batch_size,
+           "a step is within its limits");
+    step_result result;
+    for (const step_entry& entry : work.entries) {
+      auto& made = result.entries.emplace_back().tokens;
+      for (const token_id known : entry.successors)
+        made.push_back({known});
+      if (entry.samples) {
+        std::vector<token_id> seen(entry.position + entry.tokens.size());
+        for (std::size_t position = 0; position < seen.size(); ++position)
+          seen[position] = slot(entry, position);
+        made.push_back({next_(seen)});
+      }
+    }
+    return result;
+  }
+
+private:
+  token_id& slot(const step_entry& entry, std::size_t position) {
+    const std::size_t size = limits_.page_tokens;
+    return slots_.at(entry.pages.at(position / size) * size + position % size);
+  }
+
+  engine_limits limits_;
+  script next_;
+  std::vector<token_id> slots_;
+};
+
+struct recorded_reply final : reply_sink {
+  bool deliver(const choice_delta& delta, const token_usage&) override {
+    text += delta.text;
+    return keeps_up;
+  }
+  void finish(const token_usage& total) override { usage = total; }
+  void fail(const request_failure& why) override { failure = why; }
+
+  bool keeps_up = true;
+  std::string text;
+  std::optional<token_usage> usage;
+  std::optional<request_failure> failure;
+};
+
+} // namespace troupe::test

@@ -1,0 +1,150 @@
+#pragma once
+
+#include "actors/node/node.hpp"
+#include "net/server/http_exchange.hpp"
+#include "tests/actors/scripted.hpp"
+
+#include <boost/json/parse.hpp>
+#include <caf/actor_system.hpp>
+#include <caf/actor_system_config.hpp>
+#include <caf/scheduler/test_coordinator.hpp>
+#include <caf/send.hpp>
+
+namespace troupe::test {
+
+/// What an HTTP client sees.
+struct client_view {
+  unsigned status = 0;
+  std::string body;
+  bool ended = false;
+  net::reader_events events;
+
+  [[nodiscard]] boost::json::value json() const { return boost::json::parse(body); }
+
+  /// A stream's events, without the last if it is [DONE].
+  [[nodiscard]] std::vector<boost::json::value> chunks() const {
+    std::vector<boost::json::value> all;
+    for (std::size_t at = 0; (at = body.find("data: {", at)) != std::string::npos; at += 6)
+      all.push_back(boost::json::parse(body.substr(at + 6, body.find('\n', at) - at - 6)));
+    return all;
+  }
+
+  [[nodiscard]] std::string streamed_text() const {
+    std::string text;
+    for (const auto& chunk : chunks())
+      if (const auto* choices = chunk.as_object().if_contains("choices"))
+        for (const auto& choice : choices->as_array())
+          text += choice.at("text").as_string();
+    return text;
+  }
+};
+
+class recorded_exchange final : public net::http_exchange {
+public:
+  recorded_exchange(net::incoming_request request, std::shared_ptr<client_view> view)
+      : request_(std::move(request)), view_(std::move(view)) {}
+
+  net::incoming_request take_request() override { return request_; }
+  void respond(net::outgoing_response response) override {
+    *view_ = {response.status, response.body, true};
+  }
+  bool stream(std::string events, bool last) override {
+    *view_ = {200, view_->body + events, last, view_->events};
+    return true;
+  }
+  void watch(net::reader_events events) override { view_->events = std::move(events); }
+
+private:
+  net::incoming_request request_;
+  std::shared_ptr<client_view> view_;
+};
+
+/// The production actors on CAF's deterministic scheduler and a virtual clock.
+class virtual_node {
+public:
+  virtual_node()
+      : system_(configured(config_)),
+        scheduler_(static_cast<caf::scheduler::test_coordinator&>(system_.scheduler())) {
+    node_ =
+        spawn_node(system_, {"here",
+                             1,
+                             {"m"},
+                             [this](const auto& name, const auto& actor) { actors_[name] = actor; },
+                             [this](const std::string& reason) { failure = reason; }});
+    run();
+  }
+
+  virtual_node(const virtual_node&) = delete;
+  virtual_node& operator=(const virtual_node&) = delete;
+
+  ~virtual_node() { // NOLINT(bugprone-exception-escape)
+    stop();
+    scheduler_.clock().cancel_all();
+  }
+
+  /// Serves "m" on a device for each of `loads`, named d0, d1 and so on.
+  void deploy(const std::vector<std::function<std::unique_ptr<engine>()>>& loads) {
+    deployment planned{{{"m", scripted_card(), small_limits().layers, {}}}};
+    for (const auto& load : loads)
+      planned.devices.push_back({fmt::format("d{}", planned.devices.size()),
+                                 {"m"},
+                                 [load] {
+                                   std::vector<std::unique_ptr<engine>> engines;
+                                   engines.push_back(load());
+                                   return engines;
+                                 },
+                                 false});
+    caf::anon_send(node_, planned);
+    run();
+  }
+
+  /// Sends the request, and leaves it to the caller to run the actors.
+  std::shared_ptr<client_view> send(const std::string& path, const std::string& body = "") {
+    auto view = std::make_shared<client_view>();
+    caf::anon_send(caf::actor_cast<gateway_actor>(actors_.at("gateway")),
+                   http_call{std::make_shared<recorded_exchange>(
+                       net::incoming_request{body.empty() ? "GET" : "POST", path, body}, view)});
+    return view;
+  }
+
+  client_view call(const std::string& path, const std::string& body = "") {
+    const auto view = send(path, body);
+    run();
+    return *view;
+  }
+
+  void crash(const std::string& name) {
+    caf::anon_send_exit(actors_.at(name), caf::exit_reason::kill);
+  }
+
+  void stop() {
+    caf::anon_send_exit(node_, caf::exit_reason::user_shutdown);
+    run();
+  }
+
+  void run() { scheduler_.run(); }
+  void run_messages(std::size_t count) { scheduler_.run(count); }
+
+  void pass(duration time) {
+    auto& clock = scheduler_.clock();
+    const auto end = clock.now() + time;
+    for (run(); !clock.schedule().empty() && clock.schedule().begin()->first <= end; run())
+      clock.trigger_timeout();
+    clock.current_time = end;
+  }
+
+  std::string failure;
+
+private:
+  static caf::actor_system_config& configured(caf::actor_system_config& config) {
+    return config.set("scheduler.policy", caf::atom("testing"));
+  }
+
+  caf::actor_system_config config_;
+  caf::actor_system system_;
+  caf::scheduler::test_coordinator& scheduler_;
+  node_actor node_;
+  std::map<std::string, caf::strong_actor_ptr> actors_;
+};
+
+} // namespace troupe::test

@@ -1,0 +1,149 @@
+#include "model/sampler.hpp"
+#include "tests/model/model_support.hpp"
+#include "tests/support/catch.hpp"
+
+#include <boost/json/value_to.hpp>
+
+#include <cmath>
+#include <random>
+
+using namespace troupe;
+using namespace troupe::test;
+
+namespace {
+
+const std::vector<std::string> architectures{"llama",   "llama2", "llama3",
+                                             "mistral", "qwen2",  "qwen3"};
+
+/// The furthest that a log-probability lies from the one that `logits` imply.
+double distance(const scored_token& scored, const std::vector<double>& logits) {
+  double total = 0;
+  for (const double logit : logits)
+    total += std::exp(logit);
+  double furthest = 0;
+  for (const auto& [token, value] : scored.likeliest)
+    furthest = std::max(furthest, std::abs(value - (logits.at(token) - std::log(total))));
+  return scored.likeliest.size() == logits.size() ? furthest : INFINITY;
+}
+
+} // namespace
+
+TEST_CASE("each architecture gives the log-probabilities of transformers", "[reference]") {
+  const std::string name = GENERATE(from_range(architectures));
+  const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
+  const bool on_gpu = chosen != nullptr && std::string_view(chosen).starts_with("cuda:");
+  const auto model = load_tiny(read_folder(tiny_model(name)),
+                               {.device = on_gpu ? gpu::make_cuda_backend(std::atoi(chosen + 5))
+                                                 : gpu::make_cpu_backend(2)});
+  const auto reference = read_json_file(tiny_model(name) / "reference.json");
+  const auto tokens = value_to<std::vector<token_id>>(reference.at("tokens"));
+  const auto positions = value_to<std::vector<std::uint32_t>>(reference.at("positions"));
+  const auto logits = value_to<std::vector<std::vector<double>>>(reference.at("logits"));
+
+  // The last token goes through alone, as a decode does.
+  auto scored = model->run({{scoring(*model, tokens, 0, 319)}}).entries.at(0).tokens;
+  scored.push_back(model->run({{scoring(*model, tokens, 319, 320)}}).entries.at(0).tokens.at(0));
+  REQUIRE(positions.size() >= 5);
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    INFO(name << " at position " << positions[i]);
+    // A GPU rounds every product's input to bf16; leaving a feature out costs more than 2.
+    CHECK(distance(scored.at(positions[i]), logits[i]) < (on_gpu ? 0.25 : 0.02));
+  }
+}
+
+TEST_CASE("greedy decoding gives the tokens of transformers") {
+  const std::string name = GENERATE(from_range(architectures));
+  const auto model = load_tiny(read_folder(tiny_model(name)));
+  const auto greedy = read_json_file(tiny_model(name) / "reference.json").at("greedy");
+  auto tokens = value_to<std::vector<token_id>>(greedy.at("prompt"));
+  std::uint32_t computed = 0;
+  for (const token_id expected : value_to<std::vector<token_id>>(greedy.at("tokens"))) {
+    const auto known = static_cast<std::uint32_t>(tokens.size());
+    step_entry entry = scoring(*model, tokens, std::exchange(computed, known), known);
+    entry.successors.clear();
+    entry.samples = true;
+    entry.sampling = std::make_shared<sampling_options>(sampling_options{.temperature = 0});
+    tokens.push_back(model->run({{entry}}).entries.at(0).tokens.at(0).token);
+    REQUIRE(tokens.back() == expected);
+  }
+}
+
+TEST_CASE("a sequence's numbers are the same bits in any chunks, company and threads") {
+  const std::string name = GENERATE(from_range(architectures));
+  const model_files files = read_folder(tiny_model(name));
+  const auto tokens = some_tokens(100);
+  const auto others = some_tokens(320, 91);
+  const auto alone = score_all(*load_tiny(files), tokens);
+
+  for (const unsigned seed : {1, 2, 3}) {
+    std::mt19937 random(seed);
+    const auto up_to = [&random](std::uint32_t most) {
+      return std::uniform_int_distribution<std::uint32_t>(1, most)(random);
+    };
+    const auto model = load_tiny(files, {.device = gpu::make_cpu_backend(seed)});
+    std::vector<scored_token> in_company;
+    for (std::uint32_t done = 0, other = 0; done < tokens.size();) {
+      const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), 100U);
+      const std::uint32_t other_next = other + up_to(3);
+      const step_result result = model->run(
+          {{scoring(*model, others, other, other_next, 1), scoring(*model, tokens, done, next, 2),
+            scoring(*model, others, 0, up_to(9), 3)}});
+      std::ranges::copy(result.entries.at(1).tokens, std::back_inserter(in_company));
+      done = next;
+      other = other_next;
+    }
+    INFO(name << ", seed " << seed);
+    CHECK((in_company == alone));
+  }
+}
+
+TEST_CASE("a model split at any layer gives the same bits as the whole") {
+  const std::string name = GENERATE(from_range(architectures));
+  const model_files files = read_folder(tiny_model(name));
+  const auto tokens = some_tokens(40);
+  const auto whole = load_tiny(files);
+  const auto expected = score_all(*whole, tokens);
+  for (std::uint32_t split = 1; split < files.config.layers; ++split) {
+    const auto front = load_tiny(files, {layer_range{0, split}});
+    const auto back = load_tiny(files, {layer_range{split, files.config.layers}});
+    step_entry onward = scoring(*back, tokens, 0, 40, 1);
+    onward.tokens.clear();
+    onward.activations = front->run({{scoring(*front, tokens, 0, 40)}}).entries.at(0).activations;
+    INFO(name << " split at " << split);
+    CHECK((back->run({{onward}}).entries.at(0).tokens == expected));
+
+    // A route may enter a span part-way, beside one that runs all of it.
+    const step_result mixed = whole->run({{onward, scoring(*whole, tokens, 0, 40, 2)}});
+    CHECK((mixed.entries.at(0).tokens == expected));
+    CHECK((mixed.entries.at(1).tokens == expected));
+  }
+}
+
+TEST_CASE(
+    "penalties and biases come to one adjustment a token, as OpenAI and transformers define") {
+  logit_adjuster adjuster(10);
+  const sampling_options options{.repetition_penalty = 2,
+                                 .presence_penalty = 0.5F,
+                                 .frequency_penalty = 0.25F,
+                                 .logit_bias = {{3, 10}, {7, -1}}};
+  const std::vector<token_id> history{1, 3, 3, 3, 4};
+  for (int call = 0; call < 2; ++call) {
+    std::map<token_id, std::pair<float, float>> made;
+    for (const auto& [token, penalty, offset] : adjuster.adjustments(options, history, 2))
+      REQUIRE(made.try_emplace(token, penalty, offset).second);
+    CHECK(made == decltype(made){{1, {2, 0}}, {3, {2, 9}}, {4, {2, -0.75F}}, {7, {1, -1}}});
+  }
+}
+
+TEST_CASE("draws are uniform along each of seed, choice and position") {
+  for (int varied = 0; varied < 3; ++varied) {
+    std::array<int, 10> counts{};
+    for (std::uint32_t i = 0; i < 10'000; ++i)
+      ++counts.at(static_cast<std::size_t>(
+          10 * uniform_at(varied == 0 ? i : 5, varied == 1 ? i : 0, varied == 2 ? i : 9)));
+    double chi_squared = 0;
+    for (const int count : counts)
+      chi_squared += (count - 1000) * (count - 1000) / 1000.0;
+    CHECK(chi_squared < 27.9); // Passed by chance once in 1,000, at 9 degrees of freedom.
+  }
+}

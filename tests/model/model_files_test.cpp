@@ -1,0 +1,192 @@
+#include "model/engine_loader.hpp"
+#include "tests/model/model_support.hpp"
+#include "tests/support/catch.hpp"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include <cstring>
+
+using namespace troupe;
+using namespace troupe::test;
+namespace json = boost::json;
+
+namespace {
+
+/// A copy of a tiny model, to change.
+struct edited_model {
+  explicit edited_model(const std::string& name) { copy(tiny_model(name), folder.path()); }
+
+  /// A null removes the key.
+  edited_model& set(std::string_view changes, const std::string& file = "config.json") {
+    json::object content = read_json_file(folder.path() / file).as_object();
+    const json::value parsed = json::parse(changes);
+    for (const auto& change : parsed.as_object())
+      if (change.value().is_null())
+        content.erase(change.key());
+      else
+        content[change.key()] = change.value();
+    folder.write(file, serialize(content));
+    return *this;
+  }
+
+  /// The new header has an odd length, so the tensors are misaligned, as in some published files.
+  template <class Edit>
+  edited_model& edit_header(Edit edit) {
+    const std::string bytes = read_file(folder.path() / "model.safetensors");
+    std::uint64_t length = 0;
+    std::memcpy(&length, bytes.data(), 8);
+    json::object header = json::parse(bytes.substr(8, length)).as_object();
+    edit(header);
+    std::string text = serialize(header);
+    text.resize(text.size() | 1U, ' ');
+    const std::uint64_t new_length = text.size();
+    folder.write("model.safetensors", std::string(reinterpret_cast<const char*>(&new_length), 8) +
+                                          text + bytes.substr(8 + length));
+    return *this;
+  }
+
+  edited_model& without_tensor(const char* name) {
+    return edit_header([name](json::object& header) { REQUIRE(header.erase(name) == 1); });
+  }
+
+  [[nodiscard]] model_files read() const { return read_folder(folder.path()); }
+  [[nodiscard]] std::vector<scored_token> scores(std::size_t tokens = 40) const {
+    return score_all(*load_tiny(read()), some_tokens(tokens));
+  }
+
+  scratch_folder folder;
+};
+
+engine_limits limits_with(const engine_settings& settings) {
+  const std::vector<engine_request> requests{{"tiny", read_folder(tiny_model("llama")), settings}};
+  return load_engines(gpu::make_cpu_backend(1), requests).at(0)->limits();
+}
+
+} // namespace
+
+TEST_CASE("the three spellings of RoPE scaling are one model") {
+  const auto expected = edited_model("llama2").scores(301);
+  for (const char* spelling : {R"({"rope_scaling": {"type": "linear", "factor": 2}})",
+                               R"({"rope_scaling": {"rope_type": "linear", "factor": 2.0}})",
+                               R"({"rope_scaling": null, "rope_theta": null,
+            "rope_parameters": {"rope_type": "linear", "factor": 2, "rope_theta": 500000}})"})
+    CHECK((edited_model("llama2").set(spelling).scores(301) == expected));
+  CHECK((edited_model("llama2").set(R"({"rope_scaling": null})").scores(301) != expected));
+}
+
+TEST_CASE("a setting that is not implemented, or makes no sense, is refused by name") {
+  const auto [change, named] = GENERATE(table<std::string, std::string>({
+      {R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})", "yarn"},
+      {R"({"rope_scaling": {"type": "linear"}})", "factor is missing"},
+      {R"({"model_type": "gemma2"})", "gemma2"},
+      {R"({"architectures": ["LlamaForSequenceClassification"]})", "SequenceClassification"},
+      {R"({"hidden_act": "gelu"})", "hidden_act"},
+      {R"({"mlp_bias": true})", "mlp_bias"},
+      {R"({"partial_rotary_factor": 0.5})", "partial_rotary_factor"},
+      {R"({"quantization_config": {"quant_method": "awq"}})", "quantization_config"},
+      {R"({"layer_types": ["full_attention", "linear_attention", "full_attention"]})",
+       "layer_types"},
+      {R"({"hidden_size": null})", "hidden_size is missing"},
+      {R"({"num_key_value_heads": 5})", "num_key_value_heads"},
+      {R"({"vocab_size": "333"})", "vocab_size"},
+      {R"({"intermediate_size": 78})", "gate_proj.weight the shape [77, 48]"},
+  }));
+  CHECK_THROWS_WITH(edited_model("llama").set(change).scores(), mentions(named));
+}
+
+TEST_CASE("Qwen's window applies only when it is enabled, and from max_window_layers on") {
+  const auto windows = [](std::string_view change) {
+    return edited_model("qwen2").set(R"({"layer_types": null})").set(change).read().config.windows;
+  };
+  using list = std::vector<std::uint32_t>;
+  CHECK(windows(R"({"sliding_window": 8, "max_window_layers": 1})") == list{0, 0, 0});
+  CHECK(windows(R"({"sliding_window": 8, "max_window_layers": 1, "use_sliding_window": true})") ==
+        list{0, 8, 8});
+}
+
+TEST_CASE("a tied model is the same with either of its two tensors, and an untied one needs both") {
+  const auto expected = edited_model("qwen3").scores();
+  CHECK((edited_model("qwen3").without_tensor("lm_head.weight").scores() == expected));
+  CHECK((edited_model("qwen3").without_tensor("model.embed_tokens.weight").scores() == expected));
+  CHECK_THROWS_WITH(edited_model("llama").set(R"({"tie_word_embeddings": false})").scores(),
+                    mentions("lack the tensor lm_head.weight"));
+}
+
+TEST_CASE("a checkpoint's leftovers are ignored, but not a tensor that would change the answer") {
+  const auto with_tensor = [](const char* name) {
+    return edited_model("llama")
+        .edit_header([name](json::object& header) {
+          header[name] = json::parse(R"({"dtype": "I64", "shape": [1], "data_offsets": [0, 8]})");
+        })
+        .scores();
+  };
+  CHECK((with_tensor("model.layers.1.self_attn.rotary_emb.inv_freq") ==
+         edited_model("llama").scores()));
+  CHECK_THROWS_WITH(with_tensor("model.layers.1.mlp.up_proj.bias"), mentions("up_proj.bias"));
+}
+
+TEST_CASE("a damaged weights file is named, with what is wrong") {
+  edited_model model("llama");
+  const std::string whole = read_file(model.folder.path() / "model.safetensors");
+  const auto reading = [&](const std::string& bytes) {
+    model.folder.write("model.safetensors", bytes);
+    return model.read();
+  };
+  for (const std::size_t size :
+       {std::size_t{0}, std::size_t{5}, std::size_t{100}, whole.size() - 1})
+    CHECK_THROWS_WITH(reading(whole.substr(0, size)), mentions("model.safetensors is cut off"));
+  CHECK_THROWS_WITH(reading("version https://git-lfs.github.com/spec/v1\n"), mentions("git lfs"));
+  CHECK_THROWS_WITH(reading("<!doctype html><html>"), mentions("not a safetensors file"));
+  CHECK_THROWS_WITH(reading(whole.substr(0, 8) + "[" + whole.substr(9)), mentions("malformed"));
+  CHECK_THROWS_WITH(edited_model("llama")
+                        .edit_header([](json::object& header) {
+                          header["model.norm.weight"].at("dtype") = "F8_E4M3";
+                        })
+                        .scores(),
+                    mentions("F8_E4M3"));
+}
+
+TEST_CASE("the fingerprint follows the content, not the folder") {
+  const std::string original = edited_model("llama").read().card->fingerprint;
+  CHECK(edited_model("llama").set("{}").read().card->fingerprint == original);
+  CHECK(edited_model("llama").set(R"({"rope_theta": 7})").read().card->fingerprint != original);
+  CHECK(edited_model("llama").edit_header([](json::object&) {}).read().card->fingerprint !=
+        original);
+  edited_model retemplated("llama");
+  retemplated.folder.write("chat_template.jinja", "{{ messages[0].content }}");
+  CHECK(retemplated.read().card->fingerprint != original);
+}
+
+TEST_CASE("stop tokens and sampling defaults come from the model's files") {
+  const auto card = edited_model("llama")
+                        .set(R"({"eos_token_id": [7, 9], "temperature": 0.5, "top_k": 20})",
+                             "generation_config.json")
+                        .read()
+                        .card;
+  CHECK(std::ranges::count(card->stop_tokens, 9) == 1);
+  CHECK(
+      std::ranges::count(card->stop_tokens, card->tokens.find(card->named_tokens.at("eos_token"))));
+  CHECK(card->sampling_defaults.temperature == 0.5F);
+  CHECK(card->sampling_defaults.top_k == 20);
+}
+
+TEST_CASE("the context is the smaller of the model's limit and the KV pool") {
+  const engine_limits roomy = limits_with({});
+  CHECK(roomy.context == 512);
+  const decoder_config config = read_folder(tiny_model("llama")).config;
+  const std::uint64_t page =
+      gpu::make_cpu_backend(1)->page_bytes({config.layers, config.kv_heads, config.head_size});
+  CHECK(limits_with({.kv_memory = 5 * page + 1}).context == 80);
+  CHECK(limits_with({.max_context = 100}).context == 100);
+  CHECK_THROWS_WITH(limits_with({.max_context = 513}), mentions("model's limit of 512"));
+  CHECK_THROWS_WITH(limits_with({.kv_memory = page, .max_context = 100}), mentions("--kv-memory"));
+  CHECK_THROWS_WITH(limits_with({.kv_memory = 1ULL << 55}), mentions("free once the weights"));
+}
+
+TEST_CASE("weights that do not fit say how much they need and how much there is") {
+  edited_model huge("llama");
+  huge.set(R"({"hidden_size": 4194304, "intermediate_size": 4194304, "head_dim": 64})");
+  CHECK_THROWS_WITH(load_tiny(read_model(*open_model(huge.folder.path()), true)),
+                    mentions("TiB, and cpu has"));
+}
