@@ -15,3 +15,6 @@ troupe_library(actors
   registry/registry.cpp updater/updater.cpp
   LINK troupe_policies troupe_http_server troupe_gpu_cpu troupe_gpu_cuda_loader
        troupe_gpu_reference CAF::core)
+
+add_subdirectory(link/wire)
+add_subdirectory(upstream)

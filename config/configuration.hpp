@@ -2,15 +2,18 @@
 
 #include "base/units.hpp"
 
+#include <map>
 #include <optional>
 #include <vector>
 
 namespace troupe {
 
 struct device_choice {
-  enum class kind : std::uint8_t { automatic, cpu, every_gpu, one_gpu };
+  enum class kind : std::uint8_t { automatic, cpu, every_gpu, one_gpu, simulated };
   kind which = kind::automatic;
   int gpu = 0;
+  /// Describes a simulated device.
+  std::string file;
 
   auto operator<=>(const device_choice&) const = default;
 };
@@ -23,7 +26,10 @@ struct engine_settings {
   std::optional<std::uint32_t> max_batch_tokens;
 };
 
+enum class balancer_kind : std::uint8_t { earliest_finish, virtual_time, round_robin };
+
 struct admission_settings {
+  balancer_kind balancer = balancer_kind::earliest_finish;
   /// Admitted requests that have no first token yet.
   std::uint32_t max_queue = 1024;
   /// The longest wait for a first token.
@@ -45,6 +51,31 @@ struct service_settings {
   [[nodiscard]] const std::string& name() const { return alias.empty() ? source : alias; }
 };
 
+struct upstream_settings {
+  /// With or without /v1.
+  std::string url;
+  /// The environment variable that holds its API key; empty for none.
+  std::string api_key_env;
+  /// From its own name for a model to the name that it is served under.
+  std::map<std::string, std::string> models;
+};
+
+struct cluster_settings {
+  /// HOST[:PORT], as are the next two.
+  std::string listen;
+  std::string advertise;
+  std::vector<std::string> join;
+  std::vector<std::string> etcd;
+  /// Files for an https etcd: its CA, and this node's certificate and key. Each may be empty.
+  std::string etcd_ca;
+  std::string etcd_cert;
+  std::string etcd_key;
+  std::string key_file;
+  bool insecure = false;
+
+  [[nodiscard]] bool enabled() const { return !listen.empty() || !join.empty() || !etcd.empty(); }
+};
+
 struct node_settings {
   std::string host = "127.0.0.1";
   std::uint16_t port = 8080;
@@ -53,11 +84,20 @@ struct node_settings {
   /// 0 for every CPU that the process may use.
   unsigned threads = 0;
   std::string log_level = "info";
+  /// Empty for none, as are the next two.
+  std::string api_key;
+  std::string tls_cert;
+  std::string tls_key;
+  duration drain_timeout = std::chrono::seconds(30);
+  cluster_settings cluster;
+  std::vector<upstream_settings> upstreams;
 };
 
 struct configuration {
   node_settings node;
   std::vector<service_settings> services;
+  /// For the services that other nodes and upstream engines bring.
+  admission_settings admission;
 };
 
 } // namespace troupe

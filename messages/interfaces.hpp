@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messages/leases.hpp"
+#include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 #include "messages/replies.hpp"
 #include "messages/steps.hpp"
@@ -10,10 +11,6 @@
 
 /// The typed interface of every actor, and the messages that only make sense beside them.
 namespace troupe {
-
-namespace net {
-class http_exchange;
-} // namespace net
 
 template <class Message>
 using takes = caf::reacts_to<Message>;
@@ -26,13 +23,16 @@ struct attach_instance;
 struct attach_dispatcher;
 struct run_step;
 struct deployment;
+struct service_plan;
 
 /// An actor's own timer. Timers cannot be cancelled, so a handler must bear a stale one.
 struct tick {};
 
-/// The actor at that address has ended, or never was.
+/// The actors that `peer` covers have ended or are out of reach.
 struct peer_lost {
   address peer;
+  /// This answers a packet that could not be sent, so the work in it harmed nobody.
+  bool bounced = false;
 };
 
 struct declare_records {
@@ -44,8 +44,17 @@ struct declared {
   std::vector<bool> stored;
 };
 
-struct withdraw_record {
-  instance_record record;
+struct withdraw_records {
+  std::vector<instance_record> records;
+};
+
+struct look_up {
+  std::vector<uid> ids;
+  duration at_least{};
+};
+
+struct found_records {
+  std::vector<std::vector<instance_record>> by_id;
 };
 
 struct list_records {
@@ -56,13 +65,29 @@ struct record_list {
   std::vector<instance_record> records;
 };
 
-struct announce {
-  instance_record record;
+/// Who serves what, among the nodes that can be reached.
+struct cluster_view {
+  std::vector<instance_record> records;
+  peer_list peers;
 };
 
-struct report_load {
+/// All the records of one address, in place of its earlier ones.
+struct announce {
   address instance;
-  instance_load load;
+  std::vector<instance_record> records;
+};
+
+struct drain {};
+
+/// The sender has no work left; see `draining`.
+struct drained {
+  address sender;
+};
+
+/// What an upstream engine's network thread has for its actor; defined beside that actor.
+struct upstream_events;
+struct upstream_news {
+  std::shared_ptr<const upstream_events> events;
 };
 
 struct refresh {};
@@ -70,7 +95,7 @@ struct survey {};
 
 struct ban_list {
   std::string service;
-  std::vector<address> instances;
+  std::vector<ban> bans;
 };
 
 struct http_call {
@@ -83,73 +108,119 @@ struct device_ready {
   std::vector<engine_limits> engines;
 };
 
-using registry_actor = caf::typed_actor<
-    // Stores each record for the lifetime, unless it is stale or invalid.
-    answers<declare_records, declared>,
-    // Ends a record before its time.
-    takes<withdraw_record>,
-    // The live records below a prefix.
-    answers<list_records, record_list>>;
+using registry_actor =
+    caf::typed_actor<takes<wiring>,
+                     // Stores each record for the lifetime, unless it is stale or invalid, and
+                     // tells the other nodes.
+                     answers<declare_records, declared>,
+                     // Ends records before their time, here and on the other nodes.
+                     takes<withdraw_records>,
+                     // From another node. The updater is told if anything changed.
+                     takes<record_news>,
+                     // For each uid in order, the records that will live at least that long.
+                     answers<look_up, found_records>,
+                     // The live records below a prefix.
+                     answers<list_records, record_list>>;
 
 using updater_actor =
     caf::typed_actor<takes<wiring>,
-                     // An instance is online: it is declared now, and then every period.
+                     // Declared now, or shortly if only the load changed; and then every period.
                      takes<announce>,
-                     // Goes out with the next declaration.
-                     takes<report_load>,
-                     // An instance has ended: its record is withdrawn.
+                     // An instance has ended: its records are withdrawn.
                      takes<peer_lost>,
-                     // Sends the records to the balancers and the gateway. Many of these cause one
-                     // refresh.
+                     // From the link, whenever a node comes or goes.
+                     takes<peer_list>,
+                     // Sends the view to the balancers, the catalog and the gateway. Many of these
+                     // cause one refresh.
                      takes<refresh>,
-                     // The records, with this node's loads as of now.
-                     answers<survey, record_list>, takes<tick>>;
+                     // The view, as of now.
+                     answers<survey, cluster_view>, takes<tick>>;
+
+using catalog_actor =
+    caf::typed_actor<takes<wiring>,
+                     // Chooses the model for each name that this node does not load itself, and
+                     // gives it to the node.
+                     takes<cluster_view>,
+                     // From other catalogs: tokenizers and templates, a chunk at a time.
+                     takes<card_request>, takes<card_chunk>>;
 
 using balancer_actor = caf::typed_actor<takes<wiring>,
                                         // Replaces the instances that it knows.
-                                        takes<record_list>,
+                                        takes<cluster_view>,
                                         // Each request gets a grant once an instance can take it,
                                         // or waits until it is ended.
                                         takes<lease_changes>>;
 
 using dispatcher_actor =
     caf::typed_actor<takes<wiring>,
-                     // The sink is finished or failed exactly once, unless the request is
-                     // cancelled.
-                     takes<submit_request>, takes<resume_request>, takes<cancel_request>,
-                     // Starts those sequences on their routes.
+                     // The client is answered exactly once, unless the request is cancelled. A
+                     // dispatcher takes one of these two kinds, by its service's fingerprint.
+                     takes<submit_request>, takes<submit_relay>, takes<resume_request>,
+                     takes<cancel_request>,
+                     // Starts that work on its routes.
                      takes<lease_grants>,
-                     // From the link: tokens, and instances whose sequences must be replayed.
+                     // From the link: results, and instances whose work must be done again.
                      takes<step_report>, takes<peer_lost>, takes<tick>>;
 
+/// What every kind of instance shows to the node and the link.
 using instance_actor =
     caf::typed_actor<takes<wiring>,
                      // From the link: work, and dispatchers whose work must be dropped.
-                     takes<orders>, takes<peer_lost>,
-                     // From the device: the result of the one step in flight.
-                     takes<step_result>>;
+                     takes<orders>, takes<peer_lost>, takes<tick>>;
+
+using generator_actor = instance_actor::extend<
+    // From the device: the result of the one step in flight.
+    takes<step_result>>;
+
+using upstream_actor = instance_actor::extend<takes<upstream_news>>;
 
 using device_actor = caf::typed_actor<
     // Runs when it is that engine's turn. A fault of the device ends the actor.
     takes<run_step>, takes<tick>>;
 
-using link_actor = caf::typed_actor<
-    // Gives an actor its address. When it ends, the other side hears `peer_lost`.
-    takes<attach_instance>, takes<attach_dispatcher>,
-    // Delivered in order, or answered with `peer_lost`.
-    takes<orders>, takes<step_report>>;
+/// What a wire tells its link. Each connection is opened once, gets whole frames in order, and is
+/// closed once, unless the link hung up.
+using wire_listener = caf::typed_actor<takes<connection_opened>, takes<frame_received>,
+                                       takes<connection_closed>, takes<dial_failed>>;
+
+/// Authenticated connections that carry frames. Its connections end with it.
+using wire_actor = caf::typed_actor<
+    // Answered with `connection_opened` or `dial_failed`, within seconds.
+    takes<dial>,
+    // Dropped if the connection is gone.
+    takes<send_frame>,
+    // Sends what is queued, if it can, and closes.
+    takes<hang_up>>;
+
+using link_actor =
+    wire_listener::extend<takes<wiring>,
+                          // Gives an actor its address. When it ends, the other side hears
+                          // `peer_lost`.
+                          takes<attach_instance>, takes<attach_dispatcher>,
+                          // Delivered in order, or else the sender hears `peer_lost`.
+                          takes<orders>, takes<step_report>,
+                          // To every other node's registry.
+                          takes<record_news>,
+                          // To the catalog of node `to`, if it can be reached.
+                          takes<card_request>, takes<card_chunk>, takes<tick>>;
 
 using gateway_actor = caf::typed_actor<takes<wiring>,
                                        // Answers it, or hands it to its service's dispatcher.
                                        takes<http_call>,
                                        // What the status routes and the length checks go by.
-                                       takes<record_list>, takes<ban_list>>;
+                                       takes<cluster_view>, takes<ban_list>>;
 
 using node_actor = caf::typed_actor<
     // The models' files are at hand: starts their devices, balancers and dispatchers.
     takes<deployment>,
     // Starts the device's instances.
-    takes<device_ready>>;
+    takes<device_ready>,
+    // From the catalog: starts a balancer and a dispatcher, in place of any under that name.
+    takes<service_plan>,
+    // From etcd: the nodes to connect to.
+    takes<endpoint_list>,
+    // Withdraws, lets the work finish or moves it, and ends.
+    takes<drain>, takes<drained>, takes<tick>>;
 
 struct attach_instance {
   address at;
@@ -164,7 +235,7 @@ struct attach_dispatcher {
 struct run_step {
   std::size_t engine = 0;
   step work;
-  instance_actor reply_to;
+  generator_actor reply_to;
 };
 
 struct service_wiring {
@@ -175,12 +246,16 @@ struct service_wiring {
 /// The node's current actors. It is sent to all after every start and restart, and to each before
 /// those that send it work.
 struct wiring {
+  node_actor node;
+  catalog_actor catalog;
   link_actor link;
   registry_actor registry;
   updater_actor updater;
   gateway_actor gateway;
   std::map<std::string, service_wiring> services;
   node_state state;
+  /// The nodes that etcd names.
+  endpoint_list discovered;
 };
 
 } // namespace troupe
@@ -192,23 +267,39 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::attach_dispatcher)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::attach_instance)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::ban_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::cancel_request)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::cluster_view)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::connection_closed)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::connection_opened)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::declare_records)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::declared)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::deployment)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::device_ready)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::dial)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::dial_failed)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::drain)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::drained)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::endpoint_list)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::found_records)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::frame_received)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::hang_up)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::http_call)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::lease_changes)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::lease_grants)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::list_records)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::look_up)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_lost)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::record_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::refresh)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::report_load)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::resume_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::run_step)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::send_frame)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_plan)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::step_result)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_relay)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::survey)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::tick)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::upstream_news)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::wiring)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::withdraw_record)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::withdraw_records)

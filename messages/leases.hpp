@@ -5,12 +5,22 @@
 /// What a dispatcher and its balancer tell each other. These never leave the node.
 namespace troupe {
 
+/// A reply's limit says little of its length, once it is large.
+constexpr std::uint32_t expected_reply(std::uint32_t limit) {
+  return limit < 256 ? limit : 256;
+}
+
 struct lease_request {
   lease_id lease = 0;
-  /// The work expected, in tokens.
-  std::uint32_t size = 0;
-  /// The context that the sequence may come to need.
+  std::uint32_t prompt_tokens = 0;
+  /// An estimate; see `expected_reply`.
+  std::uint32_t reply_tokens = 0;
+  /// The context that the sequence may come to need; 0 if unknown.
   std::uint32_t context = 0;
+  /// `prefix_hashes` of the prompt; may be empty.
+  std::vector<std::uint64_t> prefixes;
+  /// Instances that have said that they are full, to be used only if there is no other.
+  std::vector<address> avoid;
 };
 
 enum class lease_outcome : std::uint8_t {
@@ -24,19 +34,33 @@ enum class lease_outcome : std::uint8_t {
 struct lease_end {
   lease_id lease = 0;
   lease_outcome outcome = lease_outcome::cancelled;
-  /// On success, the work that was done.
+  /// On success, the tokens of the prompt and the reply.
   std::uint32_t size = 0;
+  /// On failure, what the status page gives as the cause of the ban.
+  std::string reason;
 };
 
 /// The ends apply first, so that a replay avoids the instance that has just failed it.
 struct lease_changes {
   std::vector<lease_end> ends;
   std::vector<lease_request> requests;
+  std::vector<lease_id> first_tokens;
+
+  [[nodiscard]] bool empty() const {
+    return ends.empty() && requests.empty() && first_tokens.empty();
+  }
 };
 
 struct lease_grant {
   lease_id lease = 0;
   route stages;
+};
+
+struct ban {
+  address instance;
+  std::string reason;
+
+  bool operator==(const ban&) const = default;
 };
 
 struct lease_grants {

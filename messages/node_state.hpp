@@ -10,19 +10,33 @@ namespace troupe {
 struct model_card;
 
 struct service_state {
-  /// Null while the model's files are being fetched.
+  /// Of the model that this node serves under that name; empty while it is being fetched.
+  std::string fingerprint;
+  /// Null for upstream engines.
   std::shared_ptr<const model_card> card;
+  /// Whether this node was told to load it.
+  bool own = false;
   /// The devices that are loading it.
   std::vector<std::string> joining;
   /// Why no device can serve it any more; empty while one can.
   std::string failure;
 };
 
+enum class draining : std::uint8_t {
+  no,
+  /// No new work is taken. Instances and dispatchers say `drained` once they are idle.
+  finishing,
+  /// Time is up: instances hand back what they still have.
+  leaving,
+};
+
 /// What a node knows of itself, beyond the registry.
 struct node_state {
+  std::uint64_t incarnation = 0;
   std::string name;
   /// Every device has loaded its models, at least once.
   bool loaded = false;
+  draining phase = draining::no;
   std::map<std::string, service_state> services;
 };
 

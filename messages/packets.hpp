@@ -13,8 +13,12 @@ namespace troupe {
 struct address {
   /// The incarnation of the node, drawn when its process starts.
   std::uint64_t node = 0;
+  /// 0 stands for every actor of the node.
   std::uint32_t id = 0;
 
+  [[nodiscard]] bool covers(address other) const {
+    return node == other.node && (id == 0 || id == other.id);
+  }
   auto operator<=>(const address&) const = default;
 };
 TROUPE_INSPECT(address, node, id)
@@ -39,9 +43,21 @@ struct sequence_start {
 };
 TROUPE_INSPECT(sequence_start, lease, stages, work)
 
+/// A client's own request, for an upstream engine.
+struct relay_start {
+  lease_id lease = 0;
+  std::string service;
+  /// As in "/v1/chat/completions".
+  std::string path;
+  std::string body;
+  /// KiB of the response, counted from its start, that may be sent before more credit comes.
+  std::uint32_t credit = 0;
+};
+TROUPE_INSPECT(relay_start, lease, service, path, body, credit)
+
 struct sequence_credit {
   lease_id lease = 0;
-  /// The new `sequence::credit`.
+  /// The new `credit` of a sequence or a relay.
   std::uint32_t credit = 0;
 };
 TROUPE_INSPECT(sequence_credit, lease, credit)
@@ -53,8 +69,18 @@ struct orders {
   std::vector<sequence_start> starts;
   std::vector<sequence_credit> credits;
   std::vector<lease_id> cancels;
+  std::vector<relay_start> relays;
 };
-TROUPE_INSPECT(orders, from, to, starts, credits, cancels)
+TROUPE_INSPECT(orders, from, to, starts, credits, cancels, relays)
+
+/// Why an instance has dropped work that another could do.
+enum class hand_back : std::uint8_t {
+  no,
+  /// It is stopping, which is nobody's fault.
+  moved,
+  /// Its own fault.
+  failed,
+};
 
 struct sequence_update {
   lease_id lease = 0;
@@ -62,17 +88,34 @@ struct sequence_update {
   std::uint32_t cached_tokens = 0;
   /// The next positions, in order. None means that the prompt has advanced.
   std::vector<scored_token> tokens;
-  /// Why the sequence cannot run on any instance; empty if it can.
+  /// Why it was handed back; or else, if not empty, why it cannot run on any instance.
   std::string failure;
+  hand_back returned = hand_back::no;
 };
-TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure)
+TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, returned)
+
+/// The next part of an upstream engine's response.
+struct relay_update {
+  lease_id lease = 0;
+  std::uint16_t status = 0;
+  std::string content_type;
+  std::string retry_after;
+  std::string bytes;
+  bool last = false;
+  /// Why it was handed back.
+  std::string failure;
+  hand_back returned = hand_back::no;
+};
+TROUPE_INSPECT(relay_update, lease, status, content_type, retry_after, bytes, last, failure,
+               returned)
 
 /// All that one step of an instance made for one dispatcher.
 struct step_report {
   address from;
   address to;
   std::vector<sequence_update> updates;
+  std::vector<relay_update> relayed;
 };
-TROUPE_INSPECT(step_report, from, to, updates)
+TROUPE_INSPECT(step_report, from, to, updates, relayed)
 
 } // namespace troupe

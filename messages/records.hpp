@@ -14,31 +14,78 @@ struct uid {
 };
 TROUPE_INSPECT(uid, service, coordinates)
 
+/// The work that an instance has yet to do for one front door.
+struct backlog {
+  std::uint64_t node = 0;
+  std::uint32_t sequences = 0;
+  std::uint64_t prompt_tokens = 0;
+  /// An estimate, since replies end when they will.
+  std::uint64_t reply_tokens = 0;
+
+  bool operator==(const backlog&) const = default;
+};
+TROUPE_INSPECT(backlog, node, sequences, prompt_tokens, reply_tokens)
+
 struct instance_load {
   std::uint32_t running = 0;
   std::uint32_t waiting = 0;
   std::uint64_t served = 0;
   std::uint64_t kv_used_tokens = 0;
+  std::vector<backlog> backlogs;
+  /// A step of n tokens takes `step_seconds + n * token_seconds`. Both are 0 until measured, and
+  /// always for an upstream engine.
+  wire_float step_seconds;
+  wire_float token_seconds;
+  /// Hashes of the prompts that it has lately cached.
+  std::vector<std::uint64_t> recent_prefixes;
 
   bool operator==(const instance_load&) const = default;
 };
-TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens)
+TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs, step_seconds,
+               token_seconds, recent_prefixes)
+
+enum class instance_state : std::uint8_t {
+  online,
+  /// It finishes what it has, and should get no more.
+  draining,
+  /// It knows that it cannot work; `problem` says why.
+  failing,
+};
+
+/// The fingerprint of every upstream engine's models, which therefore pool by name alone.
+inline constexpr std::string_view upstream_fingerprint = "upstream";
 
 struct instance_record {
   uid id;
+  /// An upstream engine has one address, and a record for each of its models.
   address instance;
   std::string node_name;
   std::string device;
   std::string fingerprint;
   layer_range layers;
-  /// The longest sequence that it takes.
+  /// The longest sequence that it takes; 0 if unknown.
   std::uint32_t context = 0;
+  std::uint32_t batch_size = 0;
   std::uint64_t kv_total_tokens = 0;
+  instance_state state = instance_state::online;
+  std::string problem;
   instance_load load;
   /// Its owner's count of declarations when this one was made: the order needs no clock.
   std::uint64_t version = 0;
+
+  [[nodiscard]] bool is_upstream() const { return fingerprint == upstream_fingerprint; }
+  bool operator==(const instance_record&) const = default;
 };
 TROUPE_INSPECT(instance_record, id, instance, node_name, device, fingerprint, layers, context,
-               kv_total_tokens, load, version)
+               batch_size, kv_total_tokens, state, problem, load, version)
+
+/// What one node's registry tells the others of its own records.
+struct record_news {
+  std::vector<instance_record> declared;
+  /// A duration, since no node trusts another's clock.
+  std::uint32_t lifetime_ms = 0;
+  std::vector<instance_record> withdrawn;
+};
+TROUPE_INSPECT(record_news, declared, lifetime_ms, withdrawn)
 
 } // namespace troupe

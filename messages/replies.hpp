@@ -8,6 +8,10 @@
 /// What a front door gives a dispatcher, and gets back. These never leave the node.
 namespace troupe {
 
+namespace net {
+class http_exchange;
+} // namespace net
+
 struct prompt {
   std::vector<token_id> tokens;
   std::uint32_t max_tokens = 0;
@@ -73,6 +77,14 @@ struct submit_request {
   request_id id = 0;
   generation_request request;
   std::shared_ptr<reply_sink> sink;
+};
+
+/// A request for an upstream engine's model, which is passed on as it came.
+struct submit_relay {
+  request_id id = 0;
+  std::string path;
+  std::string body;
+  std::shared_ptr<net::http_exchange> client;
 };
 
 struct resume_request {

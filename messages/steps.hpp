@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/units.hpp"
 #include "messages/tokens.hpp"
 
 #include <memory>
@@ -57,6 +58,9 @@ struct step_result {
   std::vector<entry_result> entries;
   /// Why there are none, if the engine threw.
   std::string failure;
+  /// A simulated engine returns at once and says here how long the step is to take. For others,
+  /// the device fills in the time that it measured.
+  duration time{};
 };
 
 } // namespace troupe

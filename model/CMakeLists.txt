@@ -8,3 +8,4 @@ troupe_library(model
   decoder/decoder_weights.cpp
   engine_loader.cpp json_settings.cpp model_files.cpp sampler.cpp
   LINK troupe_base troupe_chat_template troupe_hub troupe_tokenizer)
+add_subdirectory(simulated)

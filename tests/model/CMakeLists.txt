@@ -4,3 +4,4 @@ add_subdirectory(tokenizer)
 
 troupe_test(model decoder_test.cpp model_files_test.cpp
   LINK troupe_model troupe_gpu_cpu troupe_gpu_cuda_loader)
+add_subdirectory(simulated)

@@ -1,0 +1,112 @@
+#pragma once
+
+#include "messages/packets.hpp"
+
+/// How nodes find each other, and what a link and its wire tell each other.
+namespace troupe {
+
+/// Raised with any change to a struct that crosses machines. Nodes that differ do not mix.
+inline constexpr std::uint32_t protocol_version = 1;
+
+/// The first that each end of a connection says.
+struct node_hello {
+  std::uint64_t node = 0;
+  std::string name;
+  /// HOST:PORT; or :PORT, for the address that this connection comes from.
+  std::string endpoint;
+};
+TROUPE_INSPECT(node_hello, node, name, endpoint)
+
+/// Nodes to connect to, each as HOST:PORT.
+struct endpoint_list {
+  std::vector<std::string> endpoints;
+};
+
+/// The nodes that the sender is connected to.
+struct introductions {
+  std::vector<std::string> endpoints;
+};
+TROUPE_INSPECT(introductions, endpoints)
+
+struct heartbeat {};
+template <class Inspector>
+typename Inspector::result_type inspect(Inspector& inspector, heartbeat&) {
+  return inspector();
+}
+
+/// An instance or a dispatcher of the sender has ended.
+struct farewell {
+  address actor;
+};
+TROUPE_INSPECT(farewell, actor)
+
+/// Asks for a model's card from `offset` on, which acknowledges all before it.
+struct card_request {
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+  std::string fingerprint;
+  std::uint64_t offset = 0;
+};
+TROUPE_INSPECT(card_request, from, to, fingerprint, offset)
+
+struct card_chunk {
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+  std::string fingerprint;
+  std::uint64_t offset = 0;
+  std::string bytes;
+  bool last = false;
+};
+TROUPE_INSPECT(card_chunk, from, to, fingerprint, offset, bytes, last)
+
+struct peer_list {
+  /// The other nodes that are connected.
+  std::vector<node_hello> connected;
+  /// Why others are not, one sentence each.
+  std::vector<std::string> problems;
+};
+
+/// Never reused by a wire.
+using connection_id = std::uint64_t;
+
+/// On the wire, a frame is its length as four big-endian bytes, then that many bytes.
+inline constexpr std::size_t max_frame_bytes = 64 << 20;
+
+struct dial {
+  std::string endpoint;
+};
+
+struct send_frame {
+  connection_id connection = 0;
+  std::string bytes;
+};
+
+struct hang_up {
+  connection_id connection = 0;
+};
+
+struct connection_opened {
+  connection_id connection = 0;
+  /// As given to `dial`; empty if the other end dialled.
+  std::string dialled;
+  /// The other end's IP address; in brackets if it is IPv6.
+  std::string remote_host;
+};
+
+struct frame_received {
+  connection_id connection = 0;
+  std::string bytes;
+};
+
+struct connection_closed {
+  connection_id connection = 0;
+  std::string reason;
+};
+
+struct dial_failed {
+  std::string endpoint;
+  /// For people. A wrong or missing cluster key is named as such.
+  std::string reason;
+};
+
+} // namespace troupe
