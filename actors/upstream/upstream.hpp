@@ -1,0 +1,20 @@
+#pragma once
+
+#include "config/configuration.hpp"
+#include "messages/interfaces.hpp"
+
+/// OpenAI-compatible servers as instances.
+namespace troupe {
+
+/// Throws std::runtime_error for a bad URL, or an api_key_env that is not set. Called at start-up.
+void check_upstream(const upstream_settings& settings);
+
+/// One engine. Its records have uid {served name, {coordinate}}.
+upstream_actor spawn_upstream(caf::actor_system& system, upstream_settings settings, address self,
+                              std::uint32_t coordinate);
+
+/// The dispatcher of a service whose fingerprint is `upstream_fingerprint`.
+dispatcher_actor spawn_relay_dispatcher(caf::actor_system& system, std::string service,
+                                        address self, const admission_settings& settings);
+
+} // namespace troupe
