@@ -1,20 +1,24 @@
+troupe_library(admission dispatcher/admission.cpp LINK troupe_base)
+
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
-  balancer/balance_policy.cpp
+  balancer/balance_policy.cpp balancer/instance_model.cpp
+  catalog/model_choice.cpp
   dispatcher/dispatch_policy.cpp dispatcher/generation.cpp
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
   gateway/directory.cpp gateway/log_probability_format.cpp gateway/prompts.cpp
   gateway/request_fields.cpp gateway/router.cpp
   instance/chunked_scheduler.cpp instance/page_pool.cpp
+  link/membership.cpp
   registry/record_table.cpp
-  LINK troupe_model)
+  LINK troupe_admission troupe_model)
 
 troupe_library(actors
-  balancer/balancer.cpp device/device.cpp dispatcher/dispatcher.cpp gateway/gateway.cpp
-  instance/instance.cpp link/link.cpp node/node.cpp node/plan_deployment.cpp node/serve.cpp
-  registry/registry.cpp updater/updater.cpp
+  balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp
+  gateway/gateway.cpp instance/instance.cpp link/frames.cpp link/link.cpp node/node.cpp
+  node/plan_deployment.cpp node/serve.cpp registry/registry.cpp updater/updater.cpp
   LINK troupe_policies troupe_http_server troupe_gpu_cpu troupe_gpu_cuda_loader
-       troupe_gpu_reference CAF::core)
+       troupe_gpu_reference troupe_etcd troupe_simulated troupe_upstream troupe_wire CAF::core)
 
 add_subdirectory(link/wire)
 add_subdirectory(upstream)

@@ -18,10 +18,26 @@ inline std::string describe_exit(const caf::error& reason) {
                                                         : to_string(reason);
 }
 
-/// For an error that ends an actor; `describe_exit` gives the text back.
-inline caf::error exit_because(std::string text) {
+/// `describe_exit` gives the text back.
+inline caf::error make_failure(std::string text) {
   return make_error(caf::sec::runtime_error, std::move(text));
 }
+
+/// Keeps one `tick` on its way for the earliest time that an actor has asked for.
+class alarm {
+public:
+  template <class Actor>
+  void set(Actor* self, instant due) {
+    const instant now = self->clock().now();
+    if (due_ > now && due_ <= due)
+      return;
+    due_ = due;
+    self->delayed_send(self, std::max(due - now, duration::zero()), tick{});
+  }
+
+private:
+  instant due_{};
+};
 
 template <class State>
 class hosted final : public State::handle::base {
@@ -52,7 +68,7 @@ protected:
       try {
         std::rethrow_exception(thrown);
       } catch (const std::exception& error) {
-        return exit_because(error.what());
+        return make_failure(error.what());
       }
     });
     return state_->make_behavior();

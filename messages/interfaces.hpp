@@ -4,6 +4,7 @@
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 #include "messages/replies.hpp"
+#include "messages/step_cost.hpp"
 #include "messages/steps.hpp"
 
 #include <caf/allowed_unsafe_message_type.hpp>
@@ -102,10 +103,16 @@ struct http_call {
   std::shared_ptr<net::http_exchange> exchange;
 };
 
+struct loaded_engine {
+  engine_limits limits;
+  /// As its warm-up measured it.
+  step_cost cost;
+};
+
 struct device_ready {
   std::size_t device = 0;
   /// One for each service on the device.
-  std::vector<engine_limits> engines;
+  std::vector<loaded_engine> engines;
 };
 
 using registry_actor =

@@ -37,8 +37,10 @@ typename Inspector::result_type inspect(Inspector& inspector, heartbeat&) {
 /// An instance or a dispatcher of the sender has ended.
 struct farewell {
   address actor;
+  /// This answers a packet that came too late for it.
+  bool bounced = false;
 };
-TROUPE_INSPECT(farewell, actor)
+TROUPE_INSPECT(farewell, actor, bounced)
 
 /// Asks for a model's card from `offset` on, which acknowledges all before it.
 struct card_request {

@@ -91,15 +91,6 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
   return make_decoder_engine(device, std::move(model), static_cast<std::uint32_t>(pages), context);
 }
 
-/// One token through the whole model, so that the first request pays for no lazy start.
-void warm_up(engine& loaded) {
-  loaded.run({{{.layers = loaded.limits().layers,
-                .tokens = {0},
-                .pages = {0},
-                .samples = true,
-                .sampling = std::make_shared<sampling_options>()}}});
-}
-
 } // namespace
 
 std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::backend>& device,
@@ -114,10 +105,9 @@ std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::bac
   std::vector<std::unique_ptr<engine>> engines;
   engines.reserve(requests.size());
   for (std::size_t i = 0; i < requests.size(); ++i)
-    for_service(requests[i].service, [&] {
-      engines.push_back(add_pool(device, std::move(models[i]), requests[i], pools[i]));
-      warm_up(*engines.back());
-    });
+    engines.push_back(for_service(requests[i].service, [&] {
+      return add_pool(device, std::move(models[i]), requests[i], pools[i]);
+    }));
   return engines;
 }
 

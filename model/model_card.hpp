@@ -9,20 +9,34 @@
 
 namespace troupe {
 
-/// What a front door needs of a model: all but its weights.
-struct model_card {
+/// What a front door needs of a model, in the form that one node gives another.
+struct card_text {
   /// Covers the configuration, tokenizer, template and weights. Work never moves between two.
   std::string fingerprint;
   /// The ids that the model takes, which may be more than the tokenizer has.
   std::uint32_t vocabulary = 0;
-  tokenizer tokens;
-  std::optional<chat_template> chat;
-  /// Why there is no `chat`.
-  std::string chat_problem;
+  std::uint32_t layers = 0;
+  std::string tokenizer_json;
+  /// Empty if the model has none.
+  std::string template_text;
   /// The template's variables `bos_token`, `eos_token` and the like.
   std::map<std::string, std::string> named_tokens;
   std::vector<token_id> stop_tokens;
   sampling_options sampling_defaults;
+};
+TROUPE_INSPECT(card_text, fingerprint, vocabulary, layers, tokenizer_json, template_text,
+               named_tokens, stop_tokens, sampling_defaults)
+
+/// The same, ready for use.
+struct model_card : card_text {
+  /// Throws std::runtime_error for a tokenizer that cannot be used. A template that cannot costs
+  /// the model only its chats.
+  explicit model_card(card_text text);
+
+  tokenizer tokens;
+  std::optional<chat_template> chat;
+  /// Why there is no `chat`.
+  std::string chat_problem;
 };
 
 } // namespace troupe

@@ -60,19 +60,6 @@ std::string read_template(model_source& source, const json_settings& tokenizer_c
   return "";
 }
 
-/// A template that cannot be used costs the model its chats, not its completions.
-void add_template(model_card& card, const std::string& text) {
-  if (text.empty()) {
-    card.chat_problem = "it has no chat template";
-    return;
-  }
-  try {
-    card.chat.emplace(text);
-  } catch (const std::runtime_error& error) {
-    card.chat_problem = error.what();
-  }
-}
-
 void add_stop_tokens(model_card& card, const json_settings& file) {
   const auto* ids = file.find("eos_token_id");
   if (ids == nullptr)
@@ -122,17 +109,16 @@ model_files read_model(model_source& source, bool random_weights) {
   const json_settings config_file = json_settings::read(source.fetch("config.json"));
   model_files model{.config = read_decoder_config(config_file)};
 
-  const std::string tokenizer_json = random_weights && !source.has("tokenizer.json")
-                                         ? byte_tokenizer_json()
-                                         : read_file(source.fetch("tokenizer.json"));
   const json_settings tokenizer_config = read_if_present(source, "tokenizer_config.json");
   const json_settings generation = read_if_present(source, "generation_config.json");
-  const std::string template_text = read_template(source, tokenizer_config);
-  model_card card{.vocabulary = model.config.vocabulary,
-                  .tokens = tokenizer(tokenizer_json),
-                  .named_tokens = read_named_tokens(source, tokenizer_config),
-                  .sampling_defaults = read_sampling_defaults(generation)};
-  add_template(card, template_text);
+  model_card card(card_text{.vocabulary = model.config.vocabulary,
+                            .layers = model.config.layers,
+                            .tokenizer_json = random_weights && !source.has("tokenizer.json")
+                                                  ? byte_tokenizer_json()
+                                                  : read_file(source.fetch("tokenizer.json")),
+                            .template_text = read_template(source, tokenizer_config),
+                            .named_tokens = read_named_tokens(source, tokenizer_config),
+                            .sampling_defaults = read_sampling_defaults(generation)});
   add_stop_tokens(card, config_file);
   add_stop_tokens(card, generation);
   if (const auto named = card.named_tokens.find("eos_token"); named != card.named_tokens.end())
@@ -140,7 +126,7 @@ model_files read_model(model_source& source, bool random_weights) {
       card.stop_tokens.push_back(*id);
 
   json::array content{config_file.values(), generation.values(), tokenizer_config.values(),
-                      sha256_hex(tokenizer_json), sha256_hex(template_text)};
+                      sha256_hex(card.tokenizer_json), sha256_hex(card.template_text)};
   if (random_weights) {
     model.weights = make_random_checkpoint();
   } else {

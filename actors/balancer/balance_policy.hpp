@@ -1,20 +1,25 @@
 #pragma once
 
-#include "base/units.hpp"
-#include "messages/leases.hpp"
-#include "messages/records.hpp"
+#include "actors/balancer/instance_model.hpp"
+#include "config/configuration.hpp"
 
 #include <map>
 #include <random>
 
 namespace troupe {
 
-/// Leases one service's instances by virtual time: work goes to the lowest clock, which advances by
-/// the time that the work should take there.
+/// The instances that a balancer may use: those of the service with this fingerprint and all of
+/// these layers.
+struct balanced_service {
+  std::string name;
+  std::string fingerprint;
+  layer_range layers;
+};
+
+/// Leases one service's instances to one node's dispatcher, and bans those that fail.
 class balance_policy {
 public:
-  /// Only instances of `service` with this `fingerprint` and all of the `layers` are used.
-  balance_policy(std::string service, std::string fingerprint, layer_range layers,
+  balance_policy(balanced_service service, balancer_kind kind, std::uint64_t node,
                  std::uint64_t seed);
 
   /// Instances that are not among `records` are dropped.
@@ -26,26 +31,19 @@ public:
   /// Grants what can be granted; the other requests go on waiting.
   std::vector<lease_grant> grant(instant now);
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
-  [[nodiscard]] std::vector<address> banned(instant now) const;
+  [[nodiscard]] std::vector<ban> bans(instant now) const;
 
 private:
-  /// An exponential average of seconds per unit of size, corrected for its start at zero.
-  struct pace {
-    double sum = 0;
-    double weight = 0;
-
-    void add(double seconds_per_unit);
-    [[nodiscard]] double seconds_per_unit() const;
-  };
-
   struct member {
-    std::uint32_t context = 0;
-    std::uint64_t version = 0;
+    instance_record record;
+    /// Of this node's leases, which count at once, before any announcement shows them.
+    backlog own;
+    prefix_memory prefixes;
     double clock = 0;
-    pace speed;
+    measured_pace pace;
     instant last_completion{};
-    std::uint32_t leases = 0;
     std::uint32_t failure_streak = 0;
+    std::string last_failure;
     instant banned_until{};
     /// Since its last failure.
     bool announced = true;
@@ -56,21 +54,32 @@ private:
   struct lease {
     address instance;
     instant start;
+    /// Its part of its member's `own`.
+    backlog work;
   };
 
-  using member_map = std::map<address, member>;
+  /// Instances of a later standing are used only if there is none of an earlier.
+  enum class standing : std::uint8_t { good, full, probed, draining_here, unusable };
 
+  [[nodiscard]] standing standing_of(const member& candidate, const lease_request& request,
+                                     instant now) const;
+  member* choose(const lease_request& request, instant now);
+  member* finishing_first(const std::vector<member*>& candidates, const lease_request& request);
+  member* next_in_turn(const std::vector<member*>& candidates);
+  member* lowest(const std::vector<member*>& candidates, const std::vector<double>& scores);
+  [[nodiscard]] double pace_of(const member& candidate) const;
+  void start(member& chosen, const lease_request& request, instant now);
+  void set_work(lease& held, const backlog& work);
   void end(const lease_end& ending, instant now);
-  member_map::iterator choose(const lease_request& request, instant now);
-  [[nodiscard]] double lowest_clock() const;
 
-  std::string service_;
-  std::string fingerprint_;
-  layer_range layers_;
+  balanced_service service_;
+  balancer_kind kind_;
+  std::uint64_t node_;
   std::mt19937_64 random_;
-  member_map members_;
+  std::map<address, member> members_;
   std::map<lease_id, lease_request> waiting_;
   std::map<lease_id, lease> leases_;
+  std::tuple<std::string, uid, address> last_in_turn_;
 };
 
 } // namespace troupe

@@ -22,7 +22,7 @@ public:
               gateway_ = current.gateway;
               self_->send(gateway_, ban_list{service_, banned_});
             },
-            [this](const record_list& live) {
+            [this](const cluster_view& live) {
               policy_.refresh(live.records);
               decide();
             },
@@ -39,7 +39,7 @@ private:
     const instant now = self_->clock().now();
     if (std::vector<lease_grant> grants = policy_.grant(now); !grants.empty())
       self_->send(dispatcher_, lease_grants{std::move(grants)});
-    if (std::vector<address> banned = policy_.banned(now); banned != banned_) {
+    if (std::vector<ban> banned = policy_.bans(now); banned != banned_) {
       banned_ = std::move(banned);
       self_->send(gateway_, ban_list{service_, banned_});
     }
@@ -48,7 +48,7 @@ private:
   handle::pointer self_;
   std::string service_;
   balance_policy policy_;
-  std::vector<address> banned_;
+  std::vector<ban> banned_;
   dispatcher_actor dispatcher_;
   updater_actor updater_;
   gateway_actor gateway_;

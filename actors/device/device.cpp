@@ -4,6 +4,8 @@
 #include "actors/hosting.hpp"
 #include "base/errors.hpp"
 
+#include <numeric>
+
 namespace troupe {
 namespace {
 
@@ -34,25 +36,63 @@ public:
   }
 
 private:
+  /// A simulated step, whose result waits until its time is up.
+  struct held_result {
+    instant due;
+    generator_actor to;
+    step_result result;
+  };
+
+  [[nodiscard]] instant now() const { return self_->clock().now(); }
+
   void load() {
     engines_ = plan_.load();
     device_ready ready{index_};
     for (const auto& loaded : engines_)
-      ready.engines.push_back(loaded->limits());
+      ready.engines.push_back({loaded->limits(), warm_up(*loaded)});
     self_->send(node_, std::move(ready));
   }
 
+  /// So that the first request pays for no lazy start, and the balancers know the speed at once.
+  step_cost warm_up(engine& loaded) {
+    const engine_limits limits = loaded.limits();
+    const auto time_for = [&](std::uint32_t tokens) {
+      step_entry entry{.layers = limits.layers,
+                       .tokens = std::vector<token_id>(tokens),
+                       .pages = std::vector<std::uint32_t>((tokens - 1) / limits.page_tokens + 1),
+                       .samples = true,
+                       .sampling = std::make_shared<sampling_options>()};
+      std::iota(entry.pages.begin(), entry.pages.end(), 0);
+      const instant start = now();
+      const duration simulated = loaded.run({{entry}}).time;
+      return simulated + (now() - start);
+    };
+    const duration first = time_for(1);
+    const std::uint32_t many = std::min({16U, limits.batch_tokens, limits.context});
+    return step_cost::through(std::min(first, time_for(1)), many, time_for(many));
+  }
+
   void take_turn() {
-    const instant start = self_->clock().now();
-    if (const auto engine = turns_.next(start)) {
+    if (held_ && now() >= held_->due) {
+      self_->send(held_->to, std::move(held_->result));
+      held_.reset();
+    }
+    const instant start = now();
+    if (const auto engine = held_ ? std::nullopt : turns_.next(start)) {
       const run_step order = std::exchange(waiting_[*engine], {});
-      self_->send(order.reply_to, run(order));
-      turns_.record(*engine, start, self_->clock().now());
+      step_result result = run(order);
+      const bool simulated = result.time > duration::zero();
+      result.time = std::max(result.time, now() - start);
+      turns_.record(*engine, start, start + result.time);
+      if (simulated)
+        held_ = {start + result.time, order.reply_to, std::move(result)};
+      else
+        self_->send(order.reply_to, std::move(result));
     }
-    if (turns_.has_waiting() && self_->clock().now() >= alarm_) {
-      alarm_ = self_->clock().now() + fair_turns::patience;
-      self_->delayed_send(self_, fair_turns::patience, tick{});
-    }
+    if (held_)
+      alarm_.set(self_, held_->due);
+    else if (turns_.has_waiting())
+      alarm_.set(self_, now() + fair_turns::patience);
   }
 
   step_result run(const run_step& order) {
@@ -75,8 +115,8 @@ private:
   std::vector<std::unique_ptr<engine>> engines_;
   std::vector<run_step> waiting_;
   fair_turns turns_;
-  /// When the last delayed tick is due.
-  instant alarm_{};
+  std::optional<held_result> held_;
+  alarm alarm_;
 };
 
 } // namespace

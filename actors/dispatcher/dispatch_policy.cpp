@@ -1,64 +1,48 @@
 #include "actors/dispatcher/dispatch_policy.hpp"
 
+#include "messages/prefixes.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <utility>
 
 namespace troupe {
-namespace {
 
-using namespace std::chrono_literals;
 using cause = request_failure::kind;
-
-/// What a reply is taken to add when it is leased: its limit says little of its length.
-constexpr std::uint32_t typical_reply_tokens = 256;
-
-} // namespace
 
 dispatch_policy::dispatch_policy(address self, const admission_settings& settings,
                                  const tokenizer& tokens)
     // Leases differ from a predecessor's too, since a balancer may still grant those.
-    : self_(self), settings_(settings), tokenizer_(&tokens), last_lease_(lease_id{self.id} << 40) {}
+    : self_(self), admission_(settings), tokenizer_(&tokens), last_lease_(lease_id{self.id} << 40) {
+}
 
 void dispatch_policy::submit(submit_request submission, instant now) {
   if (closed_) {
     submission.sink->fail({cause::unavailable, *closed_});
     return;
   }
-  if (queue_.size() >= settings_.max_queue) {
-    submission.sink->fail(
-        {cause::queue_full,
-         fmt::format("The queue is full: {} requests are waiting (--max-queue).", queue_.size()),
-         retry_delay(now)});
+  if (const auto refusal = admission_.admit(submission.id, now)) {
+    submission.sink->fail(*refusal);
     return;
   }
   const request_id id = submission.id;
   request_state& state = requests_[id];
   state.request = std::move(submission.request);
   state.sink = std::move(submission.sink);
-  state.arrival = state.last_progress = now;
   state.unfinished = state.request.prompts.size() * state.request.choices;
   for (std::uint32_t choice = 0; choice < state.unfinished; ++choice)
     state.choices.push_back({generation(state.request, choice, *tokenizer_)});
   for (const prompt& each : state.request.prompts)
     state.usage.prompt += each.tokens.size();
-  queue_.emplace(now, id);
-  list_deadline(id, state);
   for (std::uint32_t choice = 0; choice < state.choices.size(); choice += state.request.choices)
     begin(id, state, choice);
   finish_if_done(id);
 }
 
-/// The oldest request's wait is the best guess at how long the queue takes to turn over. Clients
-/// ignore a delay of more than a minute.
-duration dispatch_policy::retry_delay(instant now) const {
-  return std::clamp<duration>(queue_.empty() ? 0s : now - queue_.begin()->first, 1s, 60s);
-}
-
 void dispatch_policy::begin(request_id id, request_state& state, std::uint32_t choice) {
   choice_state& chosen = state.choices[choice];
-  chosen.begun = true;
+  ++chosen.attempts;
   if (!chosen.reply.needs_instance()) {
     advance(id, state, choice, {});
     return;
@@ -70,9 +54,12 @@ void dispatch_policy::begin(request_id id, request_state& state, std::uint32_t c
 
 void dispatch_policy::ask_for_lease(lease_id lease) {
   const attempt& waiting = attempts_.at(lease);
-  const generation& reply = requests_.at(waiting.request).choices[waiting.choice].reply;
-  decisions_.leases.requests.push_back(
-      {lease, std::min(reply.end(), reply.length() + typical_reply_tokens), reply.end()});
+  const request_state& state = requests_.at(waiting.request);
+  const generation& reply = state.choices[waiting.choice].reply;
+  const prompt& asked = state.request.prompts[waiting.choice / state.request.choices];
+  decisions_.leases.requests.push_back({lease, reply.length(),
+                                        expected_reply(reply.end() - reply.length()), reply.end(),
+                                        prefix_hashes(asked.tokens)});
 }
 
 void dispatch_policy::start(const lease_grant& grant) {
@@ -98,14 +85,22 @@ void dispatch_policy::receive(step_report report, instant now) {
       continue;
     const request_id id = found->second.request;
     const std::uint32_t choice = found->second.choice;
+    if (update.returned != hand_back::no) {
+      const bool fault = update.returned == hand_back::failed;
+      replay(update.lease, fault ? lease_outcome::failure : lease_outcome::cancelled,
+             update.failure, fault);
+      continue;
+    }
     if (!update.failure.empty()) {
       fail(id, {cause::internal, update.failure});
       continue;
     }
     request_state& state = requests_.at(id);
-    state.last_progress = now;
+    admission_.note_progress(id, now);
+    if (!update.tokens.empty() && !std::exchange(found->second.has_first_token, true))
+      decisions_.leases.first_tokens.push_back(update.lease);
     // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
-    if (choice % state.request.choices == 0 && state.choices[choice].replays == 0)
+    if (choice % state.request.choices == 0 && state.choices[choice].attempts == 1)
       state.usage.cached += update.cached_tokens;
     advance(id, state, choice, std::move(update.tokens));
     finish_if_done(id);
@@ -118,8 +113,7 @@ void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t
   const std::optional<choice_delta> delta = chosen.reply.accept(std::move(tokens));
   if (!delta)
     return;
-  if (!std::exchange(state.has_first_token, true))
-    queue_.erase({state.arrival, id});
+  admission_.note_first_token(id);
   state.usage.completion += delta->tokens.size();
   if (!state.sink->deliver(*delta, state.usage))
     state.reader_behind = true;
@@ -131,7 +125,7 @@ void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t
   }
   // A prompt's other replies wait for its first, and then find the prompt in the prefix cache.
   const std::uint32_t siblings = state.request.choices;
-  if (choice % siblings == 0 && siblings > 1 && !state.choices[choice + 1].begun)
+  if (choice % siblings == 0 && siblings > 1 && state.choices[choice + 1].attempts == 0)
     for (std::uint32_t sibling = 1; sibling < siblings; ++sibling)
       begin(id, state, choice + sibling);
 }
@@ -153,49 +147,52 @@ void dispatch_policy::resume(request_id id, instant now) {
   if (found == requests_.end())
     return;
   found->second.reader_behind = false;
-  found->second.last_progress = now;
+  admission_.note_progress(id, now);
   for (const choice_state& choice : found->second.choices)
     top_up(choice);
 }
 
-void dispatch_policy::end_attempt(choice_state& choice, lease_outcome outcome) {
+void dispatch_policy::end_attempt(choice_state& choice, lease_outcome outcome, std::string reason) {
   const auto ended = attempts_.extract(std::exchange(choice.lease, 0));
   if (!ended)
     return;
-  decisions_.leases.ends.push_back({ended.key(), outcome, choice.reply.length()});
+  decisions_.leases.ends.push_back(
+      {ended.key(), outcome, choice.reply.length(), std::move(reason)});
   // Only the dispatcher knows of stop strings, so any end short of the limit is passed on.
   const bool ran_out = outcome == lease_outcome::success && !choice.reply.needs_instance();
   if (ended.mapped().instance && outcome != lease_outcome::failure && !ran_out)
     orders_for(*ended.mapped().instance).cancels.push_back(ended.key());
 }
 
-void dispatch_policy::replay(lease_id lease, lease_outcome outcome) {
+void dispatch_policy::replay(lease_id lease, lease_outcome outcome, const std::string& reason,
+                             bool counts) {
   const auto found = attempts_.find(lease);
   if (found == attempts_.end()) // Its request has just failed.
     return;
   const attempt lost = found->second;
   request_state& state = requests_.at(lost.request);
   choice_state& choice = state.choices[lost.choice];
-  end_attempt(choice, outcome);
-  if (++choice.replays <= max_replays)
+  end_attempt(choice, outcome, reason);
+  choice.failures += counts ? 1 : 0;
+  if (choice.failures <= max_retries)
     begin(lost.request, state, lost.choice);
   else
     fail(lost.request,
          {cause::internal,
-          fmt::format("The request was given up after {} instances failed while running it.",
-                      choice.replays)});
+          fmt::format("The request was given up after {} instances failed under it. The last: {}.",
+                      choice.failures, reason)});
 }
 
-void dispatch_policy::lose_instance(address instance) {
+void dispatch_policy::lose_instance(address lost, bool began) {
   for (const auto& [lease, each] : std::map(attempts_))
-    if (each.instance == instance)
-      replay(lease, lease_outcome::failure);
+    if (each.instance && lost.covers(*each.instance))
+      replay(lease, lease_outcome::failure, "it ended or went out of reach", began);
 }
 
 void dispatch_policy::lose_link() {
   for (const auto& [lease, each] : std::map(attempts_))
     if (each.instance)
-      replay(lease, lease_outcome::cancelled);
+      replay(lease, lease_outcome::cancelled, "the link crashed", true);
 }
 
 void dispatch_policy::lose_balancer() {
@@ -225,8 +222,7 @@ void dispatch_policy::remove(request_id id) {
   request_state& state = requests_.at(id);
   for (choice_state& choice : state.choices)
     end_attempt(choice, lease_outcome::cancelled);
-  queue_.erase({state.arrival, id});
-  deadlines_.erase({state.listed_deadline, id});
+  admission_.remove(id);
   requests_.erase(id);
 }
 
@@ -236,33 +232,9 @@ void dispatch_policy::close(const std::string& reason) {
     fail(requests_.begin()->first, {cause::unavailable, reason});
 }
 
-void dispatch_policy::list_deadline(request_id id, request_state& state) {
-  deadlines_.erase({state.listed_deadline, id});
-  state.listed_deadline = state.last_progress + settings_.request_timeout;
-  if (settings_.max_latency && !state.has_first_token)
-    state.listed_deadline = std::min(state.listed_deadline, state.arrival + *settings_.max_latency);
-  deadlines_.emplace(state.listed_deadline, id);
-}
-
 void dispatch_policy::expire(instant now) {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-    const request_id id = deadlines_.begin()->second;
-    request_state& state = requests_.at(id);
-    list_deadline(id, state);
-    if (state.listed_deadline > now)
-      continue;
-    const bool stalled = state.last_progress + settings_.request_timeout <= now;
-    fail(id, {cause::too_late,
-              stalled ? fmt::format("The request made no progress for {} (--request-timeout).",
-                                    format_duration(settings_.request_timeout))
-                      : fmt::format("The request had no first token within {} (--max-latency).",
-                                    format_duration(*settings_.max_latency)),
-              retry_delay(now)});
-  }
-}
-
-std::optional<instant> dispatch_policy::next_deadline() const {
-  return deadlines_.empty() ? std::nullopt : std::optional(deadlines_.begin()->first);
+  for (const auto& [id, failure] : admission_.expire(now))
+    fail(id, failure);
 }
 
 orders& dispatch_policy::orders_for(address instance) {

@@ -1,11 +1,10 @@
 #pragma once
 
+#include "actors/dispatcher/admission.hpp"
 #include "actors/dispatcher/generation.hpp"
-#include "config/configuration.hpp"
 #include "messages/leases.hpp"
 
 #include <map>
-#include <set>
 
 namespace troupe {
 
@@ -20,8 +19,6 @@ class dispatch_policy {
 public:
   /// Tokens that an instance may make beyond those that the reader has taken.
   static constexpr std::uint32_t credit_window = 256;
-  /// Instances that one reply may outlive, so that a request which crashes them is stopped.
-  static constexpr std::uint32_t max_replays = 3;
 
   /// `tokens` must outlive it.
   dispatch_policy(address self, const admission_settings& settings, const tokenizer& tokens);
@@ -32,8 +29,9 @@ public:
 
   void start(const lease_grant& grant);
   void receive(step_report report, instant now);
-  /// Replays the instance's sequences elsewhere.
-  void lose_instance(address instance);
+  /// Replays elsewhere the sequences of the instances that `lost` covers. If they never `began`
+  /// there, that does not count against them.
+  void lose_instance(address lost, bool began = true);
   /// Replays every sequence, since packets may have been lost.
   void lose_link();
   /// Asks again for the leases that a balancer which died had not granted.
@@ -43,7 +41,8 @@ public:
   void close(const std::string& reason);
   void expire(instant now);
   /// `expire` need not be called before this.
-  [[nodiscard]] std::optional<instant> next_deadline() const;
+  [[nodiscard]] std::optional<instant> next_deadline() const { return admission_.next_deadline(); }
+  [[nodiscard]] bool idle() const { return requests_.empty(); }
 
   dispatch_decisions take_decisions();
 
@@ -52,8 +51,8 @@ private:
     generation reply;
     /// 0 unless an attempt is under way.
     lease_id lease = 0;
-    std::uint32_t replays = 0;
-    bool begun = false;
+    std::uint32_t attempts = 0;
+    std::uint32_t failures = 0;
   };
 
   struct request_state {
@@ -62,11 +61,6 @@ private:
     std::vector<choice_state> choices;
     std::size_t unfinished = 0;
     token_usage usage;
-    instant arrival;
-    instant last_progress;
-    /// Its key in `deadlines_`, which may be earlier than the true deadline.
-    instant listed_deadline;
-    bool has_first_token = false;
     bool reader_behind = false;
   };
 
@@ -75,32 +69,28 @@ private:
     std::uint32_t choice = 0;
     std::optional<address> instance;
     std::uint32_t credit = 0;
+    bool has_first_token = false;
   };
 
   void begin(request_id id, request_state& state, std::uint32_t choice);
   void ask_for_lease(lease_id lease);
-  void end_attempt(choice_state& choice, lease_outcome outcome);
-  void replay(lease_id lease, lease_outcome outcome);
+  void end_attempt(choice_state& choice, lease_outcome outcome, std::string reason = {});
+  void replay(lease_id lease, lease_outcome outcome, const std::string& reason, bool counts);
   void advance(request_id id, request_state& state, std::uint32_t choice,
                std::vector<scored_token> tokens);
   void top_up(const choice_state& choice);
   void finish_if_done(request_id id);
   void fail(request_id id, const request_failure& failure);
   void remove(request_id id);
-  void list_deadline(request_id id, request_state& state);
-  [[nodiscard]] duration retry_delay(instant now) const;
   orders& orders_for(address instance);
 
   address self_;
-  admission_settings settings_;
+  admission admission_;
   const tokenizer* tokenizer_;
   std::optional<std::string> closed_;
   std::map<request_id, request_state> requests_;
   std::map<lease_id, attempt> attempts_;
   lease_id last_lease_;
-  /// Requests with no first token, oldest first.
-  std::set<std::pair<instant, request_id>> queue_;
-  std::set<std::pair<instant, request_id>> deadlines_;
   dispatch_decisions decisions_;
 };
 

@@ -2,6 +2,7 @@
 
 #include "actors/dispatcher/dispatch_policy.hpp"
 #include "actors/hosting.hpp"
+#include "base/ensure.hpp"
 #include "model/model_card.hpp"
 
 namespace troupe {
@@ -14,7 +15,7 @@ public:
 
   dispatcher(handle::pointer self, std::string service, address own,
              const admission_settings& settings, std::shared_ptr<const model_card> card)
-      : self_(self), service_(std::move(service)), card_(std::move(card)),
+      : self_(self), service_(std::move(service)), card_(std::move(card)), own_(own),
         policy_(own, settings, card_->tokens) {}
 
   handle::behavior_type make_behavior() {
@@ -26,6 +27,7 @@ public:
               policy_.submit(std::move(submission), now());
               act();
             },
+            [](const submit_relay&) { ensure(false, "a native model gets no relays"); },
             [this](resume_request request) {
               policy_.resume(request.id, now());
               act();
@@ -44,12 +46,10 @@ public:
               act();
             },
             [this](peer_lost lost) {
-              policy_.lose_instance(lost.peer);
+              policy_.lose_instance(lost.peer, !lost.bounced);
               act();
             },
             [this](tick) {
-              if (alarm_ && *alarm_ <= now())
-                alarm_.reset();
               policy_.expire(now());
               act();
             }};
@@ -66,28 +66,32 @@ private:
       policy_.lose_link();
     if (const std::string& failure = current.state.services.at(service_).failure; !failure.empty())
       policy_.close(failure);
+    if (current.state.phase != draining::no)
+      awaiting_idle_ = current.node;
   }
 
   void act() {
     dispatch_decisions decided = policy_.take_decisions();
     for (auto& [instance, packet] : decided.mail)
       self_->send(link_, std::move(packet));
-    if (!decided.leases.ends.empty() || !decided.leases.requests.empty())
+    if (!decided.leases.empty())
       self_->send(balancer_, std::move(decided.leases));
-    if (const auto due = policy_.next_deadline(); due && (!alarm_ || *due < *alarm_)) {
-      alarm_ = due;
-      self_->delayed_send(self_, std::max(*due - now(), duration::zero()), tick{});
-    }
+    if (const auto due = policy_.next_deadline())
+      alarm_.set(self_, *due);
+    if (awaiting_idle_ && policy_.idle())
+      self_->send(std::exchange(awaiting_idle_, nullptr), drained{own_});
   }
 
   handle::pointer self_;
   std::string service_;
   std::shared_ptr<const model_card> card_;
+  address own_;
   dispatch_policy policy_;
   link_actor link_;
   balancer_actor balancer_;
-  /// The earliest tick on its way.
-  std::optional<instant> alarm_;
+  /// Set while the node drains.
+  node_actor awaiting_idle_;
+  alarm alarm_;
 };
 
 } // namespace

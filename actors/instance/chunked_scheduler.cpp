@@ -1,6 +1,8 @@
 #include "actors/instance/chunked_scheduler.hpp"
 
 #include "base/ensure.hpp"
+#include "messages/leases.hpp"
+#include "messages/prefixes.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -24,7 +26,7 @@ const char* chunked_scheduler::problem_with(const sequence_start& start) const {
   if (work.end > limits_.context)
     return "The sequence is longer than its instance's context.";
   if (work.reported == 0 || work.reported > work.tokens.size() || work.reported >= work.end ||
-      work.tokens.size() > work.end)
+      work.tokens.size() > work.end || work.prompt_tokens > work.tokens.size())
     return "The sequence has nothing left to compute.";
   if (!std::ranges::all_of(work.tokens, is_known) ||
       !std::ranges::all_of(work.sampling.logit_bias, is_known, &token_value::token))
@@ -59,12 +61,33 @@ std::vector<sequence_update> chunked_scheduler::apply(orders received) {
   return refusals;
 }
 
-void chunked_scheduler::drop(std::optional<address> dispatcher) {
+void chunked_scheduler::drop(address lost) {
   for (auto place = jobs_.begin(); place != jobs_.end();) {
     const auto& [id, each] = *place++;
-    if (!dispatcher || each.dispatcher == *dispatcher)
+    if (lost.covers(each.dispatcher))
       remove(id);
   }
+}
+
+chunked_scheduler::updates chunked_scheduler::drop_all(hand_back how, const std::string& reason) {
+  updates dropped;
+  while (!jobs_.empty()) {
+    const auto& [id, each] = *jobs_.begin();
+    dropped[each.dispatcher].push_back({.lease = each.lease, .failure = reason, .returned = how});
+    remove(id);
+  }
+  return dropped;
+}
+
+/// A conversation's next turn starts with this prompt, though a template may rewrite its very end.
+void chunked_scheduler::remember_prefix(const sequence& work) {
+  constexpr std::ptrdiff_t most = 128;
+  const auto hashes = prefix_hashes(std::span(work.tokens).first(work.prompt_tokens));
+  recent_prefixes_.insert(recent_prefixes_.end(),
+                          hashes.end() - std::min<std::ptrdiff_t>(std::ssize(hashes), 2),
+                          hashes.end());
+  if (std::ssize(recent_prefixes_) > most)
+    recent_prefixes_.erase(recent_prefixes_.begin(), recent_prefixes_.end() - most);
 }
 
 /// Pages that a step in flight still writes may be released: they are not handed out again until
@@ -211,7 +234,8 @@ chunked_scheduler::updates chunked_scheduler::complete(step_result result) {
     }
     update.tokens = std::move(result.entries[index].tokens);
     done.computed += pieces[index].tokens;
-    done.answered = done.answered || !update.tokens.empty();
+    if (!update.tokens.empty() && !std::exchange(done.answered, true))
+      remember_prefix(work);
     pool_.seal(done.chain, std::span(work.tokens).first(done.computed));
     work.reported += static_cast<std::uint32_t>(update.tokens.size());
     bool stopped = false;
@@ -228,9 +252,23 @@ chunked_scheduler::updates chunked_scheduler::complete(step_result result) {
 }
 
 instance_load chunked_scheduler::load() const {
-  return {static_cast<std::uint32_t>(running_.size()),
-          static_cast<std::uint32_t>(jobs_.size() - running_.size()), served_,
-          std::uint64_t{pool_.used()} * limits_.page_tokens};
+  instance_load load{.running = static_cast<std::uint32_t>(running_.size()),
+                     .waiting = static_cast<std::uint32_t>(jobs_.size() - running_.size()),
+                     .served = served_,
+                     .kv_used_tokens = std::uint64_t{pool_.used()} * limits_.page_tokens,
+                     .recent_prefixes = recent_prefixes_};
+  for (const auto* ids : {&running_, &waiting_})
+    for (const job_id id : *ids) {
+      const job& each = jobs_.at(id);
+      auto share = std::ranges::find(load.backlogs, each.dispatcher.node, &backlog::node);
+      if (share == load.backlogs.end())
+        share = load.backlogs.insert(share, {each.dispatcher.node});
+      ++share->sequences;
+      share->prompt_tokens += each.gap() - 1;
+      share->reply_tokens +=
+          expected_reply(each.work.end - static_cast<std::uint32_t>(each.work.tokens.size()));
+    }
+  return load;
 }
 
 } // namespace troupe

@@ -5,7 +5,6 @@
 #include "messages/steps.hpp"
 
 #include <map>
-#include <optional>
 #include <set>
 
 namespace troupe {
@@ -23,13 +22,17 @@ public:
 
   /// Returns the starts that were refused. May be called while a step runs, as may `drop`.
   std::vector<sequence_update> apply(orders received);
-  /// Drops the sequences of one dispatcher, or of all.
-  void drop(std::optional<address> dispatcher);
+  /// Drops the sequences of the dispatchers that `lost` covers.
+  void drop(address lost);
+  /// Drops every sequence, and says so to its dispatcher.
+  updates drop_all(hand_back how, const std::string& reason);
 
   /// Empty if there is nothing to do. Otherwise `complete` must come before the next call.
   step next_step();
   updates complete(step_result result);
 
+  [[nodiscard]] bool idle() const { return jobs_.empty(); }
+  /// All but the speed. Takes time in proportion to the queue.
   [[nodiscard]] instance_load load() const;
 
 private:
@@ -65,6 +68,7 @@ private:
   void admit();
   void schedule_prompts();
   [[nodiscard]] static step_entry entry_for(const job& source, std::uint32_t tokens);
+  void remember_prefix(const sequence& work);
   void set_aside(job_id id);
   void remove(job_id id);
 
@@ -76,6 +80,7 @@ private:
   std::set<job_id> running_;
   std::set<job_id> waiting_;
   std::vector<piece> in_flight_;
+  std::vector<std::uint64_t> recent_prefixes_;
   job_id last_job_ = 0;
   std::uint64_t served_ = 0;
 };

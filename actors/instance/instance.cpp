@@ -6,58 +6,130 @@
 namespace troupe {
 namespace {
 
-class instance {
+using namespace std::chrono_literals;
+
+constexpr auto load_period = 100ms;
+
+class generator {
 public:
-  using handle = instance_actor;
+  using handle = generator_actor;
   static constexpr const char* name = "instance";
 
-  instance(handle::pointer self, instance_record record, device_actor device, std::size_t engine,
-           const engine_limits& limits)
+  generator(handle::pointer self, instance_record record, device_actor device, std::size_t engine,
+            const loaded_engine& loaded)
       : self_(self), record_(std::move(record)), device_(std::move(device)), engine_(engine),
-        scheduler_(limits) {}
+        scheduler_(loaded.limits), cost_(loaded.cost) {}
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
               // The dispatchers replay all that a lost link may have garbled.
               if (std::exchange(link_, current.link) != current.link)
-                scheduler_.drop(std::nullopt);
-              if (std::exchange(updater_, current.updater) != current.updater)
-                self_->send(updater_, announce{record_});
+                scheduler_.drop_all(hand_back::no, "");
+              updater_ = current.updater;
+              phase_ = current.state.phase;
+              awaiting_idle_ = phase_ != draining::no ? current.node : nullptr;
               proceed();
+              publish();
             },
             [this](orders& received) {
               const address dispatcher = received.from;
               if (auto refusals = scheduler_.apply(std::move(received)); !refusals.empty())
-                report(dispatcher, std::move(refusals));
+                report({{dispatcher, std::move(refusals)}});
               proceed();
             },
             [this](peer_lost lost) {
               scheduler_.drop(lost.peer);
               proceed();
             },
+            [this](tick) {
+              watch_step();
+              if (unpublished_)
+                publish();
+            },
             [this](step_result& result) {
+              const flight landed = *std::exchange(in_flight_, std::nullopt);
+              last_round_trip_ = now() - landed.start;
+              if (result.failure.empty())
+                cost_.observe(landed.tokens, result.time);
               chunked_scheduler::updates made = scheduler_.complete(std::move(result));
-              stepping_ = false;
-              proceed(); // First, so that the device works while the tokens travel.
-              for (auto& [dispatcher, updates] : made)
-                report(dispatcher, std::move(updates));
+              const bool recovered = !std::exchange(record_.problem, {}).empty();
+              start_step(); // First, so that the device works while the tokens travel.
+              report(std::move(made));
+              proceed();
+              if (recovered)
+                publish();
             }};
   }
 
 private:
-  void proceed() {
-    if (!stepping_) {
-      step next = scheduler_.next_step();
-      stepping_ = !next.entries.empty();
-      if (stepping_)
-        self_->send(device_, run_step{engine_, std::move(next), handle(self_)});
-    }
-    if (const instance_load load = scheduler_.load(); std::exchange(record_.load, load) != load)
-      self_->send(updater_, report_load{record_.instance, load});
+  struct flight {
+    instant start;
+    std::size_t tokens = 0;
+    instant overdue;
+  };
+
+  [[nodiscard]] instant now() const { return self_->clock().now(); }
+
+  void start_step() {
+    if (in_flight_)
+      return;
+    step next = scheduler_.next_step();
+    if (next.entries.empty())
+      return;
+    std::size_t tokens = 0;
+    for (const step_entry& entry : next.entries)
+      tokens += entry.tokens.size();
+    // The round trip includes waiting for the device's other engines.
+    const duration expected = std::max(cost_.predict(tokens), last_round_trip_);
+    in_flight_ = {now(), tokens, now() + std::max<duration>(5s, 5 * expected)};
+    self_->send(device_, run_step{engine_, std::move(next), handle(self_)});
+    alarm_.set(self_, in_flight_->overdue);
   }
 
-  void report(address dispatcher, std::vector<sequence_update> updates) {
-    self_->send(link_, step_report{record_.instance, dispatcher, std::move(updates)});
+  /// A device that hangs blocks its own thread, but not this actor.
+  void watch_step() {
+    if (!in_flight_ || !record_.problem.empty())
+      return;
+    if (now() < in_flight_->overdue) {
+      alarm_.set(self_, in_flight_->overdue);
+      return;
+    }
+    record_.problem = fmt::format("it stalled: a step has not ended after {}",
+                                  format_duration(in_flight_->overdue - in_flight_->start));
+    spdlog::error("{} on {}: {}", record_.id.service, record_.device, record_.problem);
+    publish();
+    proceed();
+  }
+
+  void proceed() {
+    if (!record_.problem.empty())
+      report(scheduler_.drop_all(hand_back::failed, record_.problem));
+    else if (phase_ == draining::leaving)
+      report(scheduler_.drop_all(hand_back::moved, "its node is stopping"));
+    start_step();
+    if (scheduler_.idle() || now() >= last_published_ + load_period)
+      publish();
+    else if (!std::exchange(unpublished_, true))
+      alarm_.set(self_, last_published_ + load_period);
+    if (awaiting_idle_ && scheduler_.idle())
+      self_->send(std::exchange(awaiting_idle_, nullptr), drained{record_.instance});
+  }
+
+  void publish() {
+    record_.state = !record_.problem.empty() ? instance_state::failing
+                    : phase_ != draining::no ? instance_state::draining
+                                             : instance_state::online;
+    record_.load = scheduler_.load();
+    record_.load.step_seconds = static_cast<float>(cost_.step_seconds);
+    record_.load.token_seconds = static_cast<float>(cost_.token_seconds);
+    last_published_ = now();
+    unpublished_ = false;
+    self_->send(updater_, announce{record_.instance, {record_}});
+  }
+
+  void report(chunked_scheduler::updates made) {
+    for (auto& [dispatcher, updates] : made)
+      self_->send(link_, step_report{record_.instance, dispatcher, std::move(updates)});
   }
 
   handle::pointer self_;
@@ -65,17 +137,25 @@ private:
   device_actor device_;
   std::size_t engine_;
   chunked_scheduler scheduler_;
+  step_cost cost_;
   link_actor link_;
   updater_actor updater_;
-  bool stepping_ = false;
+  /// Set while the node drains.
+  node_actor awaiting_idle_;
+  draining phase_ = draining::no;
+  std::optional<flight> in_flight_;
+  duration last_round_trip_{};
+  instant last_published_{};
+  bool unpublished_ = false;
+  alarm alarm_;
 };
 
 } // namespace
 
-instance_actor spawn_instance(caf::actor_system& system, instance_record record,
-                              device_actor device, std::size_t engine,
-                              const engine_limits& limits) {
-  return spawn_hosted<instance>(system, std::move(record), std::move(device), engine, limits);
+generator_actor spawn_generator(caf::actor_system& system, instance_record record,
+                                device_actor device, std::size_t engine,
+                                const loaded_engine& loaded) {
+  return spawn_hosted<generator>(system, std::move(record), std::move(device), engine, loaded);
 }
 
 } // namespace troupe

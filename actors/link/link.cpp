@@ -1,58 +1,209 @@
 #include "actors/link/link.hpp"
 
 #include "actors/hosting.hpp"
+#include "actors/link/frames.hpp"
+#include "actors/link/membership.hpp"
 
 namespace troupe {
 namespace {
 
-struct link {
+class link {
+public:
   using handle = link_actor;
   static constexpr const char* name = "link";
 
-  explicit link(handle::pointer actor) : self(actor) {}
+  link(handle::pointer self, node_hello hello, cluster_plan cluster)
+      : self_(self), hello_(std::move(hello)), cluster_(std::move(cluster)),
+        members_(hello_.node, cluster_.gossip) {}
 
   handle::behavior_type make_behavior() {
-    self->set_down_handler([this](const caf::down_msg& down) {
-      detach(down.source, instances, dispatchers);
-      detach(down.source, dispatchers, instances);
+    self_->set_down_handler([this](const caf::down_msg& down) {
+      if (wire_ && down.source == wire_.address())
+        self_->quit(make_failure("its wire ended: " + describe_exit(down.reason)));
+      detach(down.source, instances_);
+      detach(down.source, dispatchers_);
     });
-    return {
-        [this](const attach_instance& peer) { self->monitor(instances[peer.at] = peer.instance); },
-        [this](const attach_dispatcher& peer) {
-          self->monitor(dispatchers[peer.at] = peer.dispatcher);
-        },
-        [this](orders& packet) { deliver(std::move(packet), instances, dispatchers); },
-        [this](step_report& packet) { deliver(std::move(packet), dispatchers, instances); }};
+    return {[this](const connection_opened& opened) {
+              members_.open(opened, now());
+              send(opened.connection, hello_);
+            },
+            [this](const frame_received& received) { receive(received); },
+            [this](const connection_closed& closed) {
+              members_.close(closed.connection, closed.reason, now());
+              act();
+            },
+            [this](const dial_failed& failure) {
+              members_.fail_dial(failure, now());
+              act();
+            },
+            [this](const wiring& current) { rewire(current); },
+            [this](const attach_instance& peer) {
+              self_->monitor(instances_[peer.at] = peer.instance);
+            },
+            [this](const attach_dispatcher& peer) {
+              self_->monitor(dispatchers_[peer.at] = peer.dispatcher);
+            },
+            [this](orders& packet) { forward(std::move(packet), instances_, dispatchers_); },
+            [this](step_report& packet) { forward(std::move(packet), dispatchers_, instances_); },
+            [this](record_news& news) { broadcast(std::move(news)); },
+            [this](card_request& request) { send_to_node(std::move(request)); },
+            [this](card_chunk& chunk) { send_to_node(std::move(chunk)); },
+            [this](tick) {
+              self_->delayed_send(self_, membership::tick_period, tick{});
+              members_.tick(now());
+              act();
+            }};
   }
 
+private:
+  [[nodiscard]] instant now() const { return self_->clock().now(); }
+
+  void rewire(const wiring& current) {
+    registry_ = current.registry;
+    catalog_ = current.catalog;
+    if (std::exchange(updater_, current.updater) != current.updater)
+      self_->send(updater_, members_.peers());
+    if (cluster_.spawn_wire && !wire_) {
+      wire_ = cluster_.spawn_wire(self_->system(), handle(self_));
+      self_->monitor(wire_);
+      self_->send(self_, tick{});
+      members_.set_targets(cluster_.seeds, now());
+    }
+    if (!cluster_.gossip)
+      members_.set_targets(current.discovered.endpoints, now());
+    act();
+  }
+
+  void send(connection_id connection, frame message) {
+    self_->send(wire_, send_frame{connection, encode_frame(std::move(message))});
+  }
+
+  /// Each prompt goes alone, so that no frame is as large as a whole request's worth.
+  void send(connection_id connection, orders packet) {
+    if (packet.starts.size() + packet.relays.size() > 1) {
+      for (sequence_start& start : std::exchange(packet.starts, {}))
+        send(connection, frame(orders{packet.from, packet.to, {std::move(start)}}));
+      for (relay_start& relay : std::exchange(packet.relays, {}))
+        send(connection, frame(orders{packet.from, packet.to, {}, {}, {}, {std::move(relay)}}));
+    }
+    send(connection, frame(std::move(packet)));
+  }
+
+  template <class Message>
+  void send_to_node(Message message) {
+    if (const auto connection = members_.route_to(message.to, now()))
+      send(*connection, std::move(message));
+  }
+
+  void broadcast(frame message) {
+    const std::vector<connection_id> connections = members_.route_to_all(now());
+    const std::string bytes = connections.empty() ? "" : encode_frame(std::move(message));
+    for (const connection_id connection : connections)
+      self_->send(wire_, send_frame{connection, bytes});
+  }
+
+  /// Takes a packet one hop, whether it was made here or has come from another node.
   template <class Packet, class Receivers, class Senders>
-  void deliver(Packet packet, const Receivers& receivers, const Senders& senders) {
+  void forward(Packet packet, const Receivers& receivers, const Senders& senders) {
     if (const auto receiver = receivers.find(packet.to); receiver != receivers.end())
-      self->send(receiver->second, std::move(packet));
+      self_->send(receiver->second, std::move(packet));
+    else if (const auto onward = members_.route_to(packet.to.node, now()))
+      send(*onward, std::move(packet));
     else if (const auto sender = senders.find(packet.from); sender != senders.end())
-      self->send(sender->second, peer_lost{packet.to});
+      self_->send(sender->second, peer_lost{packet.to, true});
+    else if (const auto back = members_.route_to(packet.from.node, now()))
+      send(*back, farewell{packet.to, true});
   }
 
-  template <class Peers, class Others>
-  void detach(const caf::actor_addr& ended, Peers& peers, const Others& others) {
-    std::erase_if(peers, [&](const auto& peer) {
-      if (peer.second.address() != ended)
-        return false;
-      for (const auto& other : others)
-        self->send(other.second, peer_lost{peer.first});
-      return true;
-    });
+  void report_loss(const peer_lost& loss) {
+    for (const auto& [at, instance] : instances_)
+      self_->send(instance, loss);
+    for (const auto& [at, dispatcher] : dispatchers_)
+      self_->send(dispatcher, loss);
   }
 
-  handle::pointer self;
-  std::map<address, instance_actor> instances;
-  std::map<address, dispatcher_actor> dispatchers;
+  template <class Peers>
+  void detach(const caf::actor_addr& ended, Peers& peers) {
+    const auto found =
+        std::ranges::find(peers, ended, [](const auto& peer) { return peer.second.address(); });
+    if (found == peers.end())
+      return;
+    const address gone = peers.extract(found).key();
+    report_loss({gone});
+    broadcast(farewell{gone});
+  }
+
+  void receive(const frame_received& received) {
+    frame message;
+    try {
+      message = decode_frame(received.bytes);
+    } catch (const std::exception& error) {
+      members_.refuse(received.connection, error.what(), now());
+      act();
+      return;
+    }
+    if (auto* hello = std::get_if<node_hello>(&message))
+      members_.greet(received.connection, std::move(*hello), now());
+    else if (members_.hear(received.connection, now()))
+      std::visit([&](auto& content) { take(received.connection, std::move(content)); }, message);
+    act();
+  }
+
+  template <class Message>
+  void take(connection_id connection, Message message) {
+    if constexpr (std::is_same_v<Message, introductions>)
+      members_.meet(connection, message, now());
+    else if constexpr (std::is_same_v<Message, farewell>)
+      report_loss({message.actor, message.bounced});
+    else if constexpr (std::is_same_v<Message, orders>)
+      forward(std::move(message), instances_, dispatchers_);
+    else if constexpr (std::is_same_v<Message, step_report>)
+      forward(std::move(message), dispatchers_, instances_);
+    else if constexpr (std::is_same_v<Message, record_news>)
+      self_->send(registry_, std::move(message));
+    else if constexpr (std::is_same_v<Message, card_request> || std::is_same_v<Message, card_chunk>)
+      self_->send(catalog_, std::move(message));
+  }
+
+  void act() {
+    membership_decisions decided = members_.take_decisions();
+    for (const connection_id connection : decided.hang_ups)
+      self_->send(wire_, hang_up{connection});
+    for (std::string& endpoint : decided.dials)
+      self_->send(wire_, dial{std::move(endpoint)});
+    for (const connection_id connection : decided.heartbeats)
+      send(connection, heartbeat{});
+    for (auto& [connection, others] : decided.introduce)
+      send(connection, std::move(others));
+    if (decided.changed)
+      self_->send(updater_, members_.peers());
+    for (const node_hello& peer : decided.joined)
+      spdlog::info("connected to {} at {}", peer.name, peer.endpoint);
+    for (const auto& [peer, reason] : decided.lost) {
+      spdlog::warn("lost {} at {}: {}", peer.name, peer.endpoint, reason);
+      report_loss({{peer.node, 0}});
+    }
+    for (const std::string& problem : decided.new_problems)
+      spdlog::warn("{}", problem);
+  }
+
+  handle::pointer self_;
+  node_hello hello_;
+  cluster_plan cluster_;
+  membership members_;
+  wire_actor wire_;
+  registry_actor registry_;
+  catalog_actor catalog_;
+  updater_actor updater_;
+  std::map<address, instance_actor> instances_;
+  std::map<address, dispatcher_actor> dispatchers_;
 };
 
 } // namespace
 
-link_actor spawn_link(caf::actor_system& system) {
-  return spawn_hosted<link>(system);
+link_actor spawn_link(caf::actor_system& system, std::uint64_t node, const std::string& node_name,
+                      const cluster_plan& cluster) {
+  return spawn_hosted<link>(system, node_hello{node, node_name, cluster.endpoint}, cluster);
 }
 
 } // namespace troupe

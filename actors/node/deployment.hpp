@@ -11,8 +11,8 @@ struct model_card;
 
 struct service_plan {
   std::string name;
+  /// Null for upstream engines.
   std::shared_ptr<const model_card> card;
-  layer_range layers;
   admission_settings admission;
 };
 

@@ -1,59 +1,51 @@
 #include "actors/node/node.hpp"
 
 #include "actors/balancer/balancer.hpp"
+#include "actors/catalog/catalog.hpp"
 #include "actors/device/device.hpp"
 #include "actors/dispatcher/dispatcher.hpp"
 #include "actors/gateway/gateway.hpp"
-#include "actors/hosting.hpp"
 #include "actors/instance/instance.hpp"
-#include "actors/link/link.hpp"
-#include "actors/node/restart_limit.hpp"
+#include "actors/node/supervisor.hpp"
 #include "actors/registry/registry.hpp"
-#include "actors/updater/updater.hpp"
+#include "actors/upstream/upstream.hpp"
 #include "model/model_card.hpp"
-
-#include <caf/send.hpp>
 
 namespace troupe {
 namespace {
+
+/// Apart from the devices' coordinates, should an upstream engine serve a native model's name.
+constexpr std::uint32_t first_upstream_coordinate = 1000;
+/// For the last packets to leave, before the connections close.
+constexpr std::chrono::milliseconds parting_time{250};
 
 class node {
 public:
   using handle = node_actor;
   static constexpr const char* name = "node";
 
-  node(handle::pointer self, node_plan plan) : self_(self), plan_(std::move(plan)) {
+  node(handle::pointer self, node_plan plan) : self_(self), plan_(std::move(plan)), actors_(self) {
+    wiring_.state.incarnation = plan_.incarnation;
     wiring_.state.name = plan_.name;
     for (const std::string& service : plan_.services)
-      wiring_.state.services[service] = {};
-  }
-
-  node(const node&) = delete;
-  node& operator=(const node&) = delete;
-
-  ~node() {
-    for (const auto& [child_name, each] : children_)
-      caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
+      wiring_.state.services[service].own = true;
   }
 
   handle::behavior_type make_behavior() {
     self_->set_down_handler([this](const caf::down_msg& down) {
-      handle_crash(down);
+      // While the node starts, `end` has the one message.
+      actors_.handle(down, wiring_.state.loaded);
       publish();
     });
-    start_link();
-    start_registry();
-    start_updater();
-    start_gateway();
+    wiring_.node = self_;
+    start_own_actors();
     publish();
     return {[this](deployment& planned) {
               deployment_ = std::move(planned);
+              deployed_ = true;
               devices_.resize(deployment_.devices.size());
-              for (const service_plan& service : deployment_.services) {
-                wiring_.state.services[service.name].card = service.card;
-                start_balancer(service);
-                start_dispatcher(service);
-              }
+              for (const service_plan& service : deployment_.services)
+                adopt(service);
               for (std::size_t index = 0; index < devices_.size(); ++index)
                 start_device(index);
               publish();
@@ -65,112 +57,148 @@ public:
               for (std::size_t engine = 0; engine < slot.engines.size(); ++engine)
                 start_instance(ready.device, engine);
               publish();
+            },
+            [this](const service_plan& service) {
+              if (adopt(service))
+                publish();
+            },
+            [this](endpoint_list& found) {
+              wiring_.discovered = std::move(found);
+              publish();
+            },
+            [this](drain) { enter(draining::finishing, plan_.drain_timeout); },
+            [this](drained idle) {
+              drained_.insert(idle.sender);
+              leave_if_drained();
+            },
+            [this](tick) {
+              if (self_->clock().now() < phase_end_)
+                return;
+              if (wiring_.state.phase == draining::leaving)
+                end("");
+              else
+                enter(draining::leaving, parting_time);
             }};
   }
 
 private:
-  struct child {
-    caf::strong_actor_ptr actor;
-    /// Told whether the restart limit allows a restart, and why the actor ended.
-    std::function<void(bool allowed, const std::string& cause)> recover;
-    restart_limit limit;
-  };
-
   struct device_slot {
     /// Null once it has been given up.
     device_actor actor;
     /// Empty while it loads.
-    std::vector<engine_limits> engines;
-    std::map<std::size_t, attach_instance> instances;
+    std::vector<loaded_engine> engines;
     bool has_served = false;
     std::string failure;
   };
 
-  template <class Handle>
-  void supervise(const std::string& child_name, const Handle& actor,
-                 decltype(child::recover) recover) {
-    self_->monitor(actor);
-    child& adopted = children_[child_name];
-    adopted.actor = caf::actor_cast<caf::strong_actor_ptr>(actor);
-    adopted.recover = std::move(recover);
-    started_.push_back(child_name);
+  /// Calls `spawn` now, and again whenever its actor crashes; the node cannot do without it.
+  template <class Spawn>
+  void keep_alive(const std::string& actor_name, Spawn spawn) {
+    actors_.watch(actor_name, spawn(),
+                  [this, actor_name, spawn](bool allowed, const std::string& cause) {
+                    if (allowed)
+                      keep_alive(actor_name, spawn);
+                    else
+                      end(fmt::format("the {} keeps crashing: {}", actor_name, cause));
+                  });
   }
 
-  /// For an actor that the node cannot do without.
-  template <class Handle>
-  void keep_alive(const std::string& child_name, const Handle& actor, std::function<void()> start) {
-    supervise(child_name, actor,
-              [this, child_name, start = std::move(start)](bool allowed, const std::string& cause) {
-                if (allowed)
-                  start();
-                else
-                  give_up(fmt::format("the {} keeps crashing: {}", child_name, cause));
-              });
+  /// For any kind of instance. `spawn` is given its address.
+  template <class Spawn>
+  void keep_instance_alive(const std::string& actor_name, Spawn spawn) {
+    keep_alive(actor_name, [this, actor_name, spawn] {
+      forget_instance(actor_name);
+      const address at = next_address();
+      const attach_instance& attachment = instances_[actor_name] = {at, spawn(at)};
+      self_->send(wiring_.link, attachment);
+      return attachment.instance;
+    });
+  }
+
+  void forget_instance(const std::string& actor_name) {
+    if (const auto ended = instances_.extract(actor_name))
+      self_->send(wiring_.updater, peer_lost{ended.mapped().at});
   }
 
   address next_address() { return {plan_.incarnation, ++lives_}; }
 
-  void start_link() {
-    wiring_.link = spawn_link(self_->system());
-    keep_alive("link", wiring_.link, [this] { start_link(); });
-    for (const auto& [service, attachment] : dispatchers_)
-      self_->send(wiring_.link, attachment);
-    for (const device_slot& slot : devices_)
-      for (const auto& [engine, attachment] : slot.instances)
+  void start_own_actors() {
+    keep_alive("link", [this] {
+      wiring_.link = spawn_link(self_->system(), plan_.incarnation, plan_.name, plan_.cluster);
+      for (const auto& [service, attachment] : dispatchers_)
         self_->send(wiring_.link, attachment);
+      for (const auto& [actor_name, attachment] : instances_)
+        self_->send(wiring_.link, attachment);
+      return wiring_.link;
+    });
+    keep_alive("registry", [this] { return wiring_.registry = spawn_registry(self_->system()); });
+    keep_alive("updater", [this] {
+      return wiring_.updater = spawn_updater(self_->system(), ++lives_, plan_.mirror);
+    });
+    keep_alive("catalog", [this] {
+      return wiring_.catalog = spawn_catalog(self_->system(), plan_.admission);
+    });
+    keep_alive("gateway", [this] {
+      const std::uint32_t life = ++lives_;
+      return wiring_.gateway = spawn_gateway(self_->system(), life, plan_.incarnation + life);
+    });
+    for (std::uint32_t index = 0; index < plan_.upstreams.size(); ++index)
+      keep_instance_alive(fmt::format("upstream {}", index), [this, index](address at) {
+        return spawn_upstream(self_->system(), plan_.upstreams[index], at,
+                              first_upstream_coordinate + index);
+      });
   }
 
-  void start_registry() {
-    wiring_.registry = spawn_registry(self_->system());
-    keep_alive("registry", wiring_.registry, [this] { start_registry(); });
-  }
-
-  void start_updater() {
-    wiring_.updater = spawn_updater(self_->system(), ++lives_);
-    keep_alive("updater", wiring_.updater, [this] { start_updater(); });
-  }
-
-  void start_gateway() {
-    const std::uint32_t life = ++lives_;
-    wiring_.gateway = spawn_gateway(self_->system(), life, plan_.incarnation + life);
-    keep_alive("gateway", wiring_.gateway, [this] { start_gateway(); });
-  }
-
-  void start_balancer(const service_plan& service) {
-    auto& actor = wiring_.services[service.name].balancer;
-    actor = spawn_balancer(
-        self_->system(), service.name,
-        {service.name, service.card->fingerprint, service.layers, plan_.incarnation + ++lives_});
-    keep_alive("balancer of " + service.name, actor, [this, &service] { start_balancer(service); });
-  }
-
-  void start_dispatcher(const service_plan& service) {
-    const address at = next_address();
-    auto& actor = wiring_.services[service.name].dispatcher;
-    actor = spawn_dispatcher(self_->system(), service.name, at, service.admission, service.card);
-    self_->send(wiring_.link, dispatchers_[service.name] = {at, actor});
-    keep_alive("dispatcher of " + service.name, actor,
-               [this, &service] { start_dispatcher(service); });
+  /// Returns false if that model is in use already.
+  bool adopt(const service_plan& service) {
+    const balanced_service model{service.name,
+                                 service.card ? service.card->fingerprint
+                                              : std::string(upstream_fingerprint),
+                                 {0, service.card ? service.card->layers : 0}};
+    service_state& state = wiring_.state.services[service.name];
+    if (std::exchange(state.fingerprint, model.fingerprint) == model.fingerprint)
+      return false;
+    state.card = service.card;
+    // Work never moves between models, so the requests for an earlier one end here.
+    actors_.stop("balancer of " + service.name);
+    actors_.stop("dispatcher of " + service.name);
+    keep_alive("balancer of " + service.name, [this, model, kind = service.admission.balancer] {
+      return wiring_.services[model.name].balancer =
+                 spawn_balancer(self_->system(), model.name,
+                                {model, kind, plan_.incarnation, plan_.incarnation + ++lives_});
+    });
+    keep_alive("dispatcher of " + service.name, [this, service] {
+      const address at = next_address();
+      const dispatcher_actor actor =
+          service.card
+              ? spawn_dispatcher(self_->system(), service.name, at, service.admission, service.card)
+              : spawn_relay_dispatcher(self_->system(), service.name, at, service.admission);
+      self_->send(wiring_.link, dispatchers_[service.name] = {at, actor});
+      return wiring_.services[service.name].dispatcher = actor;
+    });
+    return true;
   }
 
   void start_device(std::size_t index) {
     const device_plan& plan = deployment_.devices[index];
     devices_[index].actor = spawn_device(self_->system(), plan, index, handle(self_));
-    supervise("device " + plan.name, devices_[index].actor,
-              [this, index](bool allowed, const std::string& cause) {
-                recover_device(index, allowed, cause);
-              });
+    actors_.watch("device " + plan.name, devices_[index].actor,
+                  [this, index](bool allowed, const std::string& cause) {
+                    recover_device(index, allowed, cause);
+                  });
   }
 
   /// A device that fails while it loads would only fail again.
   void recover_device(std::size_t index, bool allowed, const std::string& cause) {
     device_slot& slot = devices_[index];
-    const bool was_loaded = !std::exchange(slot.engines, {}).empty();
-    while (!slot.instances.empty())
-      stop_instance(index, slot.instances.begin()->first);
+    const std::size_t engines = std::exchange(slot.engines, {}).size();
+    for (std::size_t engine = 0; engine < engines; ++engine) {
+      actors_.stop(instance_name(index, engine));
+      forget_instance(instance_name(index, engine));
+    }
     if (!slot.has_served)
-      give_up(cause);
-    else if (allowed && was_loaded)
+      end(cause);
+    else if (allowed && engines > 0)
       start_device(index);
     else
       abandon_device(index, cause);
@@ -183,7 +211,7 @@ private:
     if (std::ranges::any_of(devices_, [](const device_slot& each) { return each.failure.empty(); }))
       spdlog::error("{}; carrying on without it", slot.failure);
     else
-      give_up(slot.failure);
+      end(slot.failure);
   }
 
   [[nodiscard]] std::string instance_name(std::size_t device, std::size_t engine) const {
@@ -192,59 +220,51 @@ private:
   }
 
   void start_instance(std::size_t device, std::size_t engine) {
-    device_slot& slot = devices_[device];
-    const engine_limits& limits = slot.engines[engine];
-    const std::string& service = deployment_.devices[device].services.at(engine);
-    const instance_record record{
-        .id = {service, {static_cast<std::uint32_t>(device)}},
-        .instance = next_address(),
-        .node_name = plan_.name,
-        .device = deployment_.devices[device].name,
-        .fingerprint = wiring_.state.services.at(service).card->fingerprint,
-        .layers = limits.layers,
-        .context = limits.context,
-        .kv_total_tokens = std::uint64_t{limits.pages} * limits.page_tokens};
-    const instance_actor actor =
-        spawn_instance(self_->system(), record, slot.actor, engine, limits);
-    self_->send(wiring_.link, slot.instances[engine] = {record.instance, actor});
-    keep_alive(instance_name(device, engine), actor, [this, device, engine] {
-      self_->send(wiring_.updater, peer_lost{devices_[device].instances.at(engine).at});
-      start_instance(device, engine);
+    keep_instance_alive(instance_name(device, engine), [this, device, engine](address at) {
+      const loaded_engine& loaded = devices_[device].engines[engine];
+      const engine_limits& limits = loaded.limits;
+      const std::string& service = deployment_.devices[device].services.at(engine);
+      return spawn_generator(self_->system(),
+                             {.id = {service, {static_cast<std::uint32_t>(device)}},
+                              .instance = at,
+                              .node_name = plan_.name,
+                              .device = deployment_.devices[device].name,
+                              .fingerprint = wiring_.state.services.at(service).fingerprint,
+                              .layers = limits.layers,
+                              .context = limits.context,
+                              .batch_size = limits.batch_size,
+                              .kv_total_tokens = std::uint64_t{limits.pages} * limits.page_tokens},
+                             devices_[device].actor, engine, loaded);
     });
   }
 
-  void stop_instance(std::size_t device, std::size_t engine) {
-    const attach_instance stopped = devices_[device].instances.extract(engine).mapped();
-    children_.erase(instance_name(device, engine));
-    self_->send_exit(stopped.instance, caf::exit_reason::user_shutdown);
-    self_->send(wiring_.updater, peer_lost{stopped.at});
-  }
-
-  void handle_crash(const caf::down_msg& down) {
-    const auto found = std::ranges::find_if(children_, [&down](const auto& each) {
-      return each.second.actor && each.second.actor->address() == down.source;
-    });
-    if (found == children_.end())
+  void enter(draining phase, duration longest) {
+    if (phase <= wiring_.state.phase)
       return;
-    auto& [child_name, crashed] = *found;
-    const std::string cause = describe_exit(down.reason);
-    if (wiring_.state.loaded) // Until then, `give_up` has the one message.
-      spdlog::error("the {} crashed: {}", child_name, cause);
-    crashed.actor = nullptr;
-    std::exchange(crashed.recover, {})(crashed.limit.allows_restart(self_->clock().now()), cause);
+    wiring_.state.phase = phase;
+    phase_end_ = self_->clock().now() + longest;
+    self_->delayed_send(self_, longest, tick{});
+    publish();
+    leave_if_drained();
   }
 
-  void give_up(const std::string& reason) {
-    plan_.on_failure(reason);
-    self_->quit(exit_because(reason));
+  void leave_if_drained() {
+    const auto is_drained = [this](const auto& each) { return drained_.contains(each.second.at); };
+    if (std::ranges::all_of(instances_, is_drained) &&
+        std::ranges::all_of(dispatchers_, is_drained))
+      enter(draining::leaving, plan_.cluster.spawn_wire ? parting_time : duration::zero());
+  }
+
+  void end(const std::string& failure) {
+    plan_.on_end(failure);
+    self_->quit();
   }
 
   void describe_services() {
-    wiring_.state.loaded =
-        !devices_.empty() && std::ranges::all_of(devices_, &device_slot::has_served);
+    wiring_.state.loaded = deployed_ && std::ranges::all_of(devices_, &device_slot::has_served);
     for (auto& [service, state] : wiring_.state.services) {
       state.joining.clear();
-      bool alive = false;
+      bool alive = plan_.cluster.spawn_wire != nullptr; // Other nodes may have it, or come to.
       for (std::size_t index = 0; index < devices_.size(); ++index) {
         const device_plan& plan = deployment_.devices[index];
         if (std::ranges::find(plan.services, service) == plan.services.end())
@@ -260,28 +280,33 @@ private:
 
   void publish() {
     describe_services();
+    self_->send(wiring_.registry, wiring_);
+    self_->send(wiring_.catalog, wiring_);
     self_->send(wiring_.updater, wiring_);
-    for (const device_slot& slot : devices_)
-      for (const auto& [engine, attachment] : slot.instances)
-        self_->send(attachment.instance, wiring_);
+    self_->send(wiring_.link, wiring_);
+    for (const auto& [actor_name, attachment] : instances_)
+      self_->send(attachment.instance, wiring_);
     for (const auto& [service, actors] : wiring_.services) {
       self_->send(actors.balancer, wiring_);
       self_->send(actors.dispatcher, wiring_);
     }
     self_->send(wiring_.gateway, wiring_);
-    for (const std::string& child_name : std::exchange(started_, {}))
-      plan_.on_start(child_name, children_.at(child_name).actor);
+    for (const auto& [actor_name, actor] : actors_.take_started())
+      plan_.on_start(actor_name, actor);
   }
 
   handle::pointer self_;
   node_plan plan_;
+  supervisor actors_;
   deployment deployment_;
+  bool deployed_ = false;
   wiring wiring_;
-  std::map<std::string, child> children_;
-  /// Children that have not been wired yet.
-  std::vector<std::string> started_;
   std::vector<device_slot> devices_;
+  /// By the actor's name, and by the service's.
+  std::map<std::string, attach_instance> instances_;
   std::map<std::string, attach_dispatcher> dispatchers_;
+  std::set<address> drained_;
+  instant phase_end_{};
   std::uint32_t lives_ = 0;
 };
 

@@ -1,7 +1,8 @@
 #pragma once
 
+#include "actors/link/link.hpp"
 #include "actors/node/deployment.hpp"
-#include "messages/interfaces.hpp"
+#include "actors/updater/updater.hpp"
 
 namespace troupe {
 
@@ -14,8 +15,15 @@ struct node_plan {
   /// Called from the node for each actor that it has started and wired, by name: "gateway",
   /// "dispatcher of MODEL", "device cpu", "instance of MODEL on cpu" and so on.
   std::function<void(const std::string& name, const caf::strong_actor_ptr& actor)> on_start;
-  /// Called once, if the node gives up and ends.
-  std::function<void(const std::string& reason)> on_failure;
+  /// Called when the node ends by itself: with the reason if it gives up, or none if it has
+  /// drained.
+  std::function<void(const std::string& failure)> on_end;
+  /// For the services that other nodes and upstream engines bring.
+  admission_settings admission;
+  std::vector<upstream_settings> upstreams;
+  cluster_plan cluster;
+  record_mirror mirror;
+  duration drain_timeout = std::chrono::seconds(30);
 };
 
 /// Starts the other actors, restarts those that crash, and takes them along when it ends.

@@ -5,15 +5,37 @@
 
 namespace troupe {
 
-bool record_table::declare(const instance_record& record, duration lifetime, instant now) {
-  if (record.id.service.empty() || record.id.coordinates.empty())
-    throw std::invalid_argument("the uid '" + record.id.service +
+namespace {
+
+void require_valid(const uid& id) {
+  if (id.service.empty() || id.coordinates.empty())
+    throw std::invalid_argument("the uid '" + id.service +
                                 "' needs a name and at least one coordinate");
-  const auto [place, fresh] = entries_.try_emplace({record.id, record.instance.node});
-  if (!fresh && place->second.record.version > record.version)
-    return false;
-  place->second = {record, now + lifetime};
-  return true;
+}
+
+} // namespace
+
+record_table::outcome record_table::declare(const instance_record& record, duration lifetime,
+                                            instant now) {
+  require_valid(record.id);
+  entry& held = entries_[{record.id, record.instance.node}];
+  if (held.record.version > record.version)
+    return outcome::stale;
+  held.record.version = record.version;
+  const bool same = held.record == record && held.expiry > now;
+  held = {record, now + lifetime};
+  return same ? outcome::renewed : outcome::changed;
+}
+
+std::vector<instance_record> record_table::look_up(const uid& id, duration at_least,
+                                                   instant now) const {
+  require_valid(id);
+  std::vector<instance_record> records;
+  for (auto place = entries_.lower_bound({id, 0});
+       place != entries_.end() && place->first.first == id; ++place)
+    if (place->second.expiry > now && place->second.expiry - now >= at_least)
+      records.push_back(place->second.record);
+  return records;
 }
 
 void record_table::withdraw(const instance_record& record) {

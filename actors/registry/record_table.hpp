@@ -11,12 +11,22 @@ namespace troupe {
 /// each other.
 class record_table {
 public:
-  /// False if its node has already declared that uid with a later version. Throws
-  /// std::invalid_argument for a uid with no name or no coordinates.
-  bool declare(const instance_record& record, duration lifetime, instant now);
+  enum class outcome : std::uint8_t {
+    /// Its node has already declared that uid with a later version.
+    stale,
+    renewed,
+    changed,
+  };
+
+  /// Throws std::invalid_argument for a uid with no name or no coordinates, as `look_up` does.
+  outcome declare(const instance_record& record, duration lifetime, instant now);
 
   /// Removes the record unless its node has since declared a later one under that uid.
   void withdraw(const instance_record& record);
+
+  /// The records of exactly that uid, one for each node, that will live for `at_least`.
+  [[nodiscard]] std::vector<instance_record> look_up(const uid& id, duration at_least,
+                                                     instant now) const;
 
   /// The live records whose uid starts with `prefix`, in order of uid. An empty name lists all.
   std::vector<instance_record> list(const uid& prefix, instant now);

@@ -10,96 +10,173 @@ using namespace std::chrono_literals;
 constexpr auto period = 1s;
 /// Long enough that a few late announcements cost nothing.
 constexpr auto lifetime = 5s;
+/// Loads change with every step; other nodes hear of them this often at most.
+constexpr auto load_period = 100ms;
 constexpr auto registry_patience = 2s;
+
+bool is_well_formed(const instance_record& record) {
+  const auto is_time = [](float seconds) { return seconds >= 0 && seconds < 1e6F; };
+  return is_time(record.load.step_seconds) && is_time(record.load.token_seconds) &&
+         record.state <= instance_state::failing &&
+         (record.is_upstream() ||
+          (record.layers.begin < record.layers.end && record.context > 0 && record.batch_size > 0));
+}
+
+bool differ_in_load_alone(instance_record left, const instance_record& right) {
+  left.load = right.load;
+  left.version = right.version;
+  return left == right;
+}
 
 class updater {
 public:
   using handle = updater_actor;
   static constexpr const char* name = "updater";
 
-  updater(handle::pointer self, std::uint32_t life)
-      : self_(self), version_(std::uint64_t{life} << 32) {}
+  updater(handle::pointer self, std::uint32_t life, record_mirror mirror)
+      : self_(self), mirror_(std::move(mirror)), version_(std::uint64_t{life} << 32) {}
 
   handle::behavior_type make_behavior() {
-    self_->delayed_send(self_, period, tick{});
     return {[this](wiring& current) {
+              if (wiring_.link && current.link != wiring_.link)
+                peers_ = {};
               wiring_ = std::move(current);
-              update();
-            },
-            [this](announce& news) {
-              own_[news.record.instance] = std::move(news.record);
-              update();
-            },
-            [this](const report_load& report) {
-              if (const auto found = own_.find(report.instance); found != own_.end())
-                found->second.load = report.load;
-            },
-            [this](const peer_lost& lost) {
-              if (const auto ended = own_.extract(lost.peer))
-                self_->send(wiring_.registry, withdraw_record{ended.mapped()});
-              update();
-            },
-            [this](refresh) { update(); },
-            [this](survey) {
               declare();
-              return self_->delegate(wiring_.registry, list_records{});
+              share_view();
             },
-            [this](tick) {
-              self_->delayed_send(self_, period, tick{});
-              update();
-            }};
+            [this](announce& news) { replace(news.instance, std::move(news.records)); },
+            [this](const peer_lost& lost) { replace(lost.peer, {}); },
+            [this](peer_list& peers) {
+              peers_ = std::move(peers);
+              declare_by(last_declared_ + load_period); // For the newcomers.
+              share_view();
+            },
+            [this](refresh) { share_view(); },
+            [this](survey) {
+              if (due_ < last_declared_ + period)
+                declare();
+              auto answer = self_->make_response_promise<cluster_view>();
+              with_view([answer](const cluster_view& view) mutable { answer.deliver(view); },
+                        [answer](const caf::error& error) mutable { answer.deliver(error); });
+              return answer;
+            },
+            [this](tick) { declare_by(due_); }};
   }
 
 private:
-  void declare() {
-    declare_records declaration{{}, lifetime};
-    for (auto& [instance, record] : own_) {
-      record.version = ++version_;
-      declaration.records.push_back(record);
+  void replace(address instance, std::vector<instance_record> records) {
+    std::vector<instance_record> earlier = std::exchange(own_[instance], std::move(records));
+    const std::vector<instance_record>& current = own_[instance];
+    if (!current.empty() && std::ranges::equal(earlier, current, differ_in_load_alone)) {
+      declare_by(last_declared_ + load_period);
+      return;
     }
-    // A refusal or a silence is mended by the next period's declaration.
-    self_->request(wiring_.registry, registry_patience, std::move(declaration))
-        .then([](const declared&) {}, [](const caf::error&) {});
+    std::erase_if(earlier, [&current](instance_record& record) {
+      return std::ranges::count(current, record.id, &instance_record::id) > 0;
+    });
+    for (instance_record& record : earlier)
+      record.version = version_;
+    if (current.empty())
+      own_.erase(instance);
+    if (!earlier.empty())
+      self_->send(wiring_.registry, withdraw_records{std::move(earlier)});
+    declare();
+    share_view();
   }
 
-  void update() {
-    if (!wiring_.registry)
-      return;
-    if (std::exchange(updating_, true)) {
-      update_again_ = true;
+  void declare_by(instant due) {
+    due_ = std::min(due_, due);
+    if (due_ > self_->clock().now()) {
+      alarm_.set(self_, due_);
       return;
     }
     declare();
-    self_->request(wiring_.registry, registry_patience, list_records{})
-        .then(
-            [this](const record_list& live) {
-              for (const auto& [service, actors] : wiring_.services)
-                self_->send(actors.balancer, live);
-              self_->send(wiring_.gateway, live);
-              finish_update();
-            },
-            // The balancers keep their last view: serving never depends on the registry.
-            [this](const caf::error&) { finish_update(); });
+    share_view();
   }
 
-  void finish_update() {
-    updating_ = false;
-    if (std::exchange(update_again_, false))
-      update();
+  void declare() {
+    last_declared_ = self_->clock().now();
+    due_ = last_declared_ + period;
+    alarm_.set(self_, due_);
+    declare_records declaration{{}, lifetime};
+    for (const auto& [instance, records] : own_)
+      for (const instance_record& record : records)
+        declaration.records.emplace_back(record).version = ++version_;
+    if (mirror_)
+      mirror_(declaration.records);
+    // A refusal or a silence is mended by the next period's declaration.
+    if (wiring_.registry && !declaration.records.empty())
+      self_->request(wiring_.registry, registry_patience, std::move(declaration))
+          .then([](const declared&) {}, [](const caf::error&) {});
+  }
+
+  [[nodiscard]] bool is_usable(const instance_record& record) {
+    const std::uint64_t node = record.instance.node;
+    if (node != wiring_.state.incarnation &&
+        std::ranges::count(peers_.connected, node, &node_hello::node) == 0)
+      return false;
+    if (is_well_formed(record))
+      return true;
+    if (malformed_.insert(record.instance).second)
+      spdlog::warn("skipping a malformed record of {} from {}", record.id.service,
+                   record.node_name);
+    return false;
+  }
+
+  template <class Use, class Fail>
+  void with_view(Use use, Fail fail) {
+    self_->request(wiring_.registry, registry_patience, list_records{})
+        .then(
+            [this, use](record_list& live) mutable {
+              std::erase_if(live.records, [this](const auto& each) { return !is_usable(each); });
+              use(cluster_view{std::move(live.records), peers_});
+            },
+            std::move(fail));
+  }
+
+  void share_view() {
+    if (!wiring_.registry)
+      return;
+    if (std::exchange(sharing_, true)) {
+      share_again_ = true;
+      return;
+    }
+    with_view(
+        [this](const cluster_view& view) {
+          for (const auto& [service, actors] : wiring_.services)
+            self_->send(actors.balancer, view);
+          self_->send(wiring_.catalog, view);
+          self_->send(wiring_.gateway, view);
+          finish_sharing();
+        },
+        // The balancers keep their last view: serving never depends on the registry.
+        [this](const caf::error&) { finish_sharing(); });
+  }
+
+  void finish_sharing() {
+    sharing_ = false;
+    if (std::exchange(share_again_, false))
+      share_view();
   }
 
   handle::pointer self_;
+  record_mirror mirror_;
   wiring wiring_;
-  std::map<address, instance_record> own_;
+  peer_list peers_;
+  std::map<address, std::vector<instance_record>> own_;
+  std::set<address> malformed_;
   std::uint64_t version_;
-  bool updating_ = false;
-  bool update_again_ = false;
+  instant last_declared_{};
+  instant due_{};
+  alarm alarm_;
+  bool sharing_ = false;
+  bool share_again_ = false;
 };
 
 } // namespace
 
-updater_actor spawn_updater(caf::actor_system& system, std::uint32_t life) {
-  return spawn_hosted<updater>(system, life);
+updater_actor spawn_updater(caf::actor_system& system, std::uint32_t life, record_mirror mirror) {
+  return spawn_hosted<updater>(system, life, std::move(mirror));
 }
 
 } // namespace troupe

@@ -4,8 +4,11 @@
 
 namespace troupe {
 
+/// Is given all of this node's records at each declaration, and must not block. May be empty.
+using record_mirror = std::function<void(const std::vector<instance_record>&)>;
+
 /// Keeps this node's instances declared, and the balancers and the gateway told of all instances.
 /// `life` must be higher than that of any earlier updater of the node.
-updater_actor spawn_updater(caf::actor_system& system, std::uint32_t life);
+updater_actor spawn_updater(caf::actor_system& system, std::uint32_t life, record_mirror mirror);
 
 } // namespace troupe

@@ -1,0 +1,56 @@
+#include "actors/balancer/instance_model.hpp"
+
+#include "messages/prefixes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace troupe {
+
+void measured_pace::add(double seconds_per_unit) {
+  constexpr double newest_weight = 0.1;
+  sum_ += newest_weight * (seconds_per_unit - sum_);
+  weight_ += newest_weight * (1 - weight_);
+}
+
+std::optional<double> measured_pace::seconds_per_unit() const {
+  return weight_ > 0 ? std::optional(sum_ / weight_) : std::nullopt;
+}
+
+void prefix_memory::add(std::span<const std::uint64_t> hashes, std::uint64_t cache_tokens) {
+  constexpr std::uint64_t most_blocks = 1 << 16;
+  if (2 * newer_.size() > std::min(cache_tokens / prefix_block_tokens, most_blocks))
+    older_ = std::exchange(newer_, {});
+  newer_.insert(hashes.begin(), hashes.end());
+}
+
+std::uint32_t prefix_memory::cached_tokens(std::span<const std::uint64_t> hashes) const {
+  std::size_t blocks = hashes.size();
+  while (blocks > 0 && !newer_.contains(hashes[blocks - 1]) && !older_.contains(hashes[blocks - 1]))
+    --blocks;
+  return static_cast<std::uint32_t>(blocks * prefix_block_tokens);
+}
+
+double predict_finish(const instance_record& record, const backlog& ahead,
+                      const lease_request& request, std::uint32_t cached) {
+  const double token_seconds = record.load.token_seconds;
+  const double others = ahead.sequences;
+  // Sequences that run at once: the batch limit, or as many more of this size as the free pages
+  // hold.
+  const auto free_tokens = static_cast<double>(
+      record.kv_total_tokens - std::min(record.load.kv_used_tokens, record.kv_total_tokens));
+  const double fitting =
+      std::floor(free_tokens / (request.prompt_tokens + request.reply_tokens + 1));
+  const double places = std::clamp<double>(record.load.running + fitting, 1, record.batch_size);
+  const double batch = std::min(others + 1, places);
+  // With no place, it waits until that many of those ahead have ended.
+  const double to_outwait = others + 1 - batch;
+  const double waiting_steps =
+      to_outwait > 0 ? static_cast<double>(ahead.reply_tokens) * to_outwait / others / places : 0;
+  const auto prompts = static_cast<double>(ahead.prompt_tokens + request.prompt_tokens - cached);
+  return prompts * token_seconds + (waiting_steps + std::max(request.reply_tokens, 1U)) *
+                                       (record.load.step_seconds + batch * token_seconds);
+}
+
+} // namespace troupe

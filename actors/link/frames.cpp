@@ -1,0 +1,87 @@
+#include "actors/link/frames.hpp"
+
+#include "model/model_card.hpp"
+
+#include <caf/binary_deserializer.hpp>
+#include <caf/binary_serializer.hpp>
+#include <fmt/core.h>
+
+namespace troupe {
+namespace {
+
+template <class... Fields>
+std::string encode(Fields&... fields) {
+  std::vector<char> bytes;
+  caf::binary_serializer out(nullptr, bytes);
+  if (out(fields...))
+    throw std::logic_error("a message cannot be serialised");
+  return {bytes.begin(), bytes.end()};
+}
+
+class reader {
+public:
+  explicit reader(std::string_view bytes) : in_(nullptr, bytes.data(), bytes.size()) {}
+
+  template <class Field>
+  Field next() {
+    Field field{};
+    require(!in_(field));
+    return field;
+  }
+
+  template <class Field>
+  Field last() {
+    auto field = next<Field>();
+    require(in_.remaining() == 0);
+    return field;
+  }
+
+  static void require(bool well_formed) {
+    if (!well_formed)
+      throw std::runtime_error("it sent a malformed message");
+  }
+
+private:
+  caf::binary_deserializer in_;
+};
+
+template <std::size_t Index = 0>
+frame read_alternative(std::size_t wanted, reader& in) {
+  if constexpr (Index + 1 < std::variant_size_v<frame>)
+    if (wanted != Index)
+      return read_alternative<Index + 1>(wanted, in);
+  reader::require(wanted == Index);
+  return in.last<std::variant_alternative_t<Index, frame>>();
+}
+
+} // namespace
+
+std::string encode_frame(frame message) {
+  auto index = static_cast<std::uint8_t>(message.index());
+  if (auto* hello = std::get_if<node_hello>(&message)) {
+    std::uint32_t version = protocol_version;
+    return encode(index, version, *hello);
+  }
+  return std::visit([&index](auto& fields) { return encode(index, fields); }, message);
+}
+
+frame decode_frame(std::string_view bytes) {
+  reader in(bytes);
+  const auto index = in.next<std::uint8_t>();
+  if (const auto version = index == 0 ? in.next<std::uint32_t>() : protocol_version;
+      version != protocol_version)
+    throw std::runtime_error(fmt::format("it speaks protocol version {} and this node speaks {}; "
+                                         "run the same release of Troupe on both",
+                                         version, protocol_version));
+  return read_alternative(index, in);
+}
+
+std::string encode_card(card_text card) {
+  return encode(card);
+}
+
+card_text decode_card(std::string_view bytes) {
+  return reader(bytes).last<card_text>();
+}
+
+} // namespace troupe

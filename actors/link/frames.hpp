@@ -1,0 +1,26 @@
+#pragma once
+
+#include "messages/membership.hpp"
+#include "messages/records.hpp"
+
+#include <variant>
+
+namespace troupe {
+
+struct card_text;
+
+/// All that one link says to another. A frame is the alternative's index as one byte, then its
+/// fields as CAF serialises them. In every version of the protocol, the first frame is the byte 0
+/// and then the version, as four big-endian bytes.
+using frame = std::variant<node_hello, introductions, heartbeat, farewell, orders, step_report,
+                           record_news, card_request, card_chunk>;
+
+std::string encode_frame(frame message);
+/// Throws std::runtime_error for a malformed frame, or a hello of another protocol version.
+frame decode_frame(std::string_view bytes);
+
+std::string encode_card(card_text card);
+/// Throws std::runtime_error.
+card_text decode_card(std::string_view bytes);
+
+} // namespace troupe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "base/units.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace troupe {
+
+/// How long an engine's step takes: a fixed part, and a part for each token.
+struct step_cost {
+  static constexpr double shortest_seconds = 1e-7;
+
+  double step_seconds = shortest_seconds;
+  double token_seconds = shortest_seconds;
+
+  /// From the times of a step of one token and of a step of `many`.
+  static step_cost through(duration one, std::size_t many, duration time) {
+    const double fixed = std::max(to_seconds(one), shortest_seconds);
+    const double slope = to_seconds(time - one) / std::max(static_cast<double>(many) - 1, 1.0);
+    return {fixed, std::max(slope, fixed / 1000)};
+  }
+
+  [[nodiscard]] duration predict(std::size_t tokens) const {
+    return from_seconds(step_seconds + static_cast<double>(tokens) * token_seconds);
+  }
+
+  /// Scales each part by its share of the error. Unlike a fitted line, this stays positive and
+  /// sane when every step has the same size.
+  void observe(std::size_t tokens, duration time) {
+    constexpr double rate = 0.2;
+    const double predicted = step_seconds + static_cast<double>(tokens) * token_seconds;
+    const double ratio = std::max(to_seconds(time), shortest_seconds) / predicted;
+    const double fixed_share = step_seconds / predicted;
+    step_seconds *= std::pow(ratio, rate * fixed_share);
+    token_seconds *= std::pow(ratio, rate * (1 - fixed_share));
+  }
+};
+
+} // namespace troupe
