@@ -1,5 +1,6 @@
 #include "base/files.hpp"
 #include "config/options.hpp"
+#include "config/repeated_key.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <fmt/core.h>
@@ -102,6 +103,9 @@ configuration read_configuration(const serve_arguments& arguments) {
   service_settings common;
   if (const std::string& file = arguments.config_file; !file.empty()) {
     const json::value content = read_json_file(file);
+    if (const auto key = find_repeated_key(read_file(file)))
+      throw std::runtime_error(fmt::format("{}: the key {} is given twice in one object; keep one",
+                                           file, serialize(json::string(*key))));
     apply_object(content, level::top, file, config.node, common);
     const auto* services = content.get_object().if_contains("services");
     if (services != nullptr && !services->is_null()) {
