@@ -61,8 +61,13 @@ public:
                               : format_.include_usage  ? R"(,"usage":null)"
                                                        : "";
     streaming_ = true;
-    return client_->stream(fmt::format("data: {}{}]{}}}\n\n", opening_, choice_json(delta), usage),
-                           false);
+    const auto event = [&](const choice_delta& part) {
+      return fmt::format("data: {}{}]{}}}\n\n", opening_, choice_json(part), usage);
+    };
+    // The Python SDK's accumulator counts the scores in a choice's first chunk twice.
+    const bool role_apart = is_chat() && format_.log_probabilities && !choices_[delta.choice].begun;
+    const std::string role = role_apart ? event({delta.choice}) : "";
+    return client_->stream(role + event(delta), false);
   }
 
   void finish(const token_usage& total) override {
@@ -95,7 +100,7 @@ private:
     /// Every delta so far, unless they are streamed.
     choice_delta whole;
     bool begun = false;
-    std::size_t characters = 0;
+    std::ptrdiff_t characters = 0;
   };
 
   [[nodiscard]] bool is_chat() const { return format_.route == endpoint::chat; }
@@ -136,11 +141,13 @@ private:
       return "null";
     if (is_chat())
       return serialize(chat_log_probabilities(delta.tokens, card_->tokens));
-    std::vector<scored_token> scored = delta.prompt_scores;
-    std::ranges::copy(delta.tokens, std::back_inserter(scored));
-    return serialize(completion_log_probabilities(echo != nullptr ? std::optional(echo->first_token)
-                                                                  : std::nullopt,
-                                                  scored, card_->tokens, choice.characters));
+    std::optional<token_id> unscored;
+    if (echo != nullptr) {
+      unscored = echo->first_token;
+      choice.characters = -echo->hidden_characters;
+    }
+    return serialize(completion_log_probabilities(unscored, delta.prompt_scores, delta.tokens,
+                                                  card_->tokens, choice.characters));
   }
 
   std::shared_ptr<net::http_exchange> client_;

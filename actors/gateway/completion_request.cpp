@@ -1,6 +1,7 @@
 #include "actors/gateway/completion_request.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/gateway/log_probability_format.hpp"
 #include "actors/gateway/prompts.hpp"
 #include "base/utf8.hpp"
 
@@ -137,13 +138,15 @@ std::uint32_t reply_limit(const request_fields& body, endpoint route, std::size_
 }
 
 echoed_prompt echo_of(const written_prompt& written, const tokenizer& tokens) {
-  if (!written.text.empty())
-    return {written.text, written.tokens.front()};
   std::string bytes;
   for (const token_id token : written.tokens)
     bytes += tokens.bytes(token);
   const bool strip = tokens.strips_leading_space() && bytes.starts_with(' ');
-  return {to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0)), written.tokens.front()};
+  std::string text =
+      written.text ? *written.text : to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0));
+  const std::ptrdiff_t hidden =
+      std::max<std::ptrdiff_t>(0, count_characters(bytes) - count_characters(text));
+  return {std::move(text), written.tokens.front(), hidden};
 }
 
 void limit_scores(const request_fields& body, const generation_request& request) {

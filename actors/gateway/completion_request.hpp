@@ -13,6 +13,8 @@ struct echoed_prompt {
   std::string text;
   /// It has no score, since nothing comes before it.
   token_id first_token = 0;
+  /// What the tokens spell before `text` begins, such as a BOS and a space.
+  std::ptrdiff_t hidden_characters = 0;
 };
 
 /// How the client wants its reply written.

@@ -52,30 +52,38 @@ json::object chat_log_probabilities(std::span<const scored_token> scored, const 
   return {{"content", std::move(content)}, {"refusal", nullptr}};
 }
 
+std::ptrdiff_t count_characters(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xC0) != 0x80; });
+}
+
 json::object completion_log_probabilities(std::optional<token_id> unscored,
-                                          std::span<const scored_token> scored,
-                                          const tokenizer& tokens, std::size_t& offset) {
+                                          std::span<const scored_token> prompt,
+                                          std::span<const scored_token> reply,
+                                          const tokenizer& tokens, std::ptrdiff_t& offset) {
   json::array spellings;
   json::array values;
   json::array tops;
   json::array offsets;
-  const auto add = [&](token_id token, json::value value, json::value top) {
+  const auto add = [&](token_id token, json::value value, json::value top, bool shown) {
     spellings.emplace_back(spelling(tokens.bytes(token)));
     values.push_back(std::move(value));
     tops.push_back(std::move(top));
-    offsets.emplace_back(offset);
-    offset +=
-        std::ranges::count_if(tokens.bytes(token), [](char byte) { return (byte & 0xC0) != 0x80; });
+    offsets.emplace_back(std::max<std::ptrdiff_t>(offset, 0));
+    offset += shown ? count_characters(tokens.bytes(token)) : 0;
   };
-  if (unscored)
-    add(*unscored, nullptr, nullptr);
-  for (const scored_token& each : scored) {
+  const auto add_scored = [&](const scored_token& each, bool shown) {
     json::object top;
     for (const auto& [token, value] : each.likeliest)
       top.emplace(spelling(tokens.bytes(token)), as_number(value));
     top.emplace(spelling(tokens.bytes(each.token)), as_number(each.log_probability));
-    add(each.token, as_number(each.log_probability), std::move(top));
-  }
+    add(each.token, as_number(each.log_probability), std::move(top), shown);
+  };
+  if (unscored)
+    add(*unscored, nullptr, nullptr, true);
+  for (const scored_token& each : prompt)
+    add_scored(each, true);
+  for (const scored_token& each : reply)
+    add_scored(each, !tokens.is_special(each.token));
   return {{"tokens", std::move(spellings)},
           {"token_logprobs", std::move(values)},
           {"top_logprobs", std::move(tops)},

@@ -7,8 +7,8 @@ namespace troupe {
 
 struct written_prompt {
   std::vector<token_id> tokens;
-  /// As the client wrote it; empty for token ids.
-  std::string text;
+  /// As the client wrote it; nothing for token ids.
+  std::optional<std::string> text;
 };
 
 /// The most replies to one request: prompts times `n`.
