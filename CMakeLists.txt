@@ -18,5 +18,6 @@ add_subdirectory(cli)
 
 if(TROUPE_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
 endif()

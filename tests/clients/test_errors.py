@@ -1,0 +1,94 @@
+"""A bad request gets one clear error in OpenAI's shape, and the server carries on."""
+
+import openai
+import pytest
+
+COMPLETION = {"model": "llama", "prompt": "hi"}
+CHAT = {"model": "llama", "messages": [{"role": "user", "content": "hi"}]}
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b'{"model": "llama", ', "not valid JSON"),
+        (b'{"model": "llama"} {}', "not valid JSON"),
+        (b'{"model": "llama", "prompt": "caf\xe9"}', "UTF-8"),
+        (b"[" * 1000, "too deep"),
+        (b"[]", "must be a JSON object"),
+        (b"{}", "'model' is required"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_broken_body_is_explained(tiny, body, cause):
+    assert cause in tiny.ask("/v1/completions", body).error(400)["message"]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        *[("prompt", bad) for bad in (None, "", [], [[]], 7, [-1], [333], [1.5], [1, "a"])],
+        *[("max_tokens", bad) for bad in (-1, 1.5, "5", 10**30)],
+        *[("logit_bias", bad) for bad in ({"333": 1}, {"a": 1}, [])],
+        *[("stop", bad) for bad in (5, [5], "x" * 1025, ["x"] * 65)],
+        *[("n", 0), ("n", 129), ("temperature", -1), ("temperature", "hot"), ("top_p", 1.5)],
+        *[("top_k", -2), ("min_p", 2), ("presence_penalty", 3), ("repetition_penalty", 0)],
+        *[("seed", "x"), ("logprobs", 21), ("stream", "yes"), ("stream_options", True)],
+        *[("suffix", "end"), ("best_of", 2), ("min_tokens", 5), ("guided_regex", "a+")],
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_or_unsupported_completion_field_is_named(tiny, field, value):
+    error = tiny.ask("/v1/completions", {**COMPLETION, field: value}).error(400)
+    assert error["param"] == field and field in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("change", "field"),
+    [
+        ({"messages": []}, "messages"),
+        ({"messages": ["hi"]}, "messages[0]"),
+        ({"messages": [{"role": "robot", "content": "hi"}]}, "messages[0].role"),
+        ({"messages": [{"role": "user"}]}, "messages[0].content"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls"),
+        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"top_logprobs": 2}, "top_logprobs"),
+        ({"echo": True}, "echo"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_or_unsupported_chat_field_is_named(tiny, change, field):
+    error = tiny.ask("/v1/chat/completions", {**CHAT, "stream": True, **change}).error(400)
+    assert error["param"] == field and field in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "max_tokens"),
+    [([1] * 512, None), ([1] * 500, 13), (["hi", "x y " * 600], 1), ("x" * 5_000_000, 1)],
+    ids=["no room", "one over", "the second prompt", "megabytes"],
+)
+def test_a_request_beyond_the_context_is_told_the_limit(tiny, prompt, max_tokens):
+    request = {"model": "llama", "prompt": prompt, "max_tokens": max_tokens}
+    error = tiny.ask("/v1/completions", request).error(400)
+    assert error["code"] == "context_length_exceeded" and "512" in error["message"]
+
+
+def test_a_request_may_fill_the_context_exactly(tiny):
+    reply = tiny.complete(model="llama", prompt=[1] * 500, max_tokens=12, ignore_eos=True)
+    assert reply["usage"]["total_tokens"] == 512
+
+
+def test_an_unknown_model_is_told_the_known_ones(tiny):
+    with pytest.raises(openai.NotFoundError, match="org/gpt.*llama, llama2") as refused:
+        tiny.client.completions.create(model="org/gpt", prompt="hi")
+    assert (refused.value.code, refused.value.param) == ("model_not_found", "model")
+    with pytest.raises(openai.NotFoundError, match="org/gpt"):
+        tiny.client.models.retrieve("org/gpt")
+
+
+def test_a_wrong_route_or_method_points_to_the_right_one(tiny):
+    assert "/v1" in tiny.ask("/chat/completions", CHAT).error(404)["message"]
+    reply = tiny.ask("/v1/completions")
+    assert "POST" in reply.error(405)["message"] and reply.headers["Allow"] == "POST"

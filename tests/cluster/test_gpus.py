@@ -1,0 +1,76 @@
+"""The whole program on pretend GPUs, which run the CUDA back end's own source on the host."""
+
+import json
+import re
+
+import pytest
+from support.nodes import BINARY, MODELS, Reply, events, reference, refusal
+
+LLAMA = [MODELS / "llama", "--alias", "llama", "--max-batch-size", 4, "--max-batch-tokens", 32]
+GREEDY = reference("llama")["greedy"]
+REQUEST = {
+    "model": "llama",
+    "prompt": GREEDY["prompt"],
+    "max_tokens": len(GREEDY["tokens"]),
+    "temperature": 0,
+}
+
+
+def machine(**settings):
+    """tests/gpu/cuda/stand_in/runtime.cpp lists the settings."""
+    variables = {f"TROUPE_STAND_IN_{key.upper()}": str(value) for key, value in settings.items()}
+    module = BINARY.parent / "tests/gpu/cuda/libtroupe_cuda_host.so"
+    return {"TROUPE_CUDA_MODULE": str(module), **variables}
+
+
+def served(node):
+    return {each["device"]: each["served"] for each in node.instances()}
+
+
+def test_each_gpu_has_an_instance_and_gives_the_cpus_reply(tiny, start_node):
+    node = start_node(*LLAMA, env=machine(devices=2))
+    connections = [node.send("/v1/completions", REQUEST) for _ in range(4)]
+    wanted = tiny.complete(**REQUEST)["choices"]
+    assert [Reply.read(each).body["choices"] for each in connections] == [wanted] * 4
+    node.wait_for_load(served=4)
+    assert served(node).keys() == {"cuda:0", "cuda:1"} and all(served(node).values())
+
+
+def test_one_gpu_can_be_chosen(start_node):
+    assert served(start_node(*LLAMA, "--device", "cuda:1", env=machine())) == {"cuda:1": 0}
+
+
+def test_a_reply_outlives_its_gpu(tiny, start_node):
+    # Starting takes a few samples, so the fault falls in the middle of GPU 0's reply.
+    node = start_node(*LLAMA, env=machine(devices=2, fail_after_samples=16))
+    request = {**REQUEST, "stream": True, "stream_options": {"include_usage": True}}
+    connection = node.send("/v1/completions", {**request, "prompt": [GREEDY["prompt"]] * 2})
+    *chunks, last, done = events(connection.getresponse())
+    wanted = tiny.complete(**REQUEST)["choices"][0]["text"]
+    for index in range(2):
+        parts = [each for chunk in chunks for each in chunk["choices"] if each["index"] == index]
+        assert "".join(part["text"] for part in parts) == wanted
+    assert (last["usage"]["completion_tokens"], done) == (2 * len(GREEDY["tokens"]), "[DONE]")
+    node.wait_for_log("cuda:0 has failed.*carrying on without it")
+    assert served(node) == {"cuda:1": 2}
+    assert node.ask("/ready").status == 200
+
+
+def test_a_model_that_does_not_fit_says_both_sizes(tmp_path):
+    config = json.loads((MODELS / "llama/config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "vocab_size": 1 << 20}))
+    message = refusal(tmp_path, "--random-weights", env=machine(devices=1, memory="64MiB"))
+    needed, free = map(float, re.findall(r"([\d.]+) MiB", message)[:2])
+    assert needed >= 96 and free <= 64, message
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"driver": 0}, "no NVIDIA driver"), ({"capability": 7}, "compute capability 7.0")],
+    ids=["no driver", "old card"],
+)
+def test_without_a_usable_gpu_cuda_fails_and_auto_takes_the_cpu(start_node, settings, cause):
+    assert cause in refusal(*LLAMA, "--device", "cuda", env=machine(**settings))
+    node = start_node(*LLAMA, env=machine(**settings))
+    assert re.search(f"using the CPU.*{cause}", node.log)
+    assert served(node) == {"cpu": 0}

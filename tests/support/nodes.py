@@ -1,0 +1,193 @@
+"""Runs the real program for the tests, and talks to it."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import openai
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("TROUPE_BINARY", ROOT / "build/troupe")).resolve()
+MODELS = ROOT / "tests/data/models"
+TINY_MODELS = ["llama", "llama2", "llama3", "mistral", "qwen2", "qwen3"]
+# Only a failing test waits this long, so it can be generous to a busy machine.
+PATIENCE_S = 60.0
+
+Result = TypeVar("Result")
+Environment = Mapping[str, str]
+
+
+def wait_for(
+    condition: Callable[[], Result | None], what: str, patience_s: float = PATIENCE_S
+) -> Result:
+    """Returns the first true value that `condition` gives."""
+    deadline = time.monotonic() + patience_s
+    while not (result := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {patience_s} s for {what}")
+        time.sleep(0.01)
+    return result
+
+
+def reference(model: str) -> Any:
+    """What `transformers` computes for a tiny model."""
+    return json.loads((MODELS / model / "reference.json").read_text())
+
+
+def run_troupe(
+    *arguments: object, env: Environment | None = None
+) -> subprocess.CompletedProcess[str]:
+    """For a command that ends by itself."""
+    return subprocess.run(
+        [BINARY, *map(str, arguments)],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+
+def refusal(*arguments: object, env: Environment | None = None) -> str:
+    """The one message with which `troupe serve` fails to start."""
+    ended = run_troupe("serve", "--port", 0, "--log-level", "error", *arguments, env=env)
+    assert ended.returncode in (1, 2), ended
+    lines = ended.stderr.splitlines()
+    assert len(lines) == 1 and lines[0].startswith("troupe: "), ended.stderr
+    return lines[0]
+
+
+def events(response: http.client.HTTPResponse) -> Iterator[Any]:
+    """The rest of a stream, as it arrives: JSON values, and "[DONE]"."""
+    while line := response.readline():
+        assert line.startswith(b"data: ") and response.readline() == b"\n", line
+        yield "[DONE]" if line == b"data: [DONE]\n" else json.loads(line[6:].decode())
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    body: Any
+
+    @classmethod
+    def read(cls, connection: http.client.HTTPConnection) -> Self:
+        response = connection.getresponse()
+        reply = cls(response.status, response.headers, json.loads(response.read().decode()))
+        connection.close()
+        return reply
+
+    def error(self, status: int) -> Any:
+        """The error, once its status and shape have been checked."""
+        assert self.status == status, self.body
+        assert self.headers["Content-Type"] == "application/json"
+        error = self.body["error"]
+        assert set(error) == {"message", "type", "param", "code"}
+        assert error["message"] and error["type"]
+        return error
+
+
+class Node:
+    """A `troupe serve` process on a free port. Leaving its `with` block stops it."""
+
+    def __init__(self, *arguments: object, env: Environment | None = None) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="troupe-node-")
+        self._log = Path(self._folder.name, "log")
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [BINARY, "serve", "--port", "0", *map(str, arguments)],
+                env={**os.environ, **(env or {})},
+                stdout=log,
+                stderr=log,
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """A node that crashed, or that hangs when asked to stop, fails its test."""
+        try:
+            self.process.terminate()
+            assert self.process.wait(PATIENCE_S) == 0
+        finally:
+            self.process.kill()
+            print(self.log)
+            self._folder.cleanup()
+
+    @property
+    def log(self) -> str:
+        return self._log.read_text(errors="replace")
+
+    def wait_for_log(self, pattern: str, patience_s: float = PATIENCE_S) -> re.Match[str]:
+        def search() -> re.Match[str] | None:
+            alive = self.process.poll() is None
+            found = re.search(pattern, self.log, re.MULTILINE)
+            assert found or alive, f"the node ended:\n{self.log}"
+            return found
+
+        return wait_for(search, f"a log line like {pattern!r}", patience_s)
+
+    def wait_until_ready(self, patience_s: float = PATIENCE_S) -> Self:
+        self.wait_for_log(r" ready$", patience_s)
+        return self
+
+    @cached_property
+    def port(self) -> int:
+        return int(self.wait_for_log(r"listening on http://127\.0\.0\.1:(\d+)\n")[1])
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @cached_property
+    def client(self) -> openai.OpenAI:
+        """Checks every reply against the SDK's types."""
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            timeout=PATIENCE_S,
+            _strict_response_validation=True,
+        )
+
+    def connect(self) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
+
+    def send(self, path: str, body: object = None) -> http.client.HTTPConnection:
+        """Sends a GET, or a POST of bytes or JSON, and leaves the reply unread."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
+        content = body if body is None or isinstance(body, bytes) else json.dumps(body)
+        connection.request("GET" if body is None else "POST", path, content)
+        return connection
+
+    def ask(self, path: str, body: object = None) -> Reply:
+        return Reply.read(self.send(path, body))
+
+    def complete(self, **body: object) -> Any:
+        reply = self.ask("/v1/completions", body)
+        assert reply.status == 200, reply.body
+        return reply.body
+
+    def instances(self) -> Any:
+        return self.ask("/status").body["instances"]
+
+    def wait_for_load(self, **wanted: int) -> None:
+        """Waits until fields of /status, summed over the instances, have these values."""
+
+        def reached() -> bool:
+            instances = self.instances()
+            return {key: sum(each[key] for each in instances) for key in wanted} == wanted
+
+        wait_for(reached, f"a load of {wanted}")
+
+    def wait_until_idle(self) -> None:
+        self.wait_for_load(running=0, waiting=0, kv_used_tokens=0)
