@@ -70,7 +70,10 @@ std::uint64_t read_seed(const request_fields& body, std::uint64_t fallback) {
 
 void read_log_probabilities(const request_fields& body, endpoint route, sampling_options& options) {
   const bool chat = route == endpoint::chat;
-  const auto likeliest = body.whole(chat ? "top_logprobs" : "logprobs", 0, max_likeliest);
+  const char* key = chat ? "top_logprobs" : "logprobs";
+  // Clients that share one set of defaults between the routes say false for none.
+  const bool declined = body.find(key) != nullptr && *body.find(key) == false;
+  const auto likeliest = declined ? std::nullopt : body.whole(key, 0, max_likeliest);
   options.log_probabilities = chat ? body.flag("logprobs").value_or(false) : likeliest.has_value();
   options.likeliest = static_cast<std::uint32_t>(likeliest.value_or(0));
   if (options.likeliest > 0 && !options.log_probabilities)

@@ -103,8 +103,11 @@ std::vector<written_prompt> read_prompts(const request_fields& body, const model
   if (list == nullptr || list->empty() || list->front().is_number())
     return {read_prompt(*given, body, card, context)};
   std::vector<written_prompt> prompts;
-  for (const json::value& entry : body.list("prompt", max_choices))
+  for (const json::value& entry : body.list("prompt", max_choices)) {
     prompts.push_back(read_prompt(entry, body, card, context));
+    if (prompts.back().tokens.size() > context)
+      break;
+  }
   return prompts;
 }
 

@@ -15,7 +15,8 @@ struct written_prompt {
 inline constexpr std::size_t max_choices = 2048;
 
 /// Reads `prompt`: a text or a list of ids, or a list of either. A text that cannot possibly fit
-/// `context` tokens is refused without being tokenised.
+/// `context` tokens is refused without being tokenised, and the list ends at the first prompt that
+/// turns out not to fit.
 std::vector<written_prompt> read_prompts(const request_fields& body, const model_card& card,
                                          std::uint32_t context);
 

@@ -144,6 +144,8 @@ private:
   }
 
   void parse() {
+    if (parser_ && !parser_->got_some()) // Some clients follow a body with an empty line.
+      received_.erase(0, received_.find_first_not_of("\r\n"));
     while (parser_ && !received_.empty()) {
       const bool had_header = parser_->is_header_done();
       error_code error;

@@ -204,3 +204,4 @@ def test_nulls_unknown_fields_and_harmless_values_change_nothing(tiny):
     nulls = dict.fromkeys(["stop", "logprobs", "n", "top_p", "logit_bias", "tools", "stream"])
     harmless = {"user": "me", "a_new_field": 1, "best_of": 1, "suffix": "", "min_tokens": 0}
     assert text_of(tiny, seed=1, **nulls, **harmless) == text_of(tiny, seed=1)
+    assert complete(tiny, logprobs=False).choices[0].logprobs is None

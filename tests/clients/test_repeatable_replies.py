@@ -1,7 +1,7 @@
 """On the CPU, a seeded reply is the same to the last bit, however it comes to be computed."""
 
 import pytest
-from support.nodes import MODELS, Reply
+from support.nodes import MODELS
 
 
 def requests_for(model, count, max_tokens):
@@ -11,11 +11,6 @@ def requests_for(model, count, max_tokens):
         {**options, "prompt": prompt, "seed": len(prompt), "max_tokens": max_tokens}
         for prompt in prompts
     ]
-
-
-def all_at_once(node, requests):
-    connections = [node.send("/v1/completions", request) for request in requests]
-    return [Reply.read(connection).body for connection in connections]
 
 
 def choices_of(replies):
@@ -37,7 +32,7 @@ def test_a_crowd_and_other_settings_change_no_reply(tiny, start_node, model, fla
     requests = requests_for(model, 8, 20)
     alone = [tiny.complete(**request) for request in requests]
     node = start_node(MODELS / model, "--alias", model, "--device", "cpu", *flags)
-    assert choices_of(all_at_once(node, requests)) == choices_of(alone)
+    assert choices_of(node.complete_together(requests)) == choices_of(alone)
 
 
 def test_a_pool_too_small_for_the_crowd_changes_no_reply(tiny, start_node):
@@ -47,14 +42,14 @@ def test_a_pool_too_small_for_the_crowd_changes_no_reply(tiny, start_node):
     node = start_node(MODELS / "llama", *flags)
     # No two of these can end side by side, though several can start.
     assert node.instances()[0]["kv_total_tokens"] < 2 * alone[0]["usage"]["total_tokens"]
-    assert choices_of(all_at_once(node, requests)) == choices_of(alone)
+    assert choices_of(node.complete_together(requests)) == choices_of(alone)
     node.wait_until_idle()
 
 
 def test_a_real_model_replies_the_same_alone_and_from_the_cache_in_a_crowd(smol):
     (request,) = requests_for("smol", 1, 12)
     alone = smol.complete(**request)
-    *_, again = all_at_once(smol, [*requests_for("smol", 4, 12)[1:], request])
+    *_, again = smol.complete_together([*requests_for("smol", 4, 12)[1:], request])
     assert alone["usage"]["prompt_tokens_details"]["cached_tokens"] == 0
     assert again["usage"]["prompt_tokens_details"]["cached_tokens"] == 16
     assert again["choices"] == alone["choices"]

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support.nodes import BINARY, MODELS, Reply, events, reference, refusal
+from support.nodes import BINARY, MODELS, events, reference, refusal
 
 LLAMA = [MODELS / "llama", "--alias", "llama", "--max-batch-size", 4, "--max-batch-tokens", 32]
 GREEDY = reference("llama")["greedy"]
@@ -29,9 +29,8 @@ def served(node):
 
 def test_each_gpu_has_an_instance_and_gives_the_cpus_reply(tiny, start_node):
     node = start_node(*LLAMA, env=machine(devices=2))
-    connections = [node.send("/v1/completions", REQUEST) for _ in range(4)]
     wanted = tiny.complete(**REQUEST)["choices"]
-    assert [Reply.read(each).body["choices"] for each in connections] == [wanted] * 4
+    assert [each["choices"] for each in node.complete_together([REQUEST] * 4)] == [wanted] * 4
     node.wait_for_load(served=4)
     assert served(node).keys() == {"cuda:0", "cuda:1"} and all(served(node).values())
 

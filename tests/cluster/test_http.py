@@ -51,7 +51,7 @@ def test_one_connection_carries_streams_errors_and_plain_replies(wire, pipelined
     exchanges = [
         (post(STREAMED), 200, b"data: [DONE]\n\n"),
         (post(b"{"), 400, b"not valid JSON"),
-        (post(BODY), 200, b'"completion_tokens":3'),
+        (post(BODY) + b"\r\n", 200, b'"completion_tokens":3'),
         (HEALTH, 200, b'"ok"'),
     ]
     if pipelined:

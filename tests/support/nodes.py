@@ -4,11 +4,12 @@ import http.client
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -176,6 +177,15 @@ class Node:
         reply = self.ask("/v1/completions", body)
         assert reply.status == 200, reply.body
         return reply.body
+
+    def complete_together(self, requests: Iterable[object]) -> list[Any]:
+        """Holds the process still while they are sent, so that even quick ones overlap."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            connections = [self.send("/v1/completions", request) for request in requests]
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+        return [Reply.read(connection).body for connection in connections]
 
     def instances(self) -> Any:
         return self.ask("/status").body["instances"]
