@@ -57,8 +57,8 @@ public:
   /// Runs `action` on the server's thread.
   template <class Action>
   void post(Action action) {
-    asio::post(socket_.get_executor(),
-               [self = shared_from_this(), action = std::move(action)]() mutable { action(*self); });
+    asio::post(socket_.get_executor(), [self = shared_from_this(),
+                                        action = std::move(action)]() mutable { action(*self); });
   }
 
   /// From any thread. Returns whether the client keeps up.
@@ -91,9 +91,9 @@ public:
                fmt::format("Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n{}",
                            chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
     }
-    pending_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n{}", events.size(), events,
-                                       last ? "0\r\n\r\n" : "")
-                         : events;
+    pending_ +=
+        chunked_ ? fmt::format("{:x}\r\n{}\r\n{}", events.size(), events, last ? "0\r\n\r\n" : "")
+                 : events;
     pending_events_ += events.size();
     lagging_ = lagging_ || lagging;
     if (last)
@@ -179,8 +179,8 @@ private:
   void hand_over();
 
   void add_head(unsigned status, const std::string& content_type, const std::string& headers) {
-    pending_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}\r\n", status,
-                            std::string_view(obsolete_reason(http::int_to_status(status))),
+    pending_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}\r\n",
+                            status, std::string_view(obsolete_reason(http::int_to_status(status))),
                             content_type, keep_alive_ ? "keep-alive" : "close", headers);
   }
 
@@ -198,8 +198,8 @@ private:
       return;
     std::swap(writing_, pending_);
     asio::async_write(socket_, asio::buffer(writing_),
-                      [self = shared_from_this(), events = std::exchange(pending_events_, 0)](
-                          error_code error, std::size_t) {
+                      [self = shared_from_this(),
+                       events = std::exchange(pending_events_, 0)](error_code error, std::size_t) {
                         self->backlog_ -= events;
                         self->writing_.clear();
                         if (error)
@@ -257,9 +257,11 @@ private:
 
 class posted_exchange final : public http_exchange {
 public:
-  posted_exchange(std::shared_ptr<connection> client, std::uint64_t number, incoming_request request)
+  posted_exchange(std::shared_ptr<connection> client, std::uint64_t number,
+                  incoming_request request)
       : client_(std::move(client)), number_(number), request_(std::move(request)) {}
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): posting throws only when memory has run out.
   ~posted_exchange() override {
     if (!ended_)
       client_->post([](connection& client) { client.abandon(); });
@@ -306,7 +308,8 @@ void connection::hand_over() {
   hooks_.handle(std::make_shared<posted_exchange>(
       shared_from_this(), ++requests_,
       incoming_request{head_only_ ? "GET" : std::string(message.method_string()),
-                       std::string(target.substr(0, target.find('?'))), std::move(message.body())}));
+                       std::string(target.substr(0, target.find('?'))),
+                       std::move(message.body())}));
 }
 
 } // namespace
@@ -316,7 +319,8 @@ public:
   listener(const std::string& host, std::uint16_t port, error_page errors)
       : hooks_{{}, std::move(errors), {}} {
     try {
-      const tcp::endpoint place = *tcp::resolver(context_).resolve(host, std::to_string(port)).begin();
+      const tcp::endpoint place =
+          *tcp::resolver(context_).resolve(host, std::to_string(port)).begin();
       acceptor_ = {context_.get_executor(), place};
     } catch (const boost::system::system_error& error) {
       throw std::runtime_error(
@@ -333,6 +337,7 @@ public:
   listener(const listener&) = delete;
   listener& operator=(const listener&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): posting throws only when memory has run out.
   ~listener() {
     asio::post(context_, [this] {
       acceptor_.close();
