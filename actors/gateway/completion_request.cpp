@@ -1,6 +1,7 @@
 #include "actors/gateway/completion_request.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/gateway/log_probability_format.hpp"
 #include "actors/gateway/prompts.hpp"
 #include "base/utf8.hpp"
 
@@ -69,7 +70,10 @@ std::uint64_t read_seed(const request_fields& body, std::uint64_t fallback) {
 
 void read_log_probabilities(const request_fields& body, endpoint route, sampling_options& options) {
   const bool chat = route == endpoint::chat;
-  const auto likeliest = body.whole(chat ? "top_logprobs" : "logprobs", 0, max_likeliest);
+  const char* key = chat ? "top_logprobs" : "logprobs";
+  // Clients that share one set of defaults between the routes say false for none.
+  const bool declined = body.find(key) != nullptr && *body.find(key) == false;
+  const auto likeliest = declined ? std::nullopt : body.whole(key, 0, max_likeliest);
   options.log_probabilities = chat ? body.flag("logprobs").value_or(false) : likeliest.has_value();
   options.likeliest = static_cast<std::uint32_t>(likeliest.value_or(0));
   if (options.likeliest > 0 && !options.log_probabilities)
@@ -137,13 +141,15 @@ std::uint32_t reply_limit(const request_fields& body, endpoint route, std::size_
 }
 
 echoed_prompt echo_of(const written_prompt& written, const tokenizer& tokens) {
-  if (!written.text.empty())
-    return {written.text, written.tokens.front()};
   std::string bytes;
   for (const token_id token : written.tokens)
     bytes += tokens.bytes(token);
   const bool strip = tokens.strips_leading_space() && bytes.starts_with(' ');
-  return {to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0)), written.tokens.front()};
+  std::string text =
+      written.text ? *written.text : to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0));
+  const std::ptrdiff_t hidden =
+      std::max<std::ptrdiff_t>(0, count_characters(bytes) - count_characters(text));
+  return {std::move(text), written.tokens.front(), hidden};
 }
 
 void limit_scores(const request_fields& body, const generation_request& request) {
