@@ -1,0 +1,1 @@
+troupe_library(wire wire.cpp LINK troupe_cluster_net CAF::io)
