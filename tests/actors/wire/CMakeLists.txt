@@ -1,0 +1,1 @@
+troupe_test(wire wire_test.cpp LINK troupe_wire)
