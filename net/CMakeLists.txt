@@ -1,4 +1,4 @@
-troupe_library(net http_client.cpp LINK troupe_base CURL::libcurl)
+troupe_library(net http_client.cpp http_pump.cpp LINK troupe_base CURL::libcurl Threads::Threads)
 target_compile_definitions(troupe_net PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
 
 add_subdirectory(cluster)

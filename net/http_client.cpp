@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <fmt/core.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,10 +59,7 @@ public:
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_WRITEFUNCTION, &transfer::on_bytes);
     set(CURLOPT_WRITEDATA, this);
-    // The curl program reads these variables, but its library does not.
-    for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"})
-      if (const char* bundle = std::getenv(variable); bundle != nullptr && *bundle != '\0')
-        set(CURLOPT_CAINFO, bundle);
+    set_tls();
     set_method();
     set_headers();
   }
@@ -81,6 +79,13 @@ public:
     return nullptr;
   }
 
+  void resume_if_wanted() {
+    if (paused_ && !reader_.is_full()) {
+      paused_ = false;
+      curl_easy_pause(handle(), CURLPAUSE_CONT);
+    }
+  }
+
   /// What the end handler is to be given, once libcurl is done.
   std::exception_ptr outcome(CURLcode code) {
     if (code == CURLE_OK)
@@ -98,6 +103,21 @@ private:
   void set(CURLoption option, Value value) {
     if (const CURLcode code = curl_easy_setopt(handle(), option, value); code != CURLE_OK)
       throw http_error(curl_easy_strerror(code), false);
+  }
+
+  void set_tls() {
+    // The curl program reads these variables, but its library does not.
+    for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE"})
+      if (const char* bundle = std::getenv(variable); bundle != nullptr && *bundle != '\0')
+        set(CURLOPT_CAINFO, bundle);
+    if (!request_.tls.authority.empty()) {
+      set(CURLOPT_CAINFO, request_.tls.authority.c_str());
+      set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+    }
+    if (!request_.tls.certificate.empty())
+      set(CURLOPT_SSLCERT, request_.tls.certificate.c_str());
+    if (!request_.tls.key.empty())
+      set(CURLOPT_SSLKEY, request_.tls.key.c_str());
   }
 
   void set_method() {
@@ -171,6 +191,9 @@ private:
 
   static std::size_t on_bytes(char* bytes, std::size_t /*one*/, std::size_t count, void* context) {
     auto& self = *static_cast<transfer*>(context);
+    self.paused_ = self.reader_.is_full && self.reader_.is_full();
+    if (self.paused_)
+      return CURL_WRITEFUNC_PAUSE;
     self.deliver({bytes, count});
     return self.thrown_ ? CURL_WRITEFUNC_ERROR : count;
   }
@@ -181,6 +204,7 @@ private:
   std::stop_token stop_;
   instant last_heard_ = steady_clock::now();
   bool head_delivered_ = false;
+  bool paused_ = false;
   std::exception_ptr thrown_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
   std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
@@ -193,12 +217,14 @@ private:
 /// Sockets are watched with epoll, so that a chunk costs the same however many streams are open.
 struct http_client::state {
   int epoll = epoll_create1(EPOLL_CLOEXEC);
+  int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   CURLM* multi = nullptr;
   std::map<CURL*, std::unique_ptr<transfer>> transfers;
   instant next_sweep;
 
   state() {
-    if (epoll < 0)
+    epoll_event rung{.events = EPOLLIN | EPOLLET, .data = {.fd = bell}};
+    if (epoll < 0 || bell < 0 || epoll_ctl(epoll, EPOLL_CTL_ADD, bell, &rung) != 0)
       throw std::system_error(errno, std::generic_category(), "cannot start an HTTP client");
     static const CURLcode initialised = curl_global_init(CURL_GLOBAL_DEFAULT);
     if (initialised != CURLE_OK)
@@ -216,6 +242,7 @@ struct http_client::state {
       curl_multi_remove_handle(multi, handle);
     transfers.clear();
     curl_multi_cleanup(multi);
+    close(bell);
     close(epoll);
   }
 
@@ -244,7 +271,8 @@ struct http_client::state {
                                  static_cast<int>(std::chrono::ceil<milliseconds>(wait).count()));
     int running = 0;
     for (const epoll_event& event : std::span(events).first(std::max(count, 0)))
-      curl_multi_socket_action(multi, event.data.fd, 0, &running);
+      if (event.data.fd != bell)
+        curl_multi_socket_action(multi, event.data.fd, 0, &running);
     curl_multi_socket_action(multi, CURL_SOCKET_TIMEOUT, 0, &running);
   }
 
@@ -294,9 +322,15 @@ void http_client::start(http_request request, http_reader reader, end_handler on
 }
 
 void http_client::poll(duration longest_wait) {
+  for (const auto& [handle, running] : state_->transfers)
+    running->resume_if_wanted();
   state_->exchange_bytes(longest_wait);
   state_->end_finished();
   state_->end_stalled_and_stopped();
+}
+
+void http_client::wake() {
+  eventfd_write(state_->bell, 1);
 }
 
 void http_client::stream(http_request request, http_reader reader, std::stop_token stop) {
@@ -323,6 +357,29 @@ http_response http_client::send(http_request request, std::stop_token stop) {
   };
   stream(std::move(request), {on_head, on_body}, std::move(stop));
   return response;
+}
+
+base_url parse_base_url(const std::string& text) {
+  if (!text.starts_with("http://") && !text.starts_with("https://"))
+    throw std::runtime_error("it must begin with http:// or https://");
+  if (text.find_first_of("?#") != std::string::npos)
+    throw std::runtime_error("it cannot have a query or a fragment");
+  const std::unique_ptr<CURLU, decltype(&curl_url_cleanup)> url(curl_url(), curl_url_cleanup);
+  const auto check = [](CURLUcode code) {
+    if (code != CURLUE_OK)
+      throw std::runtime_error(curl_url_strerror(code));
+  };
+  const auto print = [&] {
+    char* printed = nullptr;
+    check(curl_url_get(url.get(), CURLUPART_URL, &printed, 0));
+    const std::string made = std::unique_ptr<char, decltype(&curl_free)>(printed, curl_free).get();
+    return made.substr(0, made.find_last_not_of('/') + 1);
+  };
+  check(curl_url_set(url.get(), CURLUPART_URL, text.c_str(), 0));
+  std::string whole = print();
+  check(curl_url_set(url.get(), CURLUPART_USER, nullptr, 0));
+  check(curl_url_set(url.get(), CURLUPART_PASSWORD, nullptr, 0));
+  return {std::move(whole), print()};
 }
 
 std::string escape_url_segment(std::string_view text) {

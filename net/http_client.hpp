@@ -13,6 +13,15 @@
 
 namespace troupe::net {
 
+/// PEM files for https. Each may be empty.
+struct tls_files {
+  /// The only authorities to trust, in place of the system's.
+  std::string authority;
+  /// What the client shows of itself.
+  std::string certificate;
+  std::string key;
+};
+
 struct http_request {
   std::string method = "GET";
   std::string url;
@@ -24,6 +33,7 @@ struct http_request {
   duration connect_timeout = std::chrono::seconds(10);
   /// The longest wait for the reply's next byte.
   duration stall_timeout = std::chrono::seconds(60);
+  tls_files tls;
 };
 
 struct http_head {
@@ -60,6 +70,9 @@ struct http_reader {
   /// Called once, before the body, for the reply that ends any chain of redirects.
   std::function<void(const http_head&)> on_head;
   std::function<void(std::string_view)> on_body;
+  /// Optional. While it is true, the body is left unread, which holds the server back; the time
+  /// still counts as a stall. Each poll() asks again.
+  std::function<bool()> is_full;
 };
 
 /// Runs any number of transfers on the calling thread, and keeps connections open between them.
@@ -81,6 +94,9 @@ public:
   /// Waits for the network, for `longest_wait` at most, and calls the handlers of what came.
   void poll(duration longest_wait);
 
+  /// Cuts short the wait of the current poll(), or else the next. Any thread may call it.
+  void wake();
+
   /// Runs one transfer to its end. Throws what its end handler would be given.
   void stream(http_request request, http_reader reader, std::stop_token stop = {});
 
@@ -91,6 +107,17 @@ private:
   struct state;
   std::unique_ptr<state> state_;
 };
+
+struct base_url {
+  /// With no slash at its end, so that a path may follow.
+  std::string whole;
+  /// The same with no user name or password, fit to be shown.
+  std::string shown;
+};
+
+/// Reads an http or https URL that has no query or fragment. Throws std::runtime_error, whose
+/// message does not repeat the text, since that may hold a password.
+base_url parse_base_url(const std::string& text);
 
 /// Makes text one segment of a URL's path.
 std::string escape_url_segment(std::string_view text);

@@ -91,9 +91,10 @@ public:
                fmt::format("Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n{}",
                            chunked_ ? "Transfer-Encoding: chunked\r\n" : ""));
     }
-    pending_ +=
-        chunked_ ? fmt::format("{:x}\r\n{}\r\n{}", events.size(), events, last ? "0\r\n\r\n" : "")
-                 : events;
+    if (!events.empty()) // An empty chunk ends the body.
+      pending_ += chunked_ ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events;
+    if (last && chunked_)
+      pending_ += "0\r\n\r\n";
     pending_events_ += events.size();
     lagging_ = lagging_ || lagging;
     if (last)
