@@ -1,0 +1,1 @@
+troupe_test(upstream upstream_test.cpp LINK troupe_relay)

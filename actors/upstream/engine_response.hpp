@@ -1,0 +1,83 @@
+#pragma once
+
+#include "messages/packets.hpp"
+#include "net/server/http_exchange.hpp"
+
+#include <optional>
+
+namespace troupe {
+
+/// An honest "full", which is no fault.
+constexpr bool says_full(unsigned status) {
+  return status == 429 || status == 503;
+}
+
+/// 501 is how llama-server refuses a route that its model lacks. Redirects are never followed.
+constexpr bool is_engine_fault(unsigned status) {
+  return status / 100 != 2 && status / 100 != 4 && status != 501 && !says_full(status);
+}
+
+/// One response of an upstream engine, turned into what the client may see: whole events or one
+/// whole body, with the model under the name that it is served by.
+class engine_response {
+public:
+  /// For one event, or a body that is not a stream.
+  static constexpr std::size_t max_bytes = 64 << 20;
+
+  explicit engine_response(std::string model) : model_(std::move(model)) {}
+
+  /// Returns the events that are now due to the client. Those that precede the first token wait for
+  /// it, so that until then another engine can take over unnoticed.
+  std::string take(const relay_update& update);
+
+  /// Whether it is a stream. One that opens with an error becomes a plain response of that status.
+  [[nodiscard]] bool streamed() const { return streamed_; }
+  /// Whether any of it has been returned for the client.
+  [[nodiscard]] bool begun() const { return begun_; }
+  /// Whether a stream has had the event that must be its last.
+  [[nodiscard]] bool closed() const { return closed_; }
+  /// Whether a stream that ended here would be a whole reply.
+  [[nodiscard]] bool finished() const { return closed_ || finished_; }
+  /// Whether a stream has reported an error of its own.
+  [[nodiscard]] bool erred() const { return erred_; }
+  [[nodiscard]] bool too_long() const {
+    return unsent_.size() + event_.size() + line_.size() > max_bytes;
+  }
+  /// 0 until it has begun.
+  [[nodiscard]] unsigned status() const { return status_; }
+  [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
+  /// The prompt's and the reply's, by the engine's count or else by the number of events.
+  [[nodiscard]] std::uint32_t tokens(std::uint32_t prompt_estimate) const {
+    return total_tokens_.value_or(prompt_estimate + events_);
+  }
+
+  /// For one that is not a stream, once it has ended.
+  net::outgoing_response take_whole();
+
+private:
+  void read_lines(std::string_view bytes);
+  void end_line();
+  void end_event();
+
+  std::string model_;
+  unsigned status_ = 0;
+  std::string content_type_;
+  std::string retry_after_;
+  std::uint64_t bytes_received_ = 0;
+  /// The body so far; of a stream, its whole events that have not been returned.
+  std::string unsent_;
+  /// The event that is being read: its whole lines, its data alone, and its unfinished line.
+  std::string event_;
+  std::string data_;
+  std::string line_;
+  bool after_carriage_return_ = false;
+  std::uint32_t events_ = 0;
+  std::optional<std::uint32_t> total_tokens_;
+  bool streamed_ = false;
+  bool begun_ = false;
+  bool finished_ = false;
+  bool closed_ = false;
+  bool erred_ = false;
+};
+
+} // namespace troupe

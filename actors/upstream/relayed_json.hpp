@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+/// The little that is read or changed in the JSON of clients and upstream engines. Changes are made
+/// in the text, since parsing and printing it again would round numbers.
+namespace troupe {
+
+/// Gives `model` that name, in the object itself and in a `response` or `message` that it wraps.
+/// Text that is not a JSON object comes back as it was.
+std::string with_model(std::string_view json, std::string_view name);
+
+/// Copies `max_completion_tokens` to `max_tokens`, which is all that some engines know.
+std::string with_both_limits(std::string json);
+
+bool asks_for_stream(std::string_view json);
+
+struct request_size {
+  std::uint32_t prompt_tokens = 0;
+  std::uint32_t reply_tokens = 0;
+};
+
+/// A guess, for balancing.
+request_size estimate_size(std::string_view json);
+
+/// What a reply's `usage` gives as its total.
+std::optional<std::uint32_t> total_tokens(std::string_view json);
+
+} // namespace troupe

@@ -1,0 +1,290 @@
+#include "actors/upstream/upstream_policy.hpp"
+
+#include "actors/upstream/engine_response.hpp"
+
+#include <boost/json/parse.hpp>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::uint64_t max_listing_bytes = 16 << 20;
+
+net::base_url read_url(const std::string& text) {
+  try {
+    net::base_url url = net::parse_base_url(text);
+    for (std::string* form : {&url.whole, &url.shown})
+      if (form->ends_with("/v1") && !form->ends_with("://v1"))
+        form->resize(form->size() - 3);
+    return url;
+  } catch (const std::runtime_error& error) {
+    const bool may_hold_secret = text.find_first_of("@?") != std::string::npos;
+    throw std::runtime_error(fmt::format("--upstream {}is not a usable URL: {}",
+                                         may_hold_secret ? "" : text + " ", error.what()));
+  }
+}
+
+std::uint32_t context_of(const json::object& entry) {
+  const json::value* length = entry.if_contains("max_model_len");
+  json::error_code error;
+  const auto tokens = length != nullptr ? length->to_number<std::uint32_t>(error) : 0;
+  return error ? 0 : tokens;
+}
+
+} // namespace
+
+engine_endpoint::engine_endpoint(const upstream_settings& settings) : url(read_url(settings.url)) {
+  const auto refuse = [&](const std::string& why) {
+    throw std::runtime_error(fmt::format("upstream {}: {}", url.shown, why));
+  };
+  if (!settings.api_key_env.empty()) {
+    const char* key = std::getenv(settings.api_key_env.c_str());
+    api_key = key != nullptr ? key : "";
+    if (api_key.empty())
+      refuse(fmt::format("api_key_env names {}, which is not set", settings.api_key_env));
+    if (std::ranges::any_of(api_key, [](unsigned char c) { return c < ' '; }))
+      refuse(fmt::format("the key in {} holds a control character", settings.api_key_env));
+  }
+  std::set<std::string> served;
+  for (const auto& [id, name] : settings.models) {
+    if (name.empty())
+      refuse(fmt::format("the model {} is renamed to nothing", id));
+    if (!served.insert(name).second)
+      refuse(fmt::format("two models are renamed to {}", name));
+  }
+}
+
+upstream_policy::upstream_policy(upstream_settings settings, address self, std::uint32_t coordinate)
+    : endpoint_(settings), renames_(std::move(settings.models)), self_(self),
+      coordinate_(coordinate) {}
+
+void upstream_policy::follow(const node_state& node) {
+  urgent_ = urgent_ || node.name != node_name_ || node.phase != phase_;
+  node_name_ = node.name;
+  phase_ = node.phase;
+  if (phase_ != draining::leaving)
+    return;
+  for (const auto& [id, each] : relays_)
+    report(each.dispatcher,
+           {.lease = each.lease, .failure = "its node is stopping", .returned = hand_back::moved});
+  drop(std::nullopt);
+}
+
+void upstream_policy::apply(const orders& received) {
+  for (const relay_start& order : received.relays)
+    start(received.from, order);
+  for (const sequence_credit& credit : received.credits)
+    if (const auto found = transfers_.find({received.from, credit.lease});
+        found != transfers_.end())
+      decisions_.transfers.allowances[found->second] = std::uint64_t{credit.credit} << 10;
+  for (const lease_id lease : received.cancels)
+    if (const auto found = transfers_.find({received.from, lease}); found != transfers_.end())
+      cancel(found->second);
+}
+
+net::http_request upstream_policy::request_for(const std::string& path) const {
+  // Silence may be a model that is loading, so the deadlines are the callers'.
+  return {.url = endpoint_.url.whole + path,
+          .bearer_token = endpoint_.api_key,
+          .follow_redirects = false,
+          .stall_timeout = duration::max()};
+}
+
+void upstream_policy::start(address dispatcher, const relay_start& order) {
+  const auto found = models_.find(order.service);
+  if (phase_ == draining::leaving || found == models_.end()) {
+    report(dispatcher, {.lease = order.lease,
+                        .failure = "it no longer serves the model",
+                        .returned = hand_back::moved});
+    return;
+  }
+  const net::transfer_id id = ++last_transfer_;
+  net::http_request& request = decisions_.transfers.starts[id] = request_for(order.path);
+  request.method = "POST";
+  request.headers["Content-Type"] = "application/json";
+  request.body = with_model(order.body, found->second.id);
+  decisions_.transfers.allowances[id] = std::uint64_t{order.credit} << 10;
+  relays_[id] = {dispatcher, order.lease, order.service, estimate_size(order.body)};
+  transfers_[{dispatcher, order.lease}] = id;
+  load_changed_ = true;
+}
+
+void upstream_policy::receive(const net::pump_news& news, instant now) {
+  for (const auto& [id, progress] : news) {
+    if (id == health_check_)
+      read_health(progress, now);
+    else if (relays_.contains(id))
+      forward(id, progress);
+  }
+}
+
+void upstream_policy::forward(net::transfer_id id, const net::transfer_progress& progress) {
+  relay& each = relays_.at(id);
+  relay_update update{.lease = each.lease, .bytes = progress.bytes};
+  if (progress.head) {
+    each.status = update.status = static_cast<std::uint16_t>(progress.head->status);
+    update.content_type = progress.head->header("content-type");
+    update.retry_after = progress.head->header("retry-after");
+    each.size.prompt_tokens = 0;
+    load_changed_ = true;
+  }
+  update.last = progress.ended && progress.failure.empty();
+  // An engine's own words may quote the prompt, so they stay out of what is logged.
+  update.failure = update.last && is_engine_fault(each.status)
+                       ? fmt::format("it answered with status {}", each.status)
+                       : progress.failure;
+  update.returned = update.failure.empty() ? hand_back::no : hand_back::failed;
+  if (update.last && each.status / 100 == 2)
+    ++served_[each.service];
+  report(each.dispatcher, std::move(update));
+  if (progress.ended)
+    forget(id);
+}
+
+void upstream_policy::report(address dispatcher, relay_update update) {
+  decisions_.reports.try_emplace(dispatcher, step_report{self_, dispatcher})
+      .first->second.relayed.push_back(std::move(update));
+}
+
+void upstream_policy::drop(std::optional<address> dispatchers) {
+  for (const auto& [owner, id] : std::map(transfers_))
+    if (!dispatchers || dispatchers->covers(owner.first))
+      cancel(id);
+}
+
+void upstream_policy::cancel(net::transfer_id id) {
+  decisions_.transfers.cancels.push_back(id);
+  forget(id);
+}
+
+void upstream_policy::forget(net::transfer_id id) {
+  const auto ended = relays_.extract(id);
+  transfers_.erase({ended.mapped().dispatcher, ended.mapped().lease});
+  load_changed_ = true;
+  urgent_ = urgent_ || idle();
+}
+
+void upstream_policy::check_health(instant now) {
+  if (health_check_ != 0) {
+    end_health_check(
+        fmt::format("/v1/models did not answer within {}", format_duration(health_patience)), now);
+    return;
+  }
+  health_check_ = ++last_transfer_;
+  health_due_ = now + health_patience;
+  decisions_.transfers.starts[health_check_] = request_for("/v1/models");
+  decisions_.transfers.allowances[health_check_] = max_listing_bytes;
+}
+
+void upstream_policy::read_health(const net::transfer_progress& progress, instant now) {
+  if (progress.head)
+    listing_.status = progress.head->status;
+  listing_.body += progress.bytes;
+  if (listing_.body.size() >= max_listing_bytes)
+    end_health_check("/v1/models gave more than " + format_size(max_listing_bytes), now);
+  else if (progress.ended)
+    end_health_check(progress.failure.empty() ? read_models(listing_) : progress.failure, now);
+}
+
+/// A failing engine keeps its last models, so that the status page can say what is wrong.
+void upstream_policy::end_health_check(std::string problem, instant now) {
+  decisions_.transfers.cancels.push_back(std::exchange(health_check_, 0));
+  listing_ = {};
+  health_due_ = now + health_period;
+  // libcurl's messages hold timings, so only a change of state is news.
+  if (!problem_ || problem_->empty() != problem.empty()) {
+    urgent_ = true;
+    if (problem.empty())
+      spdlog::info("upstream {} is online with {} model(s)", endpoint_.url.shown, models_.size());
+    else
+      spdlog::warn("upstream {} is failing: {}", endpoint_.url.shown, problem);
+  }
+  load_changed_ = load_changed_ || problem_ != problem;
+  problem_ = std::move(problem);
+}
+
+std::string upstream_policy::read_models(const net::http_response& listing) {
+  if (listing.status != 200)
+    return fmt::format("/v1/models answered with status {}{}", listing.status,
+                       listing.status == 401 || listing.status == 403 ? "; check api_key_env" : "");
+  json::error_code error;
+  const json::value parsed = json::parse(listing.body, error);
+  const json::value* data = parsed.find_pointer("/data", error);
+  if (data == nullptr || !(data->is_array() || data->is_null())) // Ollama's null is an empty list.
+    return "/v1/models did not answer with a list of models";
+
+  std::map<std::string, model> listed;
+  for (const json::value& entry : data->is_array() ? data->get_array() : json::array()) {
+    const json::value* id = entry.find_pointer("/id", error);
+    if (id == nullptr || !id->is_string() || id->get_string().empty())
+      continue;
+    const model found{std::string(id->get_string()), context_of(entry.get_object())};
+    if (const auto renamed = renames_.find(found.id); renamed != renames_.end())
+      listed[renamed->second] = found;
+    else
+      listed.try_emplace(found.id, found);
+  }
+  if (listed == models_ && problem_)
+    return {};
+  for (const auto& [id, name] : renames_)
+    if (const auto found = listed.find(name); found == listed.end() || found->second.id != id)
+      spdlog::warn("upstream {} does not list {}, which is renamed to {}", endpoint_.url.shown, id,
+                   name);
+  models_ = std::move(listed);
+  urgent_ = true;
+  return {};
+}
+
+std::vector<instance_record> upstream_policy::records() const {
+  const std::string problem = problem_.value_or("");
+  std::vector<instance_record> made;
+  for (const auto& [name, listed] : models_) {
+    instance_load load{.served = served_.contains(name) ? served_.at(name) : 0};
+    for (const auto& [owner, id] : transfers_) { // In order of node.
+      const relay& each = relays_.at(id);
+      if (each.service != name)
+        continue;
+      if (load.backlogs.empty() || load.backlogs.back().node != each.dispatcher.node)
+        load.backlogs.push_back({each.dispatcher.node});
+      ++load.running;
+      ++load.backlogs.back().sequences;
+      load.backlogs.back().prompt_tokens += each.size.prompt_tokens;
+      load.backlogs.back().reply_tokens += each.size.reply_tokens;
+    }
+    made.push_back({.id = {name, {coordinate_}},
+                    .instance = self_,
+                    .node_name = node_name_,
+                    .device = endpoint_.url.shown,
+                    .fingerprint = std::string(upstream_fingerprint),
+                    .context = listed.context,
+                    .state = phase_ != draining::no ? instance_state::draining
+                             : problem.empty()      ? instance_state::online
+                                                    : instance_state::failing,
+                    .problem = problem,
+                    .load = std::move(load)});
+  }
+  return made;
+}
+
+upstream_decisions upstream_policy::take_decisions(instant now) {
+  if (health_due_ <= now)
+    check_health(now);
+  if (urgent_ || (load_changed_ && load_due_ <= now)) {
+    decisions_.records = records();
+    urgent_ = load_changed_ = false;
+    load_due_ = now + load_period;
+  }
+  return std::exchange(decisions_, {});
+}
+
+instant upstream_policy::next_deadline() const {
+  return load_changed_ ? std::min(load_due_, health_due_) : health_due_;
+}
+
+} // namespace troupe

@@ -1,0 +1,381 @@
+#include "actors/upstream/relay_policy.hpp"
+#include "actors/upstream/upstream_policy.hpp"
+#include "tests/support/catch.hpp"
+
+#include <utility>
+
+using namespace troupe;
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr address first_engine{1, 10};
+constexpr address second_engine{2, 10};
+
+std::string event(const std::string& data) {
+  return "data: " + data + "\n\n";
+}
+
+const std::string role = event(R"({"choices":[{"delta":{"role":"assistant","content":null}}]})");
+const std::string token = event(R"({"choices":[{"delta":{"content":"a"}}]})");
+const std::string finish = event(R"({"choices":[{"delta":{},"finish_reason":"stop"}]})");
+const std::string done = event("[DONE]");
+
+relay_update streamed(std::string bytes, bool last = false) {
+  return {
+      .status = 200, .content_type = "text/event-stream", .bytes = std::move(bytes), .last = last};
+}
+
+relay_update whole(std::uint16_t status, std::string body = "{}") {
+  return {.status = status, .bytes = std::move(body), .last = true};
+}
+
+const relay_update broken{.failure = "reset", .returned = hand_back::failed};
+
+struct recorded_client final : net::http_exchange {
+  net::incoming_request take_request() override { return {}; }
+  void respond(net::outgoing_response given) override {
+    response = std::move(given);
+    ++ends;
+  }
+  bool stream(std::string more, bool last) override {
+    events += more;
+    ends += last ? 1 : 0;
+    return keeps_up;
+  }
+  void watch(net::reader_events /*events*/) override {}
+
+  net::outgoing_response response{0};
+  std::string events;
+  int ends = 0;
+  bool keeps_up = true;
+};
+
+/// A relay dispatcher with one request, and all that it has decided.
+struct desk {
+  explicit desk(const admission_settings& settings = {}, std::string body = R"({"stream":true})")
+      : policy("served", {1, 1}, settings) {
+    policy.submit({1, "/v1/chat/completions", std::move(body), client}, now);
+    collect();
+  }
+
+  void collect() {
+    relay_decisions decided = policy.take_decisions();
+    for (const lease_request& request : decided.leases.requests)
+      asked = request;
+    for (const lease_end& end : decided.leases.ends)
+      ends.push_back(end);
+    for (const auto& [engine, packet] : decided.mail) {
+      starts += packet.relays.size();
+      cancels += packet.cancels.size();
+      for (const sequence_credit& given : packet.credits)
+        credit = given.credit;
+    }
+  }
+
+  void grant(address engine) {
+    policy.start({asked.lease, {{engine}}}, now);
+    collect();
+  }
+
+  void hear(relay_update update) {
+    update.lease = asked.lease;
+    policy.receive({.relayed = {std::move(update)}}, now);
+    collect();
+  }
+
+  void wait(duration time) {
+    now += time;
+    if (policy.next_deadline().value_or(instant::max()) <= now)
+      policy.expire(now);
+    collect();
+  }
+
+  std::shared_ptr<recorded_client> client = std::make_shared<recorded_client>();
+  relay_policy policy;
+  instant now{1h};
+  lease_request asked;
+  std::vector<lease_end> ends;
+  std::size_t starts = 0;
+  std::size_t cancels = 0;
+  std::uint32_t credit = relay_policy::credit_window_kib;
+};
+
+/// An upstream instance that has read its engine's list of models.
+struct stand {
+  stand() {
+    policy.follow({.name = "here"});
+    list(R"({"data":[{"id":"own","max_model_len":99}]})");
+  }
+
+  upstream_decisions decide() {
+    upstream_decisions decided = policy.take_decisions(now);
+    records = decided.records.value_or(records);
+    return decided;
+  }
+
+  void list(std::string body) {
+    now += upstream_policy::health_period;
+    const net::transfer_id check = decide().transfers.starts.begin()->first;
+    policy.receive({{check, {net::http_head{200}, std::move(body), true}}}, now);
+    decide();
+  }
+
+  net::transfer_id relay(address dispatcher, lease_id lease) {
+    policy.apply({.from = dispatcher, .relays = {{lease, "served", "/v1/completions", "{}", 1}}});
+    return decide().transfers.starts.begin()->first;
+  }
+
+  upstream_policy policy{{"http://u:p@engine/v1", "", {{"own", "served"}}}, first_engine, 3};
+  instant now{1h};
+  std::vector<instance_record> records;
+};
+
+} // namespace
+
+TEST_CASE("renaming a model changes no other byte") {
+  CHECK(with_model(R"( {"a":"\"model\":\\", "mod\u0065l" : "x" ,"b":[{"model":1}],"n":1.10e0} )",
+                   "y\"") ==
+        R"( {"a":"\"model\":\\", "mod\u0065l" : "y\"" ,"b":[{"model":1}],"n":1.10e0} )");
+  CHECK(with_model(R"({"model":"a","model":"b"})", "c") == R"({"model":"c","model":"c"})");
+  CHECK(with_model(R"({"response":{"model":"a"}})", "c") == R"({"response":{"model":"c"}})");
+  for (const char* other : {"", "[DONE]", "{}", R"({"model":"a")", R"({"model":"a\)", "<html>"})
+    CHECK(with_model(other, "c") == other);
+}
+
+TEST_CASE("the newer name of the limit is copied to the older") {
+  CHECK(with_both_limits(R"({"max_completion_tokens":3 })") ==
+        R"({"max_completion_tokens":3,"max_tokens":3 })");
+  CHECK(with_both_limits(R"({"max_tokens":null,"max_completion_tokens":3})") ==
+        R"({"max_tokens":3,"max_completion_tokens":3})");
+  const std::string unset = R"({"max_tokens":5,"max_completion_tokens":null})";
+  CHECK(with_both_limits(unset) == unset);
+}
+
+TEST_CASE("the client gets the same whole events wherever the stream is cut") {
+  const std::string sent = ": ping\r\n\r\n" + role + "data:{\"model\":\"own\"}\r\n\r\n: ping\r\r" +
+                           event(R"({"usage":{"total_tokens":12}})") + "data: [DONE]";
+  for (std::size_t cut = 0; cut < sent.size(); ++cut) {
+    desk front;
+    front.grant(first_engine);
+    front.hear(streamed(sent.substr(0, cut)));
+    CHECK((front.client->events.empty() || front.client->events.ends_with("\n\n")));
+    front.hear({.bytes = sent.substr(cut), .last = true});
+    CHECK(front.client->events == role + event(R"({"model":"served"})") + ": ping\n\n" +
+                                      event(R"({"usage":{"total_tokens":12}})") + done);
+    CHECK(front.client->ends == 1);
+    CHECK(front.ends.at(0).outcome == lease_outcome::success);
+    CHECK(front.ends.at(0).size == 12);
+    CHECK(front.cancels == 0);
+  }
+}
+
+TEST_CASE("a stream is whole only with a finish or its closing event") {
+  const auto [ending, is_whole] =
+      GENERATE(table<std::string, bool>({{finish, true},
+                                         {done, true},
+                                         {event(R"({"type":"response.completed"})"), true},
+                                         {"", false},
+                                         {R"(data: {"choices":[{"finish_reason":"stop")", false}}));
+  desk front;
+  front.grant(first_engine);
+  front.hear(streamed(token + ending, true));
+  if (is_whole)
+    CHECK(front.client->events == token + ending);
+  else
+    CHECK(front.client->events.starts_with(token + R"(data: {"error":)"));
+  CHECK(front.ends.at(0).outcome == (is_whole ? lease_outcome::success : lease_outcome::failure));
+  CHECK(front.policy.idle());
+}
+
+TEST_CASE("an engine that fails before its first token is replaced unnoticed") {
+  desk front;
+  front.grant(first_engine);
+  front.hear(streamed(role));
+  front.hear(GENERATE(relay_update(broken), streamed(event(R"({"error":{"code":500}})"), true)));
+  CHECK(front.ends.at(0).outcome == lease_outcome::failure);
+  front.grant(second_engine);
+  front.hear(streamed(role + token + done, true));
+  CHECK(front.client->events == role + token + done);
+}
+
+TEST_CASE("after the first token a lost engine ends the stream with an error") {
+  desk front;
+  front.grant(first_engine);
+  front.hear(streamed(token));
+  front.policy.lose_instances({second_engine.node}, false, front.now);
+  CHECK(front.client->ends == 0);
+  front.policy.lose_instances({first_engine.node}, false, front.now);
+  CHECK(front.client->events.starts_with(token + R"(data: {"error":)"));
+  CHECK(front.client->ends == 1);
+}
+
+TEST_CASE("retries are limited, but bounces and moves are free") {
+  desk front;
+  for (int round = 0; round < 10; ++round) {
+    front.grant(first_engine);
+    front.hear({.returned = hand_back::moved});
+    CHECK(front.ends.back().outcome == lease_outcome::cancelled);
+    front.grant(second_engine);
+    front.policy.lose_instances(second_engine, true, front.now);
+    front.collect();
+  }
+  for (std::uint32_t attempt = 0; attempt <= max_retries; ++attempt) {
+    REQUIRE(front.client->ends == 0);
+    front.grant(first_engine);
+    front.hear(broken);
+  }
+  CHECK(front.client->response.status == 503);
+  CHECK_THAT(front.client->response.body, mentions("reset"));
+}
+
+TEST_CASE("a full engine is not at fault, and its refusal stands if no other takes the request") {
+  desk front;
+  front.grant(first_engine);
+  relay_update full = whole(429, "full");
+  full.retry_after = "7";
+  front.hear(full);
+  CHECK(front.ends.at(0).outcome == lease_outcome::cancelled);
+  CHECK(front.asked.avoid == std::vector{first_engine});
+  SECTION("another does") {
+    front.grant(second_engine);
+    front.wait(1s);
+    front.hear(whole(200));
+    CHECK(front.client->response.status == 200);
+    return;
+  }
+  SECTION("the same is offered") {
+    front.grant(first_engine);
+  }
+  SECTION("none is offered") {
+    front.wait(relay_policy::refusal_patience);
+  }
+  CHECK(front.client->response.body == "full");
+  CHECK(front.client->response.headers.at(0).second == "7");
+  CHECK(front.starts == 1);
+  CHECK(front.ends.size() == 2);
+}
+
+TEST_CASE("a client's own error is passed on at once") {
+  const std::uint16_t status = GENERATE(as<std::uint16_t>{}, 400, 404, 501);
+  desk front;
+  front.grant(first_engine);
+  front.hear(whole(status));
+  CHECK(front.client->response.status == status);
+  CHECK(front.ends.at(0).outcome == lease_outcome::cancelled);
+}
+
+TEST_CASE("credit stops while the client lags") {
+  desk front;
+  front.grant(first_engine);
+  front.client->keeps_up = false;
+  for (std::size_t sent = 0; sent < relay_policy::credit_window_kib << 10; sent += token.size())
+    front.hear(streamed(token));
+  CHECK(front.credit == relay_policy::credit_window_kib);
+  front.policy.resume(1, front.now);
+  front.collect();
+  CHECK(front.credit == 2 * relay_policy::credit_window_kib);
+}
+
+TEST_CASE("an endless body is cut off") {
+  desk front;
+  front.grant(first_engine);
+  front.hear({.status = 200, .bytes = std::string(engine_response::max_bytes + 1, ' ')});
+  CHECK_THAT(front.client->response.body, mentions("64"));
+  CHECK(front.cancels == 1);
+}
+
+TEST_CASE("a silent engine has until the request timeout") {
+  desk front({.request_timeout = 10min});
+  front.grant(first_engine);
+  front.wait(10min - 1s);
+  CHECK(front.client->ends == 0);
+  front.wait(1s);
+  CHECK_THAT(front.client->response.body, mentions("--request-timeout"));
+  CHECK(front.cancels == 1);
+  CHECK(front.ends.at(0).outcome == lease_outcome::failure);
+}
+
+TEST_CASE("the latency limit spares a reply whose first token cannot be seen") {
+  const bool stream = GENERATE(true, false);
+  desk front({.max_latency = 1s}, stream ? R"({"stream":true})" : "{}");
+  front.grant(first_engine);
+  front.wait(2s);
+  CHECK(front.client->ends == (stream ? 1 : 0));
+}
+
+TEST_CASE("the queue is bounded, and leases outlive neither their requests nor a balancer") {
+  desk front({.max_queue = 1});
+  const auto late = std::make_shared<recorded_client>();
+  front.policy.submit({2, "/v1/embeddings", "{}", late}, front.now);
+  CHECK(late->response.status == 429);
+  front.policy.lose_balancer();
+  CHECK(front.policy.take_decisions().leases.requests.at(0).lease == front.asked.lease);
+  front.policy.cancel(1);
+  front.grant(first_engine);
+  CHECK(front.starts == 0);
+  CHECK(front.ends.size() == 2);
+}
+
+TEST_CASE("a dispatcher that ends answers its clients") {
+  std::shared_ptr<recorded_client> client;
+  {
+    desk front;
+    client = front.client;
+    front.grant(first_engine);
+    front.hear(streamed(token));
+  }
+  CHECK(client->events.starts_with(token + R"(data: {"error":)"));
+  CHECK(client->ends == 1);
+}
+
+TEST_CASE("an engine's records follow its list and its health") {
+  stand back;
+  const instance_record record = back.records.at(0);
+  CHECK(record.id == uid{"served", {3}});
+  CHECK(record.device == "http://engine");
+  CHECK(record.context == 99);
+  back.list("<html>");
+  CHECK(back.records.at(0).state == instance_state::failing);
+  back.list(R"({"data":[{"id":"new"},{"id":7},3]})");
+  REQUIRE(back.records.size() == 1);
+  CHECK(back.records[0].id.service == "new");
+  CHECK(back.records[0].state == instance_state::online);
+  for (int deadline = 0; deadline < 2; ++deadline) {
+    back.now = back.policy.next_deadline();
+    back.decide();
+  }
+  CHECK_THAT(back.records.at(0).problem, mentions("did not answer within 5 s"));
+  back.list(R"({"data":null})");
+  CHECK(back.records.empty());
+}
+
+TEST_CASE("load is announced at a measured pace, and idleness at once") {
+  stand back;
+  const net::transfer_id lost = back.relay({5, 1}, 1);
+  const net::transfer_id kept = back.relay({6, 1}, 1);
+  CHECK(back.records.at(0).load.running == 0);
+  CHECK(back.policy.next_deadline() == back.now + upstream_policy::load_period);
+  back.now = back.policy.next_deadline();
+  back.decide();
+  CHECK(back.records.at(0).load.backlogs.size() == 2);
+  back.policy.drop(address{5});
+  CHECK(back.decide().transfers.cancels == std::vector{lost});
+  back.policy.receive({{lost, {.ended = true}}, {kept, {net::http_head{200}, "{}", true}}},
+                      back.now);
+  CHECK(back.decide().reports.size() == 1);
+  CHECK(back.records.at(0).load == instance_load{.served = 1});
+}
+
+TEST_CASE("a node that leaves hands its relays back") {
+  stand back;
+  const net::transfer_id running = back.relay({5, 1}, 1);
+  back.policy.follow({.phase = draining::finishing});
+  CHECK(back.decide().reports.empty());
+  CHECK(back.records.at(0).state == instance_state::draining);
+  back.policy.follow({.phase = draining::leaving});
+  const upstream_decisions decided = back.decide();
+  CHECK(decided.reports.at({5, 1}).relayed.at(0).returned == hand_back::moved);
+  CHECK(decided.transfers.cancels == std::vector{running});
+  CHECK(back.policy.idle());
+}
