@@ -1,0 +1,1 @@
+troupe_test(simulated simulated_test.cpp LINK troupe_simulated)
