@@ -1,0 +1,1 @@
+troupe_library(etcd etcd_client.cpp etcd_directory.cpp LINK troupe_net OpenSSL::SSL spdlog::spdlog)
