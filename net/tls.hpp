@@ -42,6 +42,7 @@ public:
   void finish();
   /// What is to go to the peer, after any of the calls above.
   std::string take_output();
+  [[nodiscard]] bool has_output() const { return !output_.empty(); }
 
   [[nodiscard]] bool established() const;
   /// After `receive` returned false: whether one end refused the other's key, and the reason.

@@ -207,6 +207,7 @@ public:
   engine(const engine&) = delete;
   engine& operator=(const engine&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): posting throws only when memory has run out.
   ~engine() {
     post([this] {
       acceptor_.close();
@@ -285,12 +286,13 @@ private:
       const auto stranger = weak.lock();
       return !stranger || !stranger->pending();
     });
-    std::size_t silent = 0;
-    std::size_t greeted = 0;
-    for (auto newest = strangers_.rbegin(); newest != strangers_.rend(); ++newest)
-      if (const auto stranger = newest->lock();
-          ++(stranger->greeted() ? greeted : silent) >= max_strangers)
-        stranger->fail("too many connections are waiting to authenticate");
+    for (const bool greeted : {false, true}) {
+      const auto alike = [greeted](const auto& weak) { return weak.lock()->greeted() == greeted; };
+      if (std::cmp_greater_equal(std::ranges::count_if(strangers_, alike), max_strangers))
+        std::ranges::find_if(strangers_, alike)
+            ->lock()
+            ->fail("too many connections are waiting to authenticate");
+    }
   }
 
   /// Reasons hold nothing that a stranger chose, so there are few.
