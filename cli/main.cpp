@@ -1,6 +1,7 @@
 #include "cli/bench/bench_command.hpp"
 #include "cli/doctor.hpp"
 #include "cli/serve_command.hpp"
+#include "net/cluster/cluster_address.hpp"
 
 #include <CLI/CLI.hpp>
 
@@ -20,17 +21,25 @@ CLI::App& add_serve(CLI::App& app, serve_arguments& arguments) {
                   "A JSON file with these flags as keys, and a list of services")
       ->type_name("FILE");
   for (const option& setting : all_options()) {
-    const auto store = [&arguments, key = std::string(setting.key)](const std::string& value) {
-      arguments.flags[key] = value;
+    const auto store = [&arguments,
+                        key = std::string(setting.key)](std::vector<std::string> values) {
+      arguments.flags[key] = std::move(values);
     };
     const std::string help(setting.help);
     if (setting.value_name.empty())
       command.add_flag_function(
-          setting.flag(), [store](std::int64_t on) { store(on > 0 ? "true" : "false"); }, help);
+          setting.flag(), [store](std::int64_t on) { store({on > 0 ? "true" : "false"}); }, help);
     else
-      command.add_option_function<std::string>(setting.flag(), store, help)
+      command
+          .add_option(
+              setting.flag(),
+              [store](const CLI::results_t& values) {
+                store(values);
+                return true;
+              },
+              help)
           ->type_name(std::string(setting.value_name))
-          ->take_last();
+          ->take_all();
   }
   return command;
 }
@@ -85,6 +94,9 @@ int run(int argc, char** argv) {
   const CLI::App& serve = add_serve(app, serve_with);
   const CLI::App& bench = add_bench(app, bench_with);
   const CLI::App& doctor = add_doctor(app, doctor_with);
+  std::string key_file;
+  CLI::App& keygen = *app.add_subcommand("keygen", "Write a cluster key");
+  keygen.add_option("FILE", key_file, "Where to write it")->required()->type_name("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {
@@ -98,6 +110,13 @@ int run(int argc, char** argv) {
     return run_bench(bench_with);
   if (doctor.parsed())
     return run_doctor(doctor_with);
+  if (keygen.parsed()) {
+    net::write_cluster_key(key_file);
+    std::printf(
+        "Wrote %s. Copy it to each machine, keep it secret, and give it as --cluster-key.\n",
+        key_file.c_str());
+    return 0;
+  }
   if (!serve.parsed()) {
     std::fputs(app.help().c_str(), stderr);
     return usage_error;

@@ -5,6 +5,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -48,6 +49,8 @@ void run_serve(const serve_arguments& arguments) {
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
   spdlog::set_level(spdlog::level::from_str(config.node.log_level));
   raise_descriptor_limit();
+  // Left to itself, malloc raises this after one large request and then keeps all such memory.
+  mallopt(M_MMAP_THRESHOLD, 4 << 20);
   std::signal(SIGPIPE, SIG_IGN);
   serve(config, stop_on_signal());
 }

@@ -36,7 +36,7 @@ text one_of(text value, std::initializer_list<text> allowed) {
 
 std::string name(text value) {
   if (value.empty() || std::ranges::any_of(value, [](unsigned char c) { return c < ' '; }))
-    throw std::invalid_argument("a name must not be empty or hold control characters");
+    throw std::invalid_argument("it must not be empty or hold control characters");
   return std::string(value);
 }
 
@@ -51,8 +51,40 @@ device_choice device(text value) {
   using enum device_choice::kind;
   if (constexpr text numbered = "cuda:"; value.starts_with(numbered))
     return {one_gpu, whole<int>(value.substr(numbered.size()), 0, 1023)};
-  one_of(value, {"auto", "cpu", "cuda", "cuda:N"});
+  if (constexpr text described = "simulated:"; value.starts_with(described))
+    return {simulated, 0, name(value.substr(described.size()))};
+  one_of(value, {"auto", "cpu", "cuda", "cuda:N", "simulated:FILE"});
   return {value == "auto" ? automatic : value == "cpu" ? cpu : every_gpu};
+}
+
+balancer_kind balancer(text value) {
+  using enum balancer_kind;
+  one_of(value, {"earliest-finish", "virtual-time", "round-robin"});
+  return value == "virtual-time"  ? virtual_time
+         : value == "round-robin" ? round_robin
+                                  : earliest_finish;
+}
+
+bool is_on(text value) {
+  return one_of(value, {"true", "false"}) == "true";
+}
+
+/// Addresses may also come as one value, with commas between them.
+void add_addresses(std::vector<std::string>& list, text value) {
+  const std::size_t before = list.size();
+  for (std::size_t start = 0; (start = value.find_first_not_of(", ", start)) != text::npos;) {
+    const std::size_t end = value.find_first_of(", ", start);
+    list.push_back(name(value.substr(start, end - start)));
+    start = end;
+  }
+  if (list.size() == before)
+    throw std::invalid_argument("it must not be empty");
+}
+
+constexpr option list_of_node(text key, text value_name, text help,
+                              decltype(option::set_on_node) add,
+                              decltype(option::clear_list) clear) {
+  return {key, value_name, help, add, nullptr, clear};
 }
 
 constexpr option of_node(text key, text value_name, text help, decltype(option::set_on_node) set) {
@@ -69,6 +101,40 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.host = name(value); }),
     of_node("port", "N", "The HTTP port; 0 takes a free one [8080]",
             [](node_settings& to, text value) { to.port = whole<std::uint16_t>(value, 0, 65535); }),
+    of_node("api_key", "KEY", "What clients must send as their API key [TROUPE_API_KEY, or none]",
+            [](node_settings& to, text value) { to.api_key = name(value); }),
+    of_node("tls_cert", "FILE", "Serve HTTPS with this PEM certificate chain",
+            [](node_settings& to, text value) { to.tls_cert = name(value); }),
+    of_node("tls_key", "FILE", "The certificate's private key",
+            [](node_settings& to, text value) { to.tls_key = name(value); }),
+    of_node("cluster", "HOST[:PORT]", "Where to listen for other nodes [port 7470]",
+            [](node_settings& to, text value) { to.cluster.listen = name(value); }),
+    of_node("advertise", "HOST[:PORT]", "Where other nodes can reach this one [as --cluster]",
+            [](node_settings& to, text value) { to.cluster.advertise = name(value); }),
+    list_of_node(
+        "join", "HOST[:PORT]", "Any member of the cluster; may repeat",
+        [](node_settings& to, text value) { add_addresses(to.cluster.join, value); },
+        [](node_settings& to) { to.cluster.join.clear(); }),
+    of_node("cluster_key", "FILE", "The cluster's key, from `troupe keygen`",
+            [](node_settings& to, text value) { to.cluster.key_file = name(value); }),
+    of_node("insecure", "", "Allow a cluster beyond loopback with no key",
+            [](node_settings& to, text value) { to.cluster.insecure = is_on(value); }),
+    list_of_node(
+        "etcd", "URL", "Find the other nodes through etcd; may repeat",
+        [](node_settings& to, text value) { add_addresses(to.cluster.etcd, value); },
+        [](node_settings& to) { to.cluster.etcd.clear(); }),
+    of_node("etcd_ca", "FILE", "The certificate authority of an https etcd [the system's]",
+            [](node_settings& to, text value) { to.cluster.etcd_ca = name(value); }),
+    of_node("etcd_cert", "FILE", "A client certificate for etcd",
+            [](node_settings& to, text value) { to.cluster.etcd_cert = name(value); }),
+    of_node("etcd_key", "FILE", "That certificate's private key",
+            [](node_settings& to, text value) { to.cluster.etcd_key = name(value); }),
+    list_of_node(
+        "upstream", "URL", "Serve an OpenAI-compatible server's models too; may repeat",
+        [](node_settings& to, text value) { to.upstreams.push_back({name(value)}); },
+        [](node_settings& to) { to.upstreams.clear(); }),
+    of_node("drain_timeout", "TIME", "How long running work may take to finish on SIGTERM [30s]",
+            [](node_settings& to, text value) { to.drain_timeout = parse_duration(value); }),
     of_node("name", "NAME", "This node's name [the host name]",
             [](node_settings& to, text value) { to.name = name(value); }),
     of_node("threads", "N", "Threads for arithmetic on the CPU [all that the process may use]",
@@ -79,12 +145,10 @@ constexpr std::array options{
             }),
     of_service("alias", "NAME", "The name to serve the model under [MODEL as given]",
                [](service_settings& to, text value) { to.alias = name(value); }),
-    of_service("device", "DEVICE", "auto, cpu, cuda (every GPU) or cuda:N [auto]",
+    of_service("device", "DEVICE", "auto, cpu, cuda (every GPU), cuda:N or simulated:FILE [auto]",
                [](service_settings& to, text value) { to.device = device(value); }),
     of_service("random_weights", "", "Make up the weights, to measure speed from config.json alone",
-               [](service_settings& to, text value) {
-                 to.random_weights = one_of(value, {"true", "false"}) == "true";
-               }),
+               [](service_settings& to, text value) { to.random_weights = is_on(value); }),
     of_service("kv_memory", "SIZE", "The KV pool on each device, as in 2GiB [from the free memory]",
                [](service_settings& to, text value) { to.engine.kv_memory = parse_size(value); }),
     of_service(
@@ -98,6 +162,9 @@ constexpr std::array options{
     of_service(
         "max_batch_tokens", "N", "Tokens in one step [128 on a CPU, 2048 on a GPU]",
         [](service_settings& to, text value) { to.engine.max_batch_tokens = count(value, 32768); }),
+    of_service("balancer", "POLICY",
+               "earliest-finish, virtual-time or round-robin [earliest-finish]",
+               [](service_settings& to, text value) { to.admission.balancer = balancer(value); }),
     of_service(
         "max_queue", "N", "Admitted requests that have no first token yet [1024]",
         [](service_settings& to, text value) { to.admission.max_queue = count(value, 1 << 30); }),

@@ -2,7 +2,6 @@
 
 #include "config/configuration.hpp"
 
-#include <map>
 #include <span>
 
 namespace troupe {
@@ -17,6 +16,8 @@ struct option {
   /// Exactly one is set. They throw std::invalid_argument for a bad value.
   void (*set_on_node)(node_settings&, std::string_view) = nullptr;
   void (*set_on_service)(service_settings&, std::string_view) = nullptr;
+  /// Set for a list, to which each value is added.
+  void (*clear_list)(node_settings&) = nullptr;
 
   [[nodiscard]] std::string flag() const;
 };
@@ -32,7 +33,7 @@ struct serve_arguments {
   std::string config_file;
   std::vector<std::string> models;
   /// By key.
-  std::map<std::string, std::string, std::less<>> flags;
+  std::map<std::string, std::vector<std::string>, std::less<>> flags;
 };
 
 /// Flags win over a service's entry in the file, which wins over the file's top level. Throws

@@ -35,10 +35,63 @@ std::string as_text(const json::value& value, const std::string& origin) {
   return value.is_string() ? std::string(value.get_string()) : serialize(value);
 }
 
+upstream_settings read_upstream(const json::object& entry, const std::string& origin) {
+  upstream_settings upstream;
+  for (const auto& field : entry) {
+    const std::string place = fmt::format("{}: {}", origin, serialize(json::string(field.key())));
+    if (field.value().is_null())
+      continue;
+    if (field.key() == "url")
+      upstream.url = as_text(field.value(), place);
+    else if (field.key() == "api_key_env")
+      upstream.api_key_env = as_text(field.value(), place);
+    else if (field.key() != "models")
+      throw std::runtime_error(place + " is not one of url, api_key_env and models");
+    else if (!field.value().is_object())
+      throw std::runtime_error(place + R"( must be an object, as in {"its name": "our name"})");
+    else
+      for (const auto& rename : field.value().get_object())
+        upstream.models[rename.key()] = as_text(rename.value(), place);
+  }
+  if (upstream.url.empty())
+    throw std::runtime_error(origin + ": an entry has no url");
+  return upstream;
+}
+
+/// Files are named from the configuration file's folder, so that it works from anywhere.
+void apply_value(const option& setting, const json::value& value, const fs::path& file,
+                 const std::string& origin, node_settings& node, service_settings& service) {
+  if (setting.key == "upstream" && value.is_object()) {
+    node.upstreams.push_back(read_upstream(value.get_object(), origin));
+    return;
+  }
+  std::string text = as_text(value, origin);
+  if (setting.value_name == "FILE" && !text.empty())
+    text = file.parent_path() / text;
+  apply(setting, text, origin, node, service);
+  if (setting.key == "device" && !service.device.file.empty())
+    service.device.file = file.parent_path() / service.device.file;
+}
+
 enum class level : bool { top, service };
 
-void apply_object(const json::value& object, level where, const std::string& place,
-                  node_settings& node, service_settings& service) {
+const option& find_option(std::string_view key, const std::string& own_key,
+                          const std::string& place) {
+  const auto setting = std::ranges::find(all_options(), key, &option::key);
+  if (setting != all_options().end())
+    return *setting;
+  std::vector<std::string> keys{own_key};
+  for (const option& known : all_options())
+    keys.emplace_back(known.key);
+  const bool names_model = key == "model" || key == "models" || key == "source";
+  throw std::runtime_error(
+      fmt::format("{}: unknown key {}.{}", place, serialize(json::string(key)),
+                  names_model ? R"( Name a model as in "services": [{"source": "MODEL"}].)"
+                              : suggest(key, keys)));
+}
+
+void apply_object(const json::value& object, level where, const fs::path& file,
+                  const std::string& place, node_settings& node, service_settings& service) {
   if (!object.is_object())
     throw std::runtime_error(place + ": expected an object, as in {\"key\": \"value\"}");
   const std::string own_key = where == level::top ? "services" : "source";
@@ -47,30 +100,23 @@ void apply_object(const json::value& object, level where, const std::string& pla
     if (key == own_key)
       continue;
     const std::string origin = fmt::format("{}: {}", place, key);
-    const auto setting = std::ranges::find(all_options(), key, &option::key);
-    if (setting == all_options().end()) {
-      std::vector<std::string> keys{own_key};
-      for (const option& known : all_options())
-        keys.emplace_back(known.key);
-      const bool names_model = key == "model" || key == "models" || key == "source";
-      throw std::runtime_error(
-          fmt::format("{}: unknown key {}.{}", place, serialize(json::string(key)),
-                      names_model ? R"( Name a model as in "services": [{"source": "MODEL"}].)"
-                                  : suggest(key, keys)));
-    }
-    if (where == level::service && setting->set_on_node != nullptr)
+    const option& setting = find_option(key, own_key, place);
+    if (where == level::service && setting.set_on_node != nullptr)
       throw std::runtime_error(origin + (key == "name"
                                              ? " is the node's name; a service's is its alias"
                                              : " is the whole node's; move it to the top level"));
-    if (!entry.value().is_null())
-      apply(*setting, as_text(entry.value(), origin), origin, node, service);
+    if (setting.clear_list != nullptr && entry.value().is_array())
+      for (const json::value& each : entry.value().get_array())
+        apply_value(setting, each, file, origin, node, service);
+    else if (!entry.value().is_null())
+      apply_value(setting, entry.value(), file, origin, node, service);
   }
 }
 
 service_settings read_service(const json::value& entry, const fs::path& file, std::size_t index,
                               node_settings& node, service_settings service) {
   const std::string place = fmt::format("{}: services[{}]", file.string(), index);
-  apply_object(entry, level::service, place, node, service);
+  apply_object(entry, level::service, file, place, node, service);
   const auto* source = entry.get_object().if_contains("source");
   if (source == nullptr || !source->is_string() || source->get_string().empty())
     throw std::runtime_error(place + ": source must name a model or a folder");
@@ -84,10 +130,15 @@ service_settings read_service(const json::value& entry, const fs::path& file, st
   return service;
 }
 
+void check_cluster(const cluster_settings& cluster) {
+  if (!cluster.join.empty() && !cluster.etcd.empty())
+    throw std::runtime_error("--join and --etcd are two ways to find the other nodes; give one");
+  if (!cluster.enabled() && !(cluster.key_file + cluster.advertise).empty())
+    throw std::runtime_error("--cluster-key and --advertise need --cluster HOST, the address at "
+                             "which to listen for other nodes, or else --join or --etcd");
+}
+
 void check_services(const std::vector<service_settings>& services) {
-  if (services.empty())
-    throw std::runtime_error("there is no model to serve: name one, as in "
-                             "`troupe serve HuggingFaceTB/SmolLM2-135M-Instruct`");
   std::set<std::string> names;
   for (const service_settings& service : services)
     if (!names.insert(service.name()).second)
@@ -106,7 +157,7 @@ configuration read_configuration(const serve_arguments& arguments) {
     if (const auto key = find_repeated_key(read_file(file)))
       throw std::runtime_error(fmt::format("{}: the key {} is given twice in one object; keep one",
                                            file, serialize(json::string(*key))));
-    apply_object(content, level::top, file, config.node, common);
+    apply_object(content, level::top, file, file, config.node, common);
     const auto* services = content.get_object().if_contains("services");
     if (services != nullptr && !services->is_null()) {
       if (!services->is_array())
@@ -122,10 +173,23 @@ configuration read_configuration(const serve_arguments& arguments) {
     common.source = model;
     config.services.push_back(common);
   }
-  for (service_settings& service : config.services)
-    for (const option& setting : all_options())
-      if (const auto given = arguments.flags.find(setting.key); given != arguments.flags.end())
-        apply(setting, given->second, setting.flag(), config.node, service);
+  if (const char* key = std::getenv("TROUPE_API_KEY"); key != nullptr && *key != '\0')
+    config.node.api_key = key;
+  for (const option& setting : all_options()) {
+    const auto given = arguments.flags.find(setting.key);
+    if (given == arguments.flags.end())
+      continue;
+    if (setting.clear_list != nullptr)
+      setting.clear_list(config.node);
+    for (const std::string& value : given->second) {
+      apply(setting, value, setting.flag(), config.node, common);
+      if (setting.set_on_service != nullptr)
+        for (service_settings& service : config.services)
+          setting.set_on_service(service, value);
+    }
+  }
+  config.admission = common.admission;
+  check_cluster(config.node.cluster);
   check_services(config.services);
   return config;
 }

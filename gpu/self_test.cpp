@@ -249,6 +249,7 @@ void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t s
 void self_test(backend& device) {
   compare_operations(device, {});
   compare_operations(device, {.head_size = 128, .sequences = {{200, 1}, {0, 1}, {16, 1}}});
+  compare_operations(device, {.head_size = 128, .sequences = {{50, 70}, {3, 1}}});
   compare_sampling(device, 1001, 1);
 }
 

@@ -28,7 +28,7 @@ void compare_operations(backend& device, const comparison& sizes);
 /// Likewise for `sample`, with each filter, on `vocabulary` logits a row.
 void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed);
 
-/// The short comparison that a device must pass before it serves: a mixed batch, a batch of
+/// The short comparison that a device must pass before it serves: mixed batches, a batch of
 /// decodes alone, and sampling.
 void self_test(backend& device);
 

@@ -82,8 +82,8 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
   if (pages < needed)
     throw std::runtime_error(fmt::format(
         "a context of {} tokens needs {} of KV memory, and the pool on {} has {}; see --kv-memory",
-        needed * gpu::page_tokens, format_size(needed * page_bytes), device->name(),
-        format_size(pool_bytes)));
+        request.settings.max_context.value_or(gpu::page_tokens), format_size(needed * page_bytes),
+        device->name(), format_size(pool_bytes)));
   const auto context = static_cast<std::uint32_t>(
       std::min<std::uint64_t>(model.limits().context, pages * gpu::page_tokens));
   spdlog::info("{}: context of {} tokens on {}, with a KV pool of {} tokens ({})", request.service,

@@ -6,7 +6,7 @@
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
-#include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <set>
@@ -79,6 +79,11 @@ sampling_options read_sampling_defaults(const json_settings& file) {
       file.refuse(key, fmt::format("must be from {} to {}", low, high));
     return static_cast<float>(value);
   };
+  for (const char* key : {"num_beams", "no_repeat_ngram_size", "suppress_tokens", "bad_words_ids",
+                          "min_new_tokens", "typical_p", "sequence_bias", "forced_eos_token_id"})
+    if (const auto* value = file.find(key);
+        value != nullptr && *value != 0 && *value != 1 && *value != 1.0 && *value != json::array())
+      spdlog::warn("generation_config.json sets {}, which is not applied", key);
   sampling_options defaults;
   defaults.temperature = file.flag("do_sample", true) ? within("temperature", 1, 0, 100) : 0;
   defaults.top_k = static_cast<std::uint32_t>(std::max(0.0F, within("top_k", 0, -1, 1e9)));

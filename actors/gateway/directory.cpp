@@ -1,25 +1,150 @@
 #include "actors/gateway/directory.hpp"
 
+#include "actors/catalog/model_choice.hpp"
 #include "actors/gateway/api_error.hpp"
+#include "base/utf8.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
+#include <optional>
 
 namespace troupe {
 namespace {
 
 namespace json = boost::json;
+using namespace std::chrono_literals;
 
-json::object instance_entry(const instance_record& record, const char* state) {
-  return {{"node", record.node_name},
+constexpr const char* draining_message = "This node is stopping, and takes no new requests.";
+
+std::string loading_message(std::string_view name) {
+  return fmt::format("The model '{:.200}' is still loading.", name);
+}
+
+} // namespace
+
+void directory::set_node(node_state state, instant now) {
+  node_ = std::move(state);
+  update_availability(now);
+}
+
+void directory::set_view(std::vector<instance_record> records, peer_list peers, instant now) {
+  records_ = std::move(records);
+  peers_ = std::move(peers);
+  update_availability(now);
+}
+
+void directory::update_availability(instant now) {
+  std::map<std::string_view, std::uint32_t> contexts;
+  for (const instance_record& record : records_)
+    if (const auto known = node_.services.find(record.id.service);
+        known != node_.services.end() && known->second.fingerprint == record.fingerprint)
+      contexts[record.id.service] = std::max(contexts[record.id.service], record.context);
+  for (const auto& [service, context] : contexts)
+    available_[std::string(service)] = {context, now};
+  for (auto& [service, seen] : available_)
+    seen.absent = now > seen.last_seen + absence_limit;
+}
+
+void directory::set_bans(const std::string& service, std::vector<ban> bans) {
+  bans_[service] = std::move(bans);
+}
+
+std::vector<std::string> directory::listed_names() const {
+  std::vector<std::string> names;
+  for (const auto& [service, state] : node_.services)
+    if (const auto seen = available_.find(service);
+        state.own || (seen != available_.end() && !seen->second.absent))
+      names.push_back(service);
+  return names;
+}
+
+const service_state& directory::state_of(std::string_view name) const {
+  if (const auto found = node_.services.find(std::string(name)); found != node_.services.end())
+    return found->second;
+  if (std::ranges::any_of(records_, [name](const auto& each) { return each.id.service == name; }))
+    throw api_error(503, loading_message(name), "", "model_loading", 1s);
+  if (node_.services.empty())
+    throw api_error(503, "This node has found no models yet; /status may say why.", "",
+                    "model_unavailable", 1s);
+  throw api_error(404,
+                  fmt::format("The model '{:.200}' does not exist. This server has: {}.", name,
+                              fmt::join(listed_names(), ", ")),
+                  "model", "model_not_found");
+}
+
+bool directory::is_upstream(std::string_view name) const {
+  const auto found = node_.services.find(std::string(name));
+  return found != node_.services.end() && found->second.fingerprint == upstream_fingerprint;
+}
+
+directory::model directory::find(std::string_view name) const {
+  if (node_.phase != draining::no)
+    throw api_error(503, draining_message, "", "draining", 1s);
+  const service_state& state = state_of(name);
+  if (!state.failure.empty())
+    throw api_error(request_failure{request_failure::kind::unavailable, state.failure});
+  const auto seen = available_.find(name);
+  if (seen == available_.end())
+    throw api_error(503, loading_message(name), "", "model_loading", 2s);
+  if (seen->second.absent)
+    throw api_error(503, fmt::format("No node that can be reached serves '{}'.", name), "",
+                    "model_unavailable", 10s);
+  return {state.card, seen->second.context};
+}
+
+std::string directory::why_not_ready() const {
+  if (node_.phase != draining::no)
+    return draining_message;
+  for (const auto& [service, state] : node_.services) {
+    if (!state.failure.empty())
+      return state.failure;
+    const auto serves_it_here = [this, &name = service](const instance_record& record) {
+      return record.id.service == name && record.instance.node == node_.incarnation;
+    };
+    if (state.own && (std::ranges::none_of(records_, serves_it_here) ||
+                      (!node_.loaded && !state.joining.empty())))
+      return loading_message(service);
+  }
+  return node_.loaded ? "" : "The node is still starting.";
+}
+
+json::object directory::model_entry(std::string_view name) const {
+  std::ignore = state_of(name);
+  const auto seen = available_.find(name);
+  const bool has_context = seen != available_.end() && seen->second.context != 0;
+  return {{"id", name},
+          {"object", "model"},
+          {"created", created_},
+          {"owned_by", "troupe"},
+          {"max_model_len", has_context ? json::value(seen->second.context) : nullptr}};
+}
+
+json::object directory::model_list() const {
+  json::array models;
+  for (const std::string& name : listed_names())
+    models.push_back(model_entry(name));
+  return {{"object", "list"}, {"data", std::move(models)}};
+}
+
+json::object directory::instance_entry(const instance_record& record) const {
+  std::optional<std::string> ban_reason;
+  if (const auto bans = bans_.find(record.id.service); bans != bans_.end())
+    for (const auto& [instance, reason] : bans->second)
+      if (instance == record.instance)
+        ban_reason = reason;
+  if (record.state == instance_state::failing)
+    ban_reason = record.problem;
+  return {{"node", to_valid_utf8(record.node_name)},
           {"service", record.id.service},
           {"device", record.device},
           {"layers", json::array{record.layers.begin, record.layers.end}},
           {"role", "mixed"},
-          {"state", state},
+          {"state", ban_reason                                 ? "banned"
+                    : record.state == instance_state::draining ? "draining"
+                                                               : "online"},
+          {"reason", ban_reason ? json::value(to_valid_utf8(*ban_reason)) : nullptr},
           {"running", record.load.running},
           {"waiting", record.load.waiting},
           {"served", record.load.served},
@@ -29,84 +154,29 @@ json::object instance_entry(const instance_record& record, const char* state) {
           {"fingerprint", record.fingerprint}};
 }
 
-} // namespace
-
-void directory::set_records(std::vector<instance_record> records) {
-  records_ = std::move(records);
-  for (const instance_record& record : records_)
-    contexts_[record.id.service] = 0;
-  for (const instance_record& record : records_)
-    contexts_[record.id.service] = std::max(contexts_[record.id.service], record.context);
-}
-
-void directory::set_bans(const std::string& service, std::vector<address> instances) {
-  bans_[service] = std::move(instances);
-}
-
-const service_state& directory::state_of(std::string_view name) const {
-  const auto found = node_.services.find(std::string(name));
-  if (found == node_.services.end())
-    throw api_error(404,
-                    fmt::format("The model '{:.200}' does not exist. This server has: {}.", name,
-                                fmt::join(std::views::keys(node_.services), ", ")),
-                    "model", "model_not_found");
-  return found->second;
-}
-
-directory::model directory::find(std::string_view name) const {
-  const service_state& state = state_of(name);
-  if (!state.failure.empty())
-    throw api_error(request_failure{request_failure::kind::unavailable, state.failure});
-  const auto context = contexts_.find(name);
-  if (!state.card || context == contexts_.end())
-    throw api_error(503, fmt::format("The model '{}' is still loading.", name), "", "model_loading",
-                    std::chrono::seconds(2));
-  return {state.card, context->second};
-}
-
-std::string directory::why_not_ready() const {
-  for (const auto& [service, state] : node_.services) {
-    if (!state.failure.empty())
-      return state.failure;
-    const auto serves = [&name = service](const auto& record) { return record.id.service == name; };
-    if (std::ranges::none_of(records_, serves) || (!node_.loaded && !state.joining.empty()))
-      return fmt::format("The model '{}' is still loading.", service);
-  }
-  return node_.loaded ? "" : "The models are still loading.";
-}
-
-json::object directory::model_entry(std::string_view name) const {
-  std::ignore = state_of(name);
-  const auto context = contexts_.find(name);
-  return {{"id", name},
-          {"object", "model"},
-          {"created", created_},
-          {"owned_by", "troupe"},
-          {"max_model_len", context != contexts_.end() ? json::value(context->second) : nullptr}};
-}
-
-json::object directory::model_list() const {
-  json::array models;
-  for (const auto& [service, state] : node_.services)
-    models.push_back(model_entry(service));
-  return {{"object", "list"}, {"data", std::move(models)}};
-}
-
 json::object directory::status() const {
   json::array instances;
-  for (const instance_record& record : records_) {
-    const auto bans = bans_.find(record.id.service);
-    const bool banned =
-        bans != bans_.end() && std::ranges::count(bans->second, record.instance) > 0;
-    instances.push_back(instance_entry(record, banned ? "banned" : "online"));
-  }
+  for (const instance_record& record : records_)
+    instances.push_back(instance_entry(record));
   for (const auto& [service, state] : node_.services)
-    for (const std::string& device : state.joining)
-      instances.push_back(
-          instance_entry({.id = {service}, .node_name = node_.name, .device = device}, "joining"));
+    for (const std::string& device : state.joining) {
+      json::object entry =
+          instance_entry({.id = {service}, .node_name = node_.name, .device = device});
+      entry["state"] = "joining";
+      instances.push_back(std::move(entry));
+    }
+
   json::array nodes;
-  nodes.push_back(json::object{{"name", node_.name}, {"ready", why_not_ready().empty()}});
-  return {{"nodes", std::move(nodes)}, {"instances", std::move(instances)}};
+  nodes.push_back(json::object{{"name", node_.name}, {"address", nullptr}});
+  for (const node_hello& peer : peers_.connected)
+    nodes.push_back(json::object{{"name", to_valid_utf8(peer.name)}, {"address", peer.endpoint}});
+  json::array problems;
+  for (const auto& list : {peers_.problems, describe_conflicts(records_, node_)})
+    for (const std::string& problem : list)
+      problems.emplace_back(to_valid_utf8(problem));
+  return {{"nodes", std::move(nodes)},
+          {"instances", std::move(instances)},
+          {"problems", std::move(problems)}};
 }
 
 } // namespace troupe

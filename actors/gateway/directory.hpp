@@ -1,5 +1,8 @@
 #pragma once
 
+#include "base/units.hpp"
+#include "messages/leases.hpp"
+#include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 
 #include <boost/json/object.hpp>
@@ -11,19 +14,24 @@ namespace troupe {
 /// What a front door knows of the models and their instances, and the pages that show it.
 class directory {
 public:
+  /// New requests wait this long into the absence of a model's last instance, as for a restart.
+  static constexpr duration absence_limit = std::chrono::seconds(30);
+
   struct model {
+    /// Null for upstream engines.
     std::shared_ptr<const model_card> card;
     std::uint32_t context = 0;
   };
 
-  void set_node(node_state state) { node_ = std::move(state); }
-  void set_records(std::vector<instance_record> records);
-  void set_bans(const std::string& service, std::vector<address> instances);
+  void set_node(node_state state, instant now);
+  void set_view(std::vector<instance_record> records, peer_list peers, instant now);
+  void set_bans(const std::string& service, std::vector<ban> bans);
 
   /// Throws `api_error`: 404 for an unknown name, 503 for one that cannot be served now.
   [[nodiscard]] model find(std::string_view name) const;
+  [[nodiscard]] bool is_upstream(std::string_view name) const;
 
-  /// Empty once every model has loaded and has an instance.
+  /// Empty once this node's own models have loaded and have instances, until it drains.
   [[nodiscard]] std::string why_not_ready() const;
 
   [[nodiscard]] boost::json::object model_list() const;
@@ -31,14 +39,24 @@ public:
   [[nodiscard]] boost::json::object status() const;
 
 private:
+  /// It outlasts the instances that it describes.
+  struct availability {
+    /// The longest among them.
+    std::uint32_t context = 0;
+    instant last_seen{};
+    bool absent = false;
+  };
+
+  void update_availability(instant now);
   [[nodiscard]] const service_state& state_of(std::string_view name) const;
+  [[nodiscard]] std::vector<std::string> listed_names() const;
+  [[nodiscard]] boost::json::object instance_entry(const instance_record& record) const;
 
   node_state node_;
   std::vector<instance_record> records_;
-  std::map<std::string, std::vector<address>> bans_;
-  /// The longest among a service's instances. It outlasts them, so that requests can wait out a
-  /// restart.
-  std::map<std::string, std::uint32_t, std::less<>> contexts_;
+  peer_list peers_;
+  std::map<std::string, std::vector<ban>> bans_;
+  std::map<std::string, availability, std::less<>> available_;
   std::time_t created_ = std::time(nullptr);
 };
 

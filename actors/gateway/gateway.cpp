@@ -17,32 +17,39 @@ public:
       : self_(self), router_(request_id{life} << 40, seed) {}
 
   handle::behavior_type make_behavior() {
-    return {[this](wiring& current) {
-              wiring_ = std::move(current);
-              router_.known().set_node(wiring_.state);
-            },
-            [this](const http_call& call) {
-              router::outcome outcome = router_.route(call.exchange);
-              if (auto* wanted = std::get_if<router::wants_generation>(&outcome))
-                submit(std::move(*wanted), *call.exchange);
-              else if (std::holds_alternative<router::wants_status>(outcome))
-                report_status(call.exchange);
-            },
-            [this](record_list& live) { see(std::move(live)); },
-            [this](ban_list& bans) {
-              router_.known().set_bans(bans.service, std::move(bans.instances));
-            }};
+    return {
+        [this](wiring& current) {
+          wiring_ = std::move(current);
+          router_.known().set_node(wiring_.state, self_->clock().now());
+          log_readiness();
+        },
+        [this](const http_call& call) {
+          router::outcome outcome = router_.route(call.exchange);
+          if (auto* wanted = std::get_if<router::wants_generation>(&outcome))
+            submit(std::move(*wanted), *call.exchange);
+          else if (auto* relayed = std::get_if<router::wants_relay>(&outcome))
+            submit(std::move(*relayed), *call.exchange);
+          else if (std::holds_alternative<router::wants_status>(outcome))
+            report_status(call.exchange);
+        },
+        [this](cluster_view& live) { see(std::move(live)); },
+        [this](ban_list& bans) { router_.known().set_bans(bans.service, std::move(bans.bans)); }};
   }
 
 private:
-  void see(record_list live) {
-    router_.known().set_records(std::move(live.records));
+  void see(cluster_view live) {
+    router_.known().set_view(std::move(live.records), std::move(live.peers), self_->clock().now());
+    log_readiness();
+  }
+
+  void log_readiness() {
     if (const bool ready = router_.known().why_not_ready().empty();
         std::exchange(ready_, ready) != ready && ready)
       spdlog::info("ready");
   }
 
-  void submit(router::wants_generation wanted, net::http_exchange& client) {
+  template <class Wanted>
+  void submit(Wanted wanted, net::http_exchange& client) {
     const dispatcher_actor dispatcher = wiring_.services.at(wanted.service).dispatcher;
     const request_id id = wanted.submission.id;
     self_->send(dispatcher, std::move(wanted.submission));
@@ -53,7 +60,7 @@ private:
   void report_status(const std::shared_ptr<net::http_exchange>& client) {
     self_->request(wiring_.updater, std::chrono::seconds(2), survey{})
         .then(
-            [this, client](record_list& live) {
+            [this, client](cluster_view& live) {
               see(std::move(live));
               router_.answer_status(*client);
             },

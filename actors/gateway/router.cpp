@@ -10,7 +10,6 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <limits>
 
 namespace troupe {
 namespace {
@@ -43,13 +42,15 @@ std::string percent_decoded(std::string_view text) {
 }
 
 json::object tokenize(const request_fields& body, const directory::model& model) {
-  constexpr std::uint32_t any_length = std::numeric_limits<std::uint32_t>::max();
+  // Clients count texts that are too long in order to cut them, but the gateway must not be held
+  // up.
+  const std::uint32_t longest = std::max(model.context, 16384U);
   refuse_unsupported_fields(body);
   const bool chat = body.find("messages") != nullptr;
   if (chat == body.text("prompt").has_value())
     body.refuse("prompt", "or else 'messages' is required");
-  const std::vector<token_id> tokens = chat ? read_chat(body, *model.card, any_length)
-                                            : read_prompts(body, *model.card, any_length)[0].tokens;
+  const std::vector<token_id> tokens = chat ? read_chat(body, *model.card, longest)
+                                            : read_prompts(body, *model.card, longest)[0].tokens;
   return {{"tokens", json::value_from(tokens)},
           {"count", tokens.size()},
           {"max_model_len", model.context}};
@@ -63,9 +64,11 @@ router::answered answer(net::http_exchange& client, const json::object& page) {
 } // namespace
 
 router::outcome router::route(const std::shared_ptr<net::http_exchange>& client) {
-  const net::incoming_request request = client->take_request();
+  net::incoming_request request = client->take_request();
   try {
     const std::string_view method = method_for(request.path);
+    if (method.empty() && is_for_upstream(request))
+      return post(request, client);
     if (method.empty())
       throw api_error(404,
                       fmt::format("There is no route {:.200}. The OpenAI API is under /v1: models, "
@@ -101,12 +104,30 @@ router::outcome router::get(std::string_view path, net::http_exchange& client) c
   return answer(client, json::object{{"status", "ok"}});
 }
 
-router::outcome router::post(const net::incoming_request& request,
+/// An engine may have routes that Troupe lacks, but a path must not lead out of its /v1.
+bool router::is_for_upstream(const net::incoming_request& request) const {
+  if (request.method != "POST" || !request.path.starts_with("/v1/") ||
+      request.path.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_-/") !=
+          std::string::npos)
+    return false;
+  try {
+    const json::value content = parse_body(request.body);
+    return known_.is_upstream(request_fields(content, "").required_text("model"));
+  } catch (const invalid_input&) {
+    return false;
+  }
+}
+
+router::outcome router::post(net::incoming_request& request,
                              const std::shared_ptr<net::http_exchange>& client) {
   const json::value content = parse_body(request.body);
   const request_fields body(content, "");
   const std::string service(body.required_text("model"));
   const directory::model model = known_.find(service);
+  if (!model.card && request.path == "/tokenize")
+    body.refuse("model", "is served by an upstream engine, whose tokenizer Troupe does not have");
+  if (!model.card)
+    return wants_relay{service, {++last_id_, request.path, std::move(request.body), client}};
   if (request.path == "/tokenize")
     return answer(*client, tokenize(body, model));
   auto [generation, format] = read_completion_request(

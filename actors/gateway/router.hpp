@@ -19,7 +19,11 @@ public:
     std::string service;
     submit_request submission;
   };
-  using outcome = std::variant<answered, wants_status, wants_generation>;
+  struct wants_relay {
+    std::string service;
+    submit_relay submission;
+  };
+  using outcome = std::variant<answered, wants_status, wants_generation, wants_relay>;
 
   /// Request ids start above `last_id`; `seed` gives seeds to requests that have none.
   router(request_id last_id, std::uint64_t seed) : last_id_(last_id), random_(seed) {}
@@ -32,8 +36,9 @@ public:
 
 private:
   outcome get(std::string_view path, net::http_exchange& client) const;
-  outcome post(const net::incoming_request& request,
-               const std::shared_ptr<net::http_exchange>& client);
+  outcome post(net::incoming_request& request, const std::shared_ptr<net::http_exchange>& client);
+
+  [[nodiscard]] bool is_for_upstream(const net::incoming_request& request) const;
 
   directory known_;
   request_id last_id_;

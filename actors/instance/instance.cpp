@@ -27,7 +27,8 @@ public:
                 scheduler_.drop_all(hand_back::no, "");
               updater_ = current.updater;
               phase_ = current.state.phase;
-              awaiting_idle_ = phase_ != draining::no ? current.node : nullptr;
+              if (phase_ != draining::no)
+                awaiting_idle_ = current.node;
               proceed();
               publish();
             },

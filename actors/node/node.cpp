@@ -88,6 +88,9 @@ private:
     /// Empty while it loads.
     std::vector<loaded_engine> engines;
     bool has_served = false;
+    /// What last went wrong while it served.
+    std::string fault;
+    /// Empty until it is given up.
     std::string failure;
   };
 
@@ -196,18 +199,20 @@ private:
       actors_.stop(instance_name(index, engine));
       forget_instance(instance_name(index, engine));
     }
+    if (engines > 0)
+      slot.fault = cause;
     if (!slot.has_served)
       end(cause);
     else if (allowed && engines > 0)
       start_device(index);
     else
-      abandon_device(index, cause);
+      abandon_device(index);
   }
 
-  void abandon_device(std::size_t index, const std::string& cause) {
+  void abandon_device(std::size_t index) {
     device_slot& slot = devices_[index];
     slot.actor = nullptr;
-    slot.failure = fmt::format("{} has failed: {}", deployment_.devices[index].name, cause);
+    slot.failure = fmt::format("gave up on {}: {}", deployment_.devices[index].name, slot.fault);
     if (std::ranges::any_of(devices_, [](const device_slot& each) { return each.failure.empty(); }))
       spdlog::error("{}; carrying on without it", slot.failure);
     else

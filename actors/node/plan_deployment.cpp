@@ -5,6 +5,7 @@
 #include "gpu/self_test.hpp"
 #include "model/engine_loader.hpp"
 #include "model/hub/hub.hpp"
+#include "model/simulated/simulated_engine.hpp"
 
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
@@ -61,10 +62,30 @@ std::vector<int> choose_devices(const device_choice& choice) {
   }
 }
 
+bool is_simulated(const service_settings& service) {
+  return service.device.which == device_choice::kind::simulated;
+}
+
+device_plan plan_simulated_device(const service_settings& service, const model_files& model,
+                                  std::size_t number) {
+  return {fmt::format("simulated:{}", number),
+          {service.name()},
+          [pool = read_simulated_pool(service.device.file), model, settings = service.engine] {
+            std::vector<std::unique_ptr<engine>> engines;
+            engines.push_back(make_simulated_engine(pool, model, settings));
+            return engines;
+          }};
+}
+
 model_files fetch_model(const service_settings& service, const std::stop_token& stop) {
   const auto source = open_model(service.source, stop);
   try {
-    model_files model = read_model(*source, service.random_weights);
+    model_files model = read_model(*source, service.random_weights || is_simulated(service));
+    if (is_simulated(service)) { // Its text is no model's, so its work must never move to one.
+      model_card marked = *model.card;
+      marked.fingerprint = sha256_hex("simulated " + marked.fingerprint);
+      model.card = std::make_shared<const model_card>(std::move(marked));
+    }
     if (!model.card->chat)
       spdlog::warn("{} takes completions but no chats: {}", service.name(),
                    model.card->chat_problem);
@@ -82,16 +103,17 @@ model_files fetch_model(const service_settings& service, const std::stop_token& 
 deployment plan_deployment(const configuration& config, const std::stop_token& stop) {
   std::map<device_choice, std::vector<int>> chosen;
   for (const service_settings& service : config.services)
-    if (!chosen.contains(service.device))
+    if (!is_simulated(service) && !chosen.contains(service.device))
       chosen[service.device] = choose_devices(service.device);
 
   deployment planned;
   std::map<int, std::vector<engine_request>> requests;
   for (const service_settings& service : config.services) {
     const model_files model = fetch_model(service, stop);
-    planned.services.push_back(
-        {service.name(), model.card, {0, model.config.layers}, service.admission});
-    for (const int device : chosen.at(service.device))
+    planned.services.push_back({service.name(), model.card, service.admission});
+    if (is_simulated(service))
+      planned.devices.push_back(plan_simulated_device(service, model, planned.devices.size()));
+    for (const int device : chosen[service.device])
       requests[device].push_back({service.name(), model, service.engine});
   }
   for (const auto& [device, engines] : requests) {

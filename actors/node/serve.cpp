@@ -1,8 +1,11 @@
 #include "actors/node/serve.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/link/wire/wire.hpp"
 #include "actors/node/node.hpp"
 #include "actors/node/plan_deployment.hpp"
+#include "actors/upstream/upstream.hpp"
+#include "net/etcd/etcd_directory.hpp"
 #include "net/server/http_server.hpp"
 
 #include <caf/actor_system.hpp>
@@ -24,56 +27,85 @@ std::string host_name() {
   return name.data();
 }
 
-void configure(caf::actor_system_config& config) {
+void configure(caf::actor_system_config& config, const node_settings& node) {
+  if (node.cluster.enabled())
+    enable_wires(config);
   // Work stealing polls when idle, and is slow to wake an actor.
   config.set("scheduler.policy", caf::atom("sharing"));
   // Handlers are short, apart from the gateway's tokenising; the cores belong to the device.
   config.set("scheduler.max-threads", 3);
 }
 
+node_plan plan_node(const configuration& config, std::optional<cluster_port>& port) {
+  node_plan plan{.name = config.node.name.empty() ? host_name() : config.node.name,
+                 .admission = config.admission,
+                 .upstreams = config.node.upstreams,
+                 .drain_timeout = config.node.drain_timeout};
+  std::random_device entropy;
+  plan.incarnation = std::uniform_int_distribution<std::uint64_t>()(entropy);
+  for (const service_settings& service : config.services)
+    plan.services.push_back(service.name());
+  if (port)
+    plan.cluster = {port->endpoint(), port->seeds(), config.node.cluster.etcd.empty(),
+                    std::bind_front(&cluster_port::spawn_wire, &*port)};
+  else if (plan.services.empty() && plan.upstreams.empty())
+    spdlog::warn("there is nothing to serve: name a model, or give --join, --etcd or --upstream");
+  return plan;
+}
+
 } // namespace
 
 void serve(const configuration& config, const std::stop_token& stop) {
+  for (const upstream_settings& upstream : config.node.upstreams)
+    check_upstream(upstream);
   caf::actor_system_config system_config;
-  configure(system_config);
+  configure(system_config, config.node);
   caf::actor_system system(system_config);
   net::http_server server(config.node.host, config.node.port,
                           [](unsigned status, const std::string& message) {
                             return api_error{status, message}.response();
                           });
+  std::optional<cluster_port> port;
+  if (config.node.cluster.enabled())
+    spdlog::info("listening for other nodes on {}", port.emplace(config.node.cluster).bound());
   spdlog::info("listening on {}", server.url());
 
-  std::stop_source ending;
-  std::promise<void> ended;
-  const std::stop_callback wake(ending.get_token(), [&ended] { ended.set_value(); });
-  const std::stop_callback forward(stop, [&ending] { ending.request_stop(); });
-  std::string failure;
-
-  node_plan plan{.name = config.node.name.empty() ? host_name() : config.node.name};
-  std::random_device entropy;
-  plan.incarnation = std::uniform_int_distribution<std::uint64_t>()(entropy);
-  for (const service_settings& service : config.services)
-    plan.services.push_back(service.name());
+  node_plan plan = plan_node(config, port);
+  std::promise<node_actor> spawned;
+  std::optional<net::etcd_directory> etcd;
+  if (!config.node.cluster.etcd.empty()) {
+    etcd.emplace(config.node.cluster, plan.incarnation, port->endpoint(),
+                 [node = spawned.get_future().share()](std::vector<std::string> endpoints) {
+                   caf::anon_send(node.get(), endpoint_list{std::move(endpoints)});
+                 });
+    plan.mirror = std::bind_front(&net::etcd_directory::publish, &*etcd);
+  }
   plan.on_start = [&server](const std::string& name, const caf::strong_actor_ptr& actor) {
     if (name == "gateway")
       server.set_handler([gateway = caf::actor_cast<gateway_actor>(actor)](auto exchange) {
         caf::anon_send(gateway, http_call{std::move(exchange)});
       });
   };
-  plan.on_failure = [&](const std::string& reason) {
+  std::stop_source loading;
+  std::string failure;
+  plan.on_end = [&](const std::string& reason) {
     failure = reason;
-    ending.request_stop();
+    loading.request_stop();
   };
   const node_actor node = spawn_node(system, std::move(plan));
+  spawned.set_value(node);
+  const std::stop_callback on_stop(stop, [&] {
+    caf::anon_send(node, drain{});
+    loading.request_stop();
+  });
 
   std::string start_failure;
   try {
-    caf::anon_send(node, plan_deployment(config, ending.get_token()));
-    ended.get_future().wait();
+    caf::anon_send(node, plan_deployment(config, loading.get_token()));
   } catch (const std::exception& error) {
     start_failure = error.what();
+    caf::anon_send_exit(node, caf::exit_reason::user_shutdown);
   }
-  caf::anon_send_exit(node, caf::exit_reason::user_shutdown);
   system.await_all_actors_done();
   if (!stop.stop_requested())
     throw std::runtime_error(failure.empty() ? start_failure : failure);

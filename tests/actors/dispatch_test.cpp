@@ -115,7 +115,7 @@ TEST_CASE("a replay goes on from the tokens that were sent, and usage counts eac
 TEST_CASE("a request that outlives too many instances is given up") {
   desk front;
   const auto reply = front.submit(5);
-  for (std::uint32_t loss = 0; loss <= dispatch_policy::max_replays; ++loss) {
+  for (std::uint32_t loss = 0; loss <= max_retries; ++loss) {
     REQUIRE(!reply->failure);
     REQUIRE(front.grant({1, 20 + loss}).size() == 1);
     front.policy.lose_instance({1, 20 + loss});

@@ -128,7 +128,8 @@ TEST_CASE("a sequence out of credit holds no pages, and goes on when it gets mor
   rig.start(1, work);
   rig.finish();
   CHECK(rig.replies[1].size() == 10);
-  CHECK(rig.scheduler.load() == instance_load{.waiting = 1});
+  CHECK(rig.scheduler.load().waiting == 1);
+  CHECK(rig.scheduler.load().running + rig.scheduler.load().kv_used_tokens == 0);
   rig.scheduler.apply({.from = front_door, .credits = {{1, 100}}});
   rig.finish();
   CHECK(rig.replies[1] == continuation(prompt_of(6), 30));

@@ -14,18 +14,19 @@ namespace troupe::test {
 /// Ids below 256 are single bytes; these follow.
 enum word : token_id { one_ = 256, en, end_of_text, vocabulary_size };
 
-inline std::shared_ptr<const model_card> scripted_card() {
+inline std::shared_ptr<const model_card> scripted_card(const char* fingerprint = "scripted") {
   std::string vocabulary = R"("one ": 256, "EN": 257, "<end>": 258)";
   for (int byte = 0; byte < 256; ++byte)
     vocabulary += fmt::format(R"(, "<0x{:02X}>": {})", byte, byte);
-  return std::make_shared<model_card>(model_card{
-      .fingerprint = "scripted",
+  return std::make_shared<model_card>(card_text{
+      .fingerprint = fingerprint,
       .vocabulary = vocabulary_size,
-      .tokens = tokenizer(R"({"added_tokens": [{"id": 258, "content": "<end>", "special": true}],
+      .layers = 4,
+      .tokenizer_json = R"({"added_tokens": [{"id": 258, "content": "<end>", "special": true}],
                               "decoder": {"type": "ByteFallback"},
                               "model": {"type": "BPE", "byte_fallback": true, "merges": [],
                                         "vocab": {)" +
-                          vocabulary + "}}}"),
+                        vocabulary + "}}}",
       .stop_tokens = {end_of_text}});
 }
 

@@ -50,7 +50,7 @@ def test_a_reply_outlives_its_gpu(tiny, start_node):
         parts = [each for chunk in chunks for each in chunk["choices"] if each["index"] == index]
         assert "".join(part["text"] for part in parts) == wanted
     assert (last["usage"]["completion_tokens"], done) == (2 * len(GREEDY["tokens"]), "[DONE]")
-    node.wait_for_log("cuda:0 has failed.*carrying on without it")
+    node.wait_for_log("gave up on cuda:0.*carrying on without it")
     assert served(node) == {"cuda:1": 2}
     assert node.ask("/ready").status == 200
 
