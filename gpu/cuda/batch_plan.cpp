@@ -21,8 +21,9 @@ void batch_plan::set(list<Item> items, std::size_t index, const Item& item) {
 
 batch_plan::batch_plan(device& owner, const batch_limits& limits, const batch_needs& needs)
     : device_(owner), limits_(limits), needs_(needs),
-      // A part is a block for each key head: with 8 of those, four blocks to a multiprocessor.
-      extra_parts_(divide_up(owner.properties().multiProcessorCount, 2)) {
+      // A part is a block for each key head, commonly 8, and a multiprocessor has registers for
+      // three blocks at a head size of 128. More parts would wait for a second, mostly idle, turn.
+      extra_parts_(std::max(owner.properties().multiProcessorCount * 3 / 8, 1)) {
   limits_.sequences = std::min(limits.sequences, limits.rows);
   reserve(indices_, limits_.rows);
   if (needs.sequences) {

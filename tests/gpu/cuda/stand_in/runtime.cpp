@@ -244,7 +244,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
   *properties = {"Stand-in GPU", memory_of_each(), static_cast<int>(setting("CAPABILITY", 8)), 0,
-                 6};
+                 8};
   return cudaSuccess;
 }
 
