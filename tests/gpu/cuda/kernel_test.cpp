@@ -183,6 +183,45 @@ TEST_CASE_METHOD(on_gpu, "NaN left in a page by its last owner does not reach th
     CHECK(error_of(second_owner(*device, rows), second_owner(*reference, rows)) < bf16_tolerance);
 }
 
+TEST_CASE_METHOD(on_gpu, "a long context at the far end of a huge cache is attended to",
+                 "[gpu][large]") {
+  // On a real GPU these are 131,072 positions, at offsets that overflow 32 bits.
+  constexpr std::size_t size = 16;
+  constexpr std::uint32_t chunk = 512;
+  const kv_shape shape{1, 1, size};
+  const std::uint64_t room = device->free_memory() / 2;
+  const auto context =
+      chunk * static_cast<std::uint32_t>(std::clamp<std::uint64_t>(room >> 25, 1, 256));
+  const auto last_rows_on = [&](backend& on, std::uint64_t page_count) {
+    std::vector<page_id> pages(context / page_tokens);
+    std::iota(pages.rbegin(), pages.rend(), static_cast<page_id>(page_count - pages.size()));
+    const auto cache = on.allocate_cache(shape, static_cast<std::uint32_t>(page_count));
+    const auto frequencies = on.load_parameter(random_floats(size / 2, 1));
+    const auto angles = on.allocate_buffer(chunk, size, buffer_use::general);
+    const auto qkv = on.allocate_buffer(chunk, 3 * size, buffer_use::general);
+    const auto out = on.allocate_buffer(chunk, size, buffer_use::general);
+    const auto storing = on.prepare(
+        {rotary_angles{frequencies.get(), angles.get()},
+         rotate_and_store{qkv.get(), angles.get(), nullptr, nullptr, 0, 1, cache.get(), 0}},
+        {chunk, 1, context});
+    for (std::uint32_t position = 0; position < context; position += chunk) {
+      on.write(*qkv, 0, random_floats(3 * size * chunk, position + 2, 1.5F));
+      storing->run({chunk, {}, std::vector<sequence_slice>{{0, chunk, position, pages}}});
+    }
+    // A decode, and a prompt of three tokens.
+    const std::vector<sequence_slice> last{{0, 1, context - 1, pages}, {1, 3, context - 3, pages}};
+    const auto attending =
+        on.prepare({attend{qkv.get(), 1, cache.get(), 0, 0, out.get()}}, {4, 2, context});
+    attending->run({4, {}, last});
+    std::vector<float> values(4 * size);
+    on.read(*out, 0, values);
+    return values;
+  };
+  CAPTURE(context);
+  CHECK(error_of(last_rows_on(*device, room / device->page_bytes(shape)),
+                 last_rows_on(*reference, context / page_tokens)) < bf16_tolerance);
+}
+
 TEST_CASE_METHOD(on_gpu, "a batch that names a missing page never reaches the GPU", "[gpu]") {
   one_layer model(*device, 1);
   std::vector<page_id> pages{one_layer::pages};
