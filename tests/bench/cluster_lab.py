@@ -1,0 +1,135 @@
+"""Starts what the cluster benchmark measures: simulated nodes, nginx and the load generator."""
+
+import itertools
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+from support.nodes import BINARY, Node, run_troupe, wait_for  # noqa: E402
+
+MODEL = "simulated"
+BATCH_SIZE = 16
+CONFIG = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "hidden_size": 64,
+    "intermediate_size": 64,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "max_position_embeddings": 4096,
+}
+NGINX = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{ worker_connections 4096; }}
+http {{
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
+  scgi_temp_path .;
+  upstream nodes {{ least_conn; {servers} keepalive 256; }}
+  server {{
+    listen 127.0.0.1:{port};
+    location / {{
+      proxy_pass http://nodes;
+      proxy_http_version 1.1;
+      proxy_set_header Connection "";
+      proxy_buffering off;
+    }}
+  }}
+}}
+"""
+
+
+def online(node: Node) -> int:
+    return sum(each["state"] == "online" for each in node.instances())
+
+
+def cluster_address(node: Node) -> str:
+    return node.wait_for_log(r"listening for other nodes on (\S+)\n")[1]
+
+
+def accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def bench(url: str, **flags: object) -> Any:
+    """The report of `troupe bench`, all of whose requests must succeed."""
+    command = [str(BINARY), "bench", "--json", "--url", url, "--model", MODEL]
+    for name, value in flags.items():
+        command += ["--" + name.replace("_", "-"), str(value)]
+    ended = subprocess.run(command, capture_output=True, text=True, timeout=180)
+    if ended.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed: {ended.stdout}{ended.stderr}")
+    return json.loads(ended.stdout)
+
+
+class Lab(ExitStack):
+    """Processes on loopback, which all end with its `with` block."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="troupe-lab-")))
+        (self.folder / "config.json").write_text(json.dumps(CONFIG))
+        self._numbers = itertools.count()
+        self.key = self.folder / "cluster.key"
+        run_troupe("keygen", self.key).check_returncode()
+
+    def _end_later(self, process: subprocess.Popen[bytes]) -> None:
+        self.callback(process.wait)
+        self.callback(process.kill)
+
+    def start(self, *arguments: object) -> Node:
+        node = Node("--name", f"node{next(self._numbers)}", *arguments)
+        self._end_later(node.process)
+        return node
+
+    def model(self, step_ms: float) -> list[object]:
+        """Arguments for a device whose step takes `step_ms`, and 1% more for each further token."""
+        pool = self.folder / f"{step_ms}.json"
+        if not pool.exists():
+            times = [step_ms, 2 * step_ms]
+            table = {"tokens": [1, 101], "prefill_ms": times, "decode_ms": times}
+            pool.write_text(json.dumps({"max_batch_size": BATCH_SIZE, "step_time": table}))
+        return [self.folder, "--alias", MODEL, "--device", f"simulated:{pool}"]
+
+    def member(self, seed: Node | None) -> list[object]:
+        """Arguments that found a cluster, or join that of `seed`."""
+        joining = ["--join", cluster_address(seed)] if seed else []
+        return ["--cluster", "127.0.0.1:0", "--cluster-key", self.key, *joining]
+
+    def alone(self, steps_ms: list[float]) -> list[Node]:
+        nodes = [self.start(*self.model(step)) for step in steps_ms]
+        return [node.wait_until_ready() for node in nodes]
+
+    def cluster(self, steps_ms: list[float], *door_flags: object) -> tuple[Node, list[Node]]:
+        """A front door and its workers, ready for requests."""
+        door = self.start(*self.member(None), *door_flags)
+        workers = [self.start(*self.model(step), *self.member(door)) for step in steps_ms]
+        wait_for(lambda: online(door) == len(workers), "the workers to join")
+        wait_for(lambda: door.ask("/v1/models").body["data"], "the front door to have the model")
+        return door, workers
+
+    def nginx(self, nodes: list[Node]) -> str:
+        """The URL of an nginx that sends each request to the node with the fewest."""
+        program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+        if program is None:
+            sys.exit("the peer is missing: apt-get install nginx-light")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        servers = " ".join(f"server 127.0.0.1:{node.port};" for node in nodes)
+        (folder / "nginx.conf").write_text(NGINX.format(servers=servers, port=port))
+        self._end_later(
+            subprocess.Popen([program, "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
+        )
+        wait_for(lambda: accepts(port), "nginx to listen")
+        return f"http://127.0.0.1:{port}"
