@@ -6,6 +6,7 @@
 #include "actors/node/plan_deployment.hpp"
 #include "actors/upstream/upstream.hpp"
 #include "net/etcd/etcd_directory.hpp"
+#include "net/server/bearer_key.hpp"
 #include "net/server/http_server.hpp"
 
 #include <caf/actor_system.hpp>
@@ -36,6 +37,30 @@ void configure(caf::actor_system_config& config, const node_settings& node) {
   config.set("scheduler.max-threads", 3);
 }
 
+std::optional<net::outgoing_response> demand_key(const net::bearer_key& key, std::string_view path,
+                                                 std::string_view authorization) {
+  if (path == "/health" || path == "/ready" || key.opens_with(authorization))
+    return std::nullopt;
+  const char* message =
+      authorization.empty()
+          ? "This server needs an API key, sent as 'Authorization: Bearer KEY'."
+          : "The API key is wrong, or is not sent as 'Authorization: Bearer KEY'.";
+  net::outgoing_response refusal = api_error(401, message, "", "invalid_api_key").response();
+  refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
+  return refusal;
+}
+
+net::http_protection protect(const node_settings& node) {
+  if (node.tls_cert.empty() != node.tls_key.empty())
+    throw std::runtime_error("HTTPS needs both --tls-cert and --tls-key");
+  net::http_protection protection;
+  if (!node.tls_cert.empty())
+    protection.tls = net::tls_context::for_https(node.tls_cert, node.tls_key);
+  if (!node.api_key.empty())
+    protection.screen = std::bind_front(demand_key, net::bearer_key(node.api_key));
+  return protection;
+}
+
 node_plan plan_node(const configuration& config, std::optional<cluster_port>& port) {
   node_plan plan{.name = config.node.name.empty() ? host_name() : config.node.name,
                  .admission = config.admission,
@@ -61,10 +86,12 @@ void serve(const configuration& config, const std::stop_token& stop) {
   caf::actor_system_config system_config;
   configure(system_config, config.node);
   caf::actor_system system(system_config);
-  net::http_server server(config.node.host, config.node.port,
-                          [](unsigned status, const std::string& message) {
-                            return api_error{status, message}.response();
-                          });
+  net::http_server server(
+      config.node.host, config.node.port,
+      [](unsigned status, const std::string& message) {
+        return api_error{status, message}.response();
+      },
+      protect(config.node));
   std::optional<cluster_port> port;
   if (config.node.cluster.enabled())
     spdlog::info("listening for other nodes on {}", port.emplace(config.node.cluster).bound());

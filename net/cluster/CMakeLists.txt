@@ -1,3 +1,2 @@
-troupe_library(tls ../tls.cpp LINK troupe_base OpenSSL::SSL)
 troupe_library(cluster_net cluster_address.cpp cluster_key.cpp cluster_network.cpp
   LINK troupe_tls Boost::headers spdlog::spdlog Threads::Threads)

@@ -1,1 +1,2 @@
-troupe_library(http_server http_server.cpp LINK Boost::headers spdlog::spdlog Threads::Threads)
+troupe_library(http_server bearer_key.cpp http_server.cpp
+  LINK troupe_tls Boost::headers spdlog::spdlog Threads::Threads)

@@ -29,15 +29,21 @@ using namespace std::chrono_literals;
 
 /// For a client to send a request, or to take the end of a response.
 constexpr auto client_patience = 120s;
+constexpr auto handshake_patience = 10s;
 /// Unsent bytes past which a client counts as lagging.
 constexpr std::size_t backlog_limit = 64 << 10;
 
 struct server_hooks {
   http_server::handler handle;
   http_server::error_page error;
+  http_protection protection;
   /// Reads happen one at a time, so idle connections need no buffer of their own.
   std::array<char, 64 << 10> incoming;
 };
+
+std::string_view path_of(std::string_view target) {
+  return target.substr(0, target.find('?'));
+}
 
 /// Beast parses; the reading and writing are here, because a connection keeps reading while it
 /// answers, which is how it learns that its client has left.
@@ -51,6 +57,8 @@ public:
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     std::ignore = socket_.non_blocking(true, ignored);
     await_request();
+    if (hooks_.protection.tls)
+      expire_after(handshake_patience);
     read();
   }
 
@@ -137,11 +145,36 @@ private:
         self->close();
         return;
       }
-      if (self->keep_alive_)
-        self->received_.append(incoming.data(), size);
+      if (self->keep_alive_ && size > 0)
+        self->receive({incoming.data(), size});
       self->parse();
       self->read();
     });
+  }
+
+  void receive(std::string_view bytes) {
+    constexpr char tls_handshake_record = 0x16;
+    if (!hooks_.protection.tls)
+      received_ += bytes;
+    else if (tls_ || bytes.front() == tls_handshake_record)
+      decrypt(bytes);
+    else
+      refuse(hooks_.error(400, "This port speaks HTTPS: begin the URL with https://."));
+  }
+
+  /// The session begins with the first bytes, so a silent client costs no more than without TLS.
+  void decrypt(std::string_view bytes) {
+    if (!tls_)
+      tls_.emplace(*hooks_.protection.tls, tls_session::role::server);
+    const bool alive = tls_->receive(bytes, received_);
+    if (tls_->established() && !std::exchange(shaken_hands_, true))
+      expire_after(client_patience);
+    if (tls_->has_output())
+      write();
+    if (!alive) {
+      parser_.reset();
+      close();
+    }
   }
 
   void parse() {
@@ -154,7 +187,9 @@ private:
       if (error == http::error::need_more)
         return;
       if (error)
-        refuse(error);
+        refuse(explain(error));
+      else if (const auto refusal = had_header ? std::nullopt : screen())
+        refuse(*refusal);
       else if (parser_->is_done())
         hand_over();
       else if (!had_header && boost::beast::iequals(parser_->get()["Expect"], "100-continue")) {
@@ -164,17 +199,28 @@ private:
     }
   }
 
-  void refuse(error_code error) {
+  std::optional<outgoing_response> screen() {
+    const auto& request = parser_->get();
+    head_only_ = request.method() == http::verb::head;
+    if (!hooks_.protection.screen)
+      return std::nullopt;
+    return hooks_.protection.screen(path_of(request.target()), request[http::field::authorization]);
+  }
+
+  [[nodiscard]] outgoing_response explain(error_code error) const {
+    if (error == http::error::body_limit)
+      return hooks_.error(413, fmt::format("The request's body is over the limit of {} MiB.",
+                                           http_server::max_body_bytes >> 20));
+    if (error == http::error::header_limit)
+      return hooks_.error(431, fmt::format("The request's headers are over the limit of {} KiB.",
+                                           http_server::max_header_bytes >> 10));
+    return hooks_.error(400, fmt::format("The request is not HTTP: {}.", error.message()));
+  }
+
+  void refuse(const outgoing_response& response) {
     parser_.reset();
     keep_alive_ = false;
-    if (error == http::error::body_limit)
-      respond(hooks_.error(413, fmt::format("The request's body is over the limit of {} MiB.",
-                                            http_server::max_body_bytes >> 20)));
-    else if (error == http::error::header_limit)
-      respond(hooks_.error(431, fmt::format("The request's headers are over the limit of {} KiB.",
-                                            http_server::max_header_bytes >> 10)));
-    else
-      respond(hooks_.error(400, fmt::format("The request is not HTTP: {}.", error.message())));
+    respond(response);
   }
 
   void hand_over();
@@ -197,6 +243,8 @@ private:
   void write() {
     if (!writing_.empty())
       return;
+    if (tls_)
+      encrypt_pending();
     std::swap(writing_, pending_);
     asio::async_write(socket_, asio::buffer(writing_),
                       [self = shared_from_this(),
@@ -210,8 +258,15 @@ private:
                       });
   }
 
+  void encrypt_pending() {
+    tls_->send(pending_);
+    if (ending_ && !keep_alive_)
+      tls_->finish();
+    pending_ = tls_->take_output();
+  }
+
   void written() {
-    if (!pending_.empty()) {
+    if (!pending_.empty() || (tls_ && tls_->has_output())) {
       write();
     } else if (std::exchange(ending_, false)) {
       if (keep_alive_) {
@@ -238,6 +293,7 @@ private:
   tcp_socket socket_;
   timer deadline_;
   server_hooks& hooks_;
+  std::optional<tls_session> tls_;
   /// Empty while a request is being answered.
   std::optional<http::request_parser<http::string_body>> parser_;
   std::string received_;
@@ -247,6 +303,7 @@ private:
   std::atomic<std::size_t> backlog_ = 0;
   reader_events events_;
   std::uint64_t requests_ = 0;
+  bool shaken_hands_ = false;
   bool keep_alive_ = true;
   bool chunked_ = true;
   bool head_only_ = false;
@@ -303,22 +360,20 @@ void connection::hand_over() {
   deadline_.cancel();
   keep_alive_ = message.keep_alive();
   chunked_ = message.version() >= 11;
-  head_only_ = message.method() == http::verb::head;
   answering_ = true;
-  const std::string_view target = message.target();
   hooks_.handle(std::make_shared<posted_exchange>(
       shared_from_this(), ++requests_,
       incoming_request{head_only_ ? "GET" : std::string(message.method_string()),
-                       std::string(target.substr(0, target.find('?'))),
-                       std::move(message.body())}));
+                       std::string(path_of(message.target())), std::move(message.body())}));
 }
 
 } // namespace
 
 class http_server::listener {
 public:
-  listener(const std::string& host, std::uint16_t port, error_page errors)
-      : hooks_{{}, std::move(errors), {}} {
+  listener(const std::string& host, std::uint16_t port, error_page errors,
+           http_protection protection)
+      : hooks_{{}, std::move(errors), std::move(protection), {}} {
     try {
       const tcp::endpoint place =
           *tcp::resolver(context_).resolve(host, std::to_string(port)).begin();
@@ -330,8 +385,8 @@ public:
     }
     const tcp::endpoint bound = acceptor_.local_endpoint();
     const std::string name = bound.address().to_string();
-    url_ = fmt::format("http://{}:{}", bound.address().is_v6() ? "[" + name + "]" : name,
-                       bound.port());
+    url_ = fmt::format("{}://{}:{}", hooks_.protection.tls ? "https" : "http",
+                       bound.address().is_v6() ? "[" + name + "]" : name, bound.port());
     thread_ = std::jthread([this, work = asio::make_work_guard(context_)] { context_.run(); });
   }
 
@@ -385,8 +440,9 @@ private:
   std::jthread thread_;
 };
 
-http_server::http_server(const std::string& host, std::uint16_t port, error_page errors)
-    : listener_(std::make_unique<listener>(host, port, std::move(errors))) {}
+http_server::http_server(const std::string& host, std::uint16_t port, error_page errors,
+                         http_protection protection)
+    : listener_(std::make_unique<listener>(host, port, std::move(errors), std::move(protection))) {}
 
 http_server::~http_server() = default;
 

@@ -1,11 +1,23 @@
 #pragma once
 
 #include "net/server/http_exchange.hpp"
+#include "net/tls.hpp"
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 namespace troupe::net {
+
+struct http_protection {
+  /// With this, the server speaks only HTTPS.
+  std::optional<tls_context> tls;
+  /// If set, sees each request's path and Authorization header before its body is read. A response
+  /// refuses the request and ends the connection.
+  std::function<std::optional<outgoing_response>(std::string_view path,
+                                                 std::string_view authorization)>
+      screen;
+};
 
 /// HTTP/1.1 on a thread of its own.
 class http_server {
@@ -19,7 +31,8 @@ public:
   using error_page = std::function<outgoing_response(unsigned status, const std::string& message)>;
 
   /// Listens at once, or throws std::runtime_error with the cause. Port 0 takes a free one.
-  http_server(const std::string& host, std::uint16_t port, error_page errors);
+  http_server(const std::string& host, std::uint16_t port, error_page errors,
+              http_protection protection = {});
   http_server(const http_server&) = delete;
   http_server& operator=(const http_server&) = delete;
   /// Gives the responses that have been made a moment to go out. Every exchange must be gone.

@@ -100,12 +100,15 @@ class Reply:
 class Node:
     """A `troupe serve` process on a free port. Leaving its `with` block stops it."""
 
-    def __init__(self, *arguments: object, env: Environment | None = None) -> None:
+    def __init__(
+        self, *arguments: object, env: Environment | None = None, inside: Iterable[str] = ()
+    ) -> None:
+        """`inside` is a command, such as nsenter, that replaces itself with the program."""
         self._folder = tempfile.TemporaryDirectory(prefix="troupe-node-")
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [BINARY, "serve", "--port", "0", *map(str, arguments)],
+                [*inside, BINARY, "serve", "--port", "0", *map(str, arguments)],
                 env={**os.environ, **(env or {})},
                 stdout=log,
                 stderr=log,
