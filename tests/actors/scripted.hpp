@@ -14,6 +14,7 @@ namespace troupe::test {
 /// Ids below 256 are single bytes; these follow.
 enum word : token_id { one_ = 256, en, end_of_text, vocabulary_size };
 
+/// Its tokenizer is padded, so that it takes several chunks to reach another node.
 inline std::shared_ptr<const model_card> scripted_card(const char* fingerprint = "scripted") {
   std::string vocabulary = R"("one ": 256, "EN": 257, "<end>": 258)";
   for (int byte = 0; byte < 256; ++byte)
@@ -26,7 +27,7 @@ inline std::shared_ptr<const model_card> scripted_card(const char* fingerprint =
                               "decoder": {"type": "ByteFallback"},
                               "model": {"type": "BPE", "byte_fallback": true, "merges": [],
                                         "vocab": {)" +
-                        vocabulary + "}}}",
+                        vocabulary + "}}}" + std::string(600'000, ' '),
       .stop_tokens = {end_of_text}});
 }
 
@@ -47,6 +48,11 @@ inline std::vector<token_id> continuation(std::vector<token_id> tokens, std::siz
   return {tokens.end() - static_cast<std::ptrdiff_t>(count), tokens.end()};
 }
 
+inline std::string expected_text(std::string_view prompt, std::size_t count) {
+  const auto tokens = continuation({prompt.begin(), prompt.end()}, count);
+  return {tokens.begin(), tokens.end()};
+}
+
 inline engine_limits small_limits(std::uint32_t pages = 256) {
   return {.layers = {0, 4},
           .vocabulary = vocabulary_size,
@@ -60,8 +66,9 @@ inline engine_limits small_limits(std::uint32_t pages = 256) {
 /// Keeps tokens where a real engine keeps keys and values, and reads them back through the pages.
 class scripted_engine final : public engine {
 public:
-  explicit scripted_engine(const engine_limits& limits, script next = mixing_script)
-      : limits_(limits), next_(std::move(next)),
+  explicit scripted_engine(const engine_limits& limits, script next = mixing_script,
+                           duration step_time = {})
+      : limits_(limits), next_(std::move(next)), step_time_(step_time),
         slots_(std::size_t{limits.pages} * limits.page_tokens, -1) {}
 
   [[nodiscard]] engine_limits limits() const override { return limits_; }
@@ -75,7 +82,7 @@ public:
     }
     ensure(rows <= limits_.batch_tokens && work.entries.size() <= limits_.batch_size,
            "a step is within its limits");
-    step_result result;
+    step_result result{.time = step_time_};
     for (const step_entry& entry : work.entries) {
       auto& made = result.entries.emplace_back().tokens;
       for (const token_id known : entry.successors)
@@ -98,6 +105,7 @@ private:
 
   engine_limits limits_;
   script next_;
+  duration step_time_;
   std::vector<token_id> slots_;
 };
 

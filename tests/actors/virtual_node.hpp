@@ -9,6 +9,7 @@
 #include <caf/actor_system_config.hpp>
 #include <caf/scheduler/test_coordinator.hpp>
 #include <caf/send.hpp>
+#include <spdlog/spdlog.h>
 
 namespace troupe::test {
 
@@ -59,43 +60,84 @@ private:
   std::shared_ptr<client_view> view_;
 };
 
-/// The production actors on CAF's deterministic scheduler and a virtual clock.
+/// CAF's deterministic scheduler and its virtual clock. It must outlive its nodes.
+class virtual_world {
+public:
+  virtual_world()
+      : system(configured(config_)),
+        scheduler_(static_cast<caf::scheduler::test_coordinator&>(system.scheduler())) {
+    spdlog::set_level(spdlog::level::off);
+  }
+
+  virtual_world(const virtual_world&) = delete;
+  virtual_world& operator=(const virtual_world&) = delete;
+  ~virtual_world() { scheduler_.clock().cancel_all(); }
+
+  void run() { scheduler_.run(); }
+  void run_messages(std::size_t count) { scheduler_.run(count); }
+
+  void pass(duration time) {
+    auto& clock = scheduler_.clock();
+    const auto end = clock.now() + time;
+    for (run(); !clock.schedule().empty() && clock.schedule().begin()->first <= end; run())
+      clock.trigger_timeout();
+    clock.current_time = end;
+  }
+
+private:
+  static caf::actor_system_config& configured(caf::actor_system_config& config) {
+    return config.set("scheduler.policy", caf::atom("testing"));
+  }
+
+  caf::actor_system_config config_;
+
+public:
+  caf::actor_system system;
+
+private:
+  caf::scheduler::test_coordinator& scheduler_;
+};
+
+using engine_maker = std::function<std::unique_ptr<engine>()>;
+
+/// A streamed or plain request to the model "m".
+inline std::string ask(std::size_t tokens, std::string_view prompt = "1234567",
+                       bool stream = true) {
+  return fmt::format(R"({{"model": "m", "prompt": "{}", "max_tokens": {}, "stream": {},
+                         "stream_options": {{"include_usage": true}}}})",
+                     prompt, tokens, stream);
+}
+
+/// The production actors of one node, without its sockets.
 class virtual_node {
 public:
-  virtual_node()
-      : system_(configured(config_)),
-        scheduler_(static_cast<caf::scheduler::test_coordinator&>(system_.scheduler())) {
-    node_ =
-        spawn_node(system_, {"here",
-                             1,
-                             {"m"},
-                             [this](const auto& name, const auto& actor) { actors_[name] = actor; },
-                             [this](const std::string& reason) { failure = reason; }});
-    run();
+  explicit virtual_node(virtual_world& world, node_plan plan = {"here", 1, {"m"}}) : world_(world) {
+    plan.on_start = [this](const auto& name, const auto& actor) { actors_[name] = actor; };
+    plan.on_end = [this](const std::string& reason) { ended = reason; };
+    node_ = spawn_node(world.system, std::move(plan));
+    world.run();
   }
 
   virtual_node(const virtual_node&) = delete;
   virtual_node& operator=(const virtual_node&) = delete;
+  ~virtual_node() { stop(); } // NOLINT(bugprone-exception-escape)
 
-  ~virtual_node() { // NOLINT(bugprone-exception-escape)
-    stop();
-    scheduler_.clock().cancel_all();
-  }
-
-  /// Serves "m" on a device for each of `loads`, named d0, d1 and so on.
-  void deploy(const std::vector<std::function<std::unique_ptr<engine>()>>& loads) {
-    deployment planned{{{"m", scripted_card(), small_limits().layers, {}}}};
-    for (const auto& load : loads)
+  /// Serves "m" on a device for each of `makers`, named d0, d1 and so on.
+  void deploy(const std::vector<engine_maker>& makers, const char* fingerprint = "scripted") {
+    deployment planned;
+    if (!makers.empty())
+      planned.services.push_back({"m", scripted_card(fingerprint), {}});
+    for (const engine_maker& make : makers)
       planned.devices.push_back({fmt::format("d{}", planned.devices.size()),
                                  {"m"},
-                                 [load] {
+                                 [make] {
                                    std::vector<std::unique_ptr<engine>> engines;
-                                   engines.push_back(load());
+                                   engines.push_back(make());
                                    return engines;
                                  },
                                  false});
     caf::anon_send(node_, planned);
-    run();
+    world_.run();
   }
 
   /// Sends the request, and leaves it to the caller to run the actors.
@@ -109,40 +151,36 @@ public:
 
   client_view call(const std::string& path, const std::string& body = "") {
     const auto view = send(path, body);
-    run();
+    world_.run();
     return *view;
+  }
+
+  boost::json::array status(const char* part) { return call("/status").json().at(part).as_array(); }
+
+  /// Whether every instance that it sees is online, with no work and no pages in use.
+  bool sees_all_idle() {
+    return std::ranges::all_of(status("instances"), [](const auto& each) {
+      return each.at("running") == 0 && each.at("waiting") == 0 && each.at("kv_used_tokens") == 0 &&
+             each.at("state") == "online";
+    });
   }
 
   void crash(const std::string& name) {
     caf::anon_send_exit(actors_.at(name), caf::exit_reason::kill);
   }
 
+  void start_draining() { caf::anon_send(node_, drain{}); }
+
   void stop() {
     caf::anon_send_exit(node_, caf::exit_reason::user_shutdown);
-    run();
+    world_.run();
   }
 
-  void run() { scheduler_.run(); }
-  void run_messages(std::size_t count) { scheduler_.run(count); }
-
-  void pass(duration time) {
-    auto& clock = scheduler_.clock();
-    const auto end = clock.now() + time;
-    for (run(); !clock.schedule().empty() && clock.schedule().begin()->first <= end; run())
-      clock.trigger_timeout();
-    clock.current_time = end;
-  }
-
-  std::string failure;
+  /// Set once it has ended by itself: to the failure, or empty after a drain.
+  std::optional<std::string> ended;
 
 private:
-  static caf::actor_system_config& configured(caf::actor_system_config& config) {
-    return config.set("scheduler.policy", caf::atom("testing"));
-  }
-
-  caf::actor_system_config config_;
-  caf::actor_system system_;
-  caf::scheduler::test_coordinator& scheduler_;
+  virtual_world& world_;
   node_actor node_;
   std::map<std::string, caf::strong_actor_ptr> actors_;
 };
