@@ -12,6 +12,8 @@
 namespace troupe {
 namespace {
 
+constexpr const char* projection = "lm_head.weight";
+
 /// Walks a decoder's tensors twice: first to check and measure them, then to load them.
 class weight_loader {
 public:
@@ -19,7 +21,8 @@ public:
                 const std::stop_token& stop)
       : device_(device), config_(config), source_(source), stop_(stop), stored_(source.names()),
         // A checkpoint saved from the bare model has no prefix.
-        prefix_(is_stored("embed_tokens.weight") ? "" : "model.") {}
+        prefix_(is_stored("embed_tokens.weight") ? "" : "model."),
+        tied_(config.tied_embeddings && !stores_different_tables()) {}
 
   decoder_weights load(layer_range range) {
     walk(range);
@@ -37,6 +40,18 @@ public:
 private:
   [[nodiscard]] bool is_stored(const std::string& name) const {
     return std::ranges::binary_search(stored_, name);
+  }
+
+  /// Fine-tuning can leave a config.json that still says "tied"; `transformers` then unties too.
+  [[nodiscard]] bool stores_different_tables() const {
+    const std::string embeddings = prefix_ + "embed_tokens.weight";
+    if (!is_stored(embeddings) || !is_stored(projection))
+      return false;
+    const held_tensor first = source_.read({embeddings, {config_.vocabulary, config_.width}});
+    const held_tensor second = source_.read({projection, {config_.vocabulary, config_.width}});
+    const std::size_t bytes = first.view.rows * first.view.columns * element_bytes(first.view.type);
+    return first.view.type != second.view.type ||
+           std::memcmp(first.view.data, second.view.data, bytes) != 0;
   }
 
   [[nodiscard]] std::string layer_prefix(std::uint32_t layer) const {
@@ -114,10 +129,9 @@ private:
     const auto table = [this](const std::string& name) {
       return matrix({{name, {config_.vocabulary, config_.width}}});
     };
-    const std::string projection = "lm_head.weight";
     std::string embeddings = prefix_ + "embed_tokens.weight";
     // Of two tied tensors, a checkpoint may keep either.
-    if (config_.tied_embeddings && !is_stored(embeddings) && is_stored(projection))
+    if (tied_ && !is_stored(embeddings) && is_stored(projection))
       embeddings = projection;
 
     decoder_weights weights{range};
@@ -127,7 +141,7 @@ private:
       weights.layers.push_back(layer(layer_prefix(index)));
     if (range.end == config_.layers) {
       weights.final_norm = parameter({{prefix_ + "norm.weight", {config_.width}}});
-      if (!config_.tied_embeddings)
+      if (!tied_)
         weights.projection = table(projection);
       else
         weights.projection = range.begin == 0 ? weights.embeddings : table(embeddings);
@@ -153,6 +167,7 @@ private:
   const std::stop_token& stop_;
   std::vector<std::string> stored_;
   std::string prefix_;
+  bool tied_;
   bool loading_ = false;
   std::uint64_t bytes_ = 0;
   std::set<std::string> used_;

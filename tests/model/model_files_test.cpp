@@ -113,6 +113,11 @@ TEST_CASE("a tied model is the same with either of its two tensors, and an untie
                     mentions("lack the tensor lm_head.weight"));
 }
 
+TEST_CASE("a stored output projection that differs from the embeddings is used, tied or not") {
+  CHECK((edited_model("llama3").set(R"({"tie_word_embeddings": true})").scores() ==
+         edited_model("llama3").scores()));
+}
+
 TEST_CASE("a checkpoint's leftovers are ignored, but not a tensor that would change the answer") {
   const auto with_tensor = [](const char* name) {
     return edited_model("llama")
