@@ -39,7 +39,8 @@ void directory::update_availability(instant now) {
   std::map<std::string_view, std::uint32_t> contexts;
   for (const instance_record& record : records_)
     if (const auto known = node_.services.find(record.id.service);
-        known != node_.services.end() && known->second.fingerprint == record.fingerprint)
+        known != node_.services.end() && known->second.fingerprint == record.fingerprint &&
+        record.state != instance_state::failing)
       contexts[record.id.service] = std::max(contexts[record.id.service], record.context);
   for (const auto& [service, context] : contexts)
     available_[std::string(service)] = {context, now};

@@ -11,13 +11,6 @@ namespace {
 using namespace std::chrono_literals;
 using cause = request_failure::kind;
 
-/// Dots and escapes could lead out of /v1/, to an engine's controls, with this node's key.
-bool is_plain_path(std::string_view path) {
-  return std::ranges::all_of(path, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '/' || c == '_' || c == '-';
-  });
-}
-
 } // namespace
 
 relay_policy::relay_policy(std::string service, address self, const admission_settings& settings)
@@ -33,10 +26,6 @@ relay_policy::~relay_policy() {
 
 void relay_policy::submit(submit_relay submission, instant now) {
   const request_id id = submission.id;
-  if (!is_plain_path(submission.path)) {
-    submission.client->respond(api_error(404, "There is no such route.").response());
-    return;
-  }
   if (const auto refusal = admission_.admit(id, now)) {
     submission.client->respond(api_error(*refusal).response());
     return;

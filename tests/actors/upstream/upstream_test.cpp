@@ -1,3 +1,4 @@
+#include "actors/gateway/directory.hpp"
 #include "actors/upstream/relay_policy.hpp"
 #include "actors/upstream/upstream_policy.hpp"
 #include "tests/support/catch.hpp"
@@ -155,14 +156,15 @@ TEST_CASE("the newer name of the limit is copied to the older") {
 TEST_CASE("the client gets the same whole events wherever the stream is cut") {
   const std::string sent = ": ping\r\n\r\n" + role + "data:{\"model\":\"own\"}\r\n\r\n: ping\r\r" +
                            event(R"({"usage":{"total_tokens":12}})") + "data: [DONE]";
+  const std::string expected = role + event(R"({"model":"served"})") + ": ping\n\n" +
+                               event(R"({"usage":{"total_tokens":12}})") + done;
   for (std::size_t cut = 0; cut < sent.size(); ++cut) {
     desk front;
     front.grant(first_engine);
     front.hear(streamed(sent.substr(0, cut)));
     CHECK((front.client->events.empty() || front.client->events.ends_with("\n\n")));
     front.hear({.bytes = sent.substr(cut), .last = true});
-    CHECK(front.client->events == role + event(R"({"model":"served"})") + ": ping\n\n" +
-                                      event(R"({"usage":{"total_tokens":12}})") + done);
+    CHECK(front.client->events == expected);
     CHECK(front.client->ends == 1);
     CHECK(front.ends.at(0).outcome == lease_outcome::success);
     CHECK(front.ends.at(0).size == 12);
@@ -348,6 +350,17 @@ TEST_CASE("an engine's records follow its list and its health") {
   CHECK_THAT(back.records.at(0).problem, mentions("did not answer within 5 s"));
   back.list(R"({"data":null})");
   CHECK(back.records.empty());
+}
+
+TEST_CASE("a front door stops taking requests for an engine that stays down") {
+  stand back;
+  directory known;
+  known.set_node({.services = {{"served", {std::string(upstream_fingerprint)}}}}, back.now);
+  known.set_view(back.records, {}, back.now);
+  CHECK(known.find("served").context == 99);
+  back.list("<html>");
+  known.set_view(back.records, {}, back.now + directory::absence_limit);
+  CHECK_THROWS_WITH(known.find("served"), mentions("No node that can be reached"));
 }
 
 TEST_CASE("load is announced at a measured pace, and idleness at once") {
