@@ -1,4 +1,8 @@
 add_subdirectory(bench)
+add_subdirectory(simulator)
+add_subdirectory(profile)
+add_subdirectory(plan)
+add_subdirectory(simulate)
 
 add_executable(troupe doctor.cpp main.cpp serve_command.cpp)
 target_link_libraries(troupe PRIVATE troupe_actors troupe_bench troupe_config CLI11::CLI11)

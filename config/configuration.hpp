@@ -26,7 +26,20 @@ struct engine_settings {
   std::optional<std::uint32_t> max_batch_tokens;
 };
 
-enum class balancer_kind : std::uint8_t { earliest_finish, virtual_time, round_robin };
+enum class scheduler_kind : std::uint8_t { chunked, splitwise, orca, fifo };
+
+struct scheduling_settings {
+  scheduler_kind scheduler = scheduler_kind::chunked;
+  /// For `splitwise`: a task that has been passed over this often goes first.
+  std::uint32_t max_preemptions = 4;
+};
+
+enum class balancer_kind : std::uint8_t {
+  earliest_finish,
+  virtual_time,
+  round_robin,
+  least_tokens
+};
 
 struct admission_settings {
   balancer_kind balancer = balancer_kind::earliest_finish;
@@ -45,6 +58,7 @@ struct service_settings {
   device_choice device;
   bool random_weights = false;
   engine_settings engine;
+  scheduling_settings scheduling;
   admission_settings admission;
 
   /// What clients put in `model`.

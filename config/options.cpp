@@ -57,12 +57,10 @@ device_choice device(text value) {
   return {value == "auto" ? automatic : value == "cpu" ? cpu : every_gpu};
 }
 
-balancer_kind balancer(text value) {
-  using enum balancer_kind;
-  one_of(value, {"earliest-finish", "virtual-time", "round-robin"});
-  return value == "virtual-time"  ? virtual_time
-         : value == "round-robin" ? round_robin
-                                  : earliest_finish;
+/// `names` are in the order of the enumeration.
+template <class Kind>
+Kind kind_named(text value, std::initializer_list<text> names) {
+  return static_cast<Kind>(std::ranges::find(names, one_of(value, names)) - names.begin());
 }
 
 bool is_on(text value) {
@@ -154,17 +152,23 @@ constexpr std::array options{
     of_service(
         "max_context", "N", "The longest prompt and reply [the model's limit, or the KV pool]",
         [](service_settings& to, text value) { to.engine.max_context = count(value, 1 << 30); }),
-    of_service("scheduler", "NAME", "How steps are filled: chunked [chunked]",
-               [](service_settings&, text value) { one_of(value, {"chunked"}); }),
+    of_service(
+        "scheduler", "NAME", "How steps are filled: chunked, splitwise, orca or fifo [chunked]",
+        [](service_settings& to, text value) { to.scheduling.scheduler = parse_scheduler(value); }),
+    of_service("max_preemptions", "N", "How often splitwise may pass a task over [4]",
+               [](service_settings& to, text value) {
+                 to.scheduling.max_preemptions = count(value, 1 << 30);
+               }),
     of_service(
         "max_batch_size", "N", "Sequences that run at once [64 on a CPU, 256 on a GPU]",
         [](service_settings& to, text value) { to.engine.max_batch_size = count(value, 4096); }),
     of_service(
         "max_batch_tokens", "N", "Tokens in one step [128 on a CPU, 2048 on a GPU]",
         [](service_settings& to, text value) { to.engine.max_batch_tokens = count(value, 32768); }),
-    of_service("balancer", "POLICY",
-               "earliest-finish, virtual-time or round-robin [earliest-finish]",
-               [](service_settings& to, text value) { to.admission.balancer = balancer(value); }),
+    of_service(
+        "balancer", "POLICY",
+        "earliest-finish, virtual-time, least-tokens or round-robin [earliest-finish]",
+        [](service_settings& to, text value) { to.admission.balancer = parse_balancer(value); }),
     of_service(
         "max_queue", "N", "Admitted requests that have no first token yet [1024]",
         [](service_settings& to, text value) { to.admission.max_queue = count(value, 1 << 30); }),
@@ -190,6 +194,15 @@ std::size_t edit_distance(text left, text right) {
 }
 
 } // namespace
+
+scheduler_kind parse_scheduler(std::string_view name) {
+  return kind_named<scheduler_kind>(name, {"chunked", "splitwise", "orca", "fifo"});
+}
+
+balancer_kind parse_balancer(std::string_view name) {
+  return kind_named<balancer_kind>(
+      name, {"earliest-finish", "virtual-time", "round-robin", "least-tokens"});
+}
 
 std::string option::flag() const {
   std::string spelled = "--" + std::string(key);

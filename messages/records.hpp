@@ -38,11 +38,14 @@ struct instance_load {
   wire_float token_seconds;
   /// Hashes of the prompts that it has lately cached.
   std::vector<std::uint64_t> recent_prefixes;
+  /// These two count from its start. An eviction is a preemption too.
+  std::uint64_t busy_ns = 0;
+  std::uint64_t preemptions = 0;
 
   bool operator==(const instance_load&) const = default;
 };
 TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs, step_seconds,
-               token_seconds, recent_prefixes)
+               token_seconds, recent_prefixes, busy_ns, preemptions)
 
 enum class instance_state : std::uint8_t {
   online,

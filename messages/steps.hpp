@@ -18,6 +18,8 @@ struct engine_limits {
   std::uint32_t page_tokens = 0;
   std::uint32_t batch_size = 0;
   std::uint32_t batch_tokens = 0;
+  /// Off for an engine that stores nothing: its pages are only counted, and no prefix is cached.
+  bool has_pages = true;
 };
 
 /// Consecutive tokens of one sequence. It carries all that the engine needs, which therefore keeps

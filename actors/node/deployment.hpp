@@ -23,6 +23,8 @@ struct device_plan {
   std::function<std::vector<std::unique_ptr<engine>>()> load;
   /// Off only under a virtual clock, where nothing may block.
   bool own_thread = true;
+  /// By service; one that is absent has the defaults.
+  std::map<std::string, scheduling_settings> scheduling;
 };
 
 /// What a node runs, and where.
