@@ -9,4 +9,12 @@ namespace troupe {
 std::unique_ptr<engine> make_decoder_engine(std::shared_ptr<gpu::backend> device, decoder model,
                                             std::uint32_t pages, std::uint32_t context);
 
+struct decoder_memory {
+  std::uint64_t weight_bytes = 0;
+  std::uint64_t page_bytes = 0;
+};
+
+/// What an engine from `make_decoder_engine` takes on its device.
+decoder_memory memory_of(const engine& made);
+
 } // namespace troupe
