@@ -1,5 +1,5 @@
 troupe_test(policies balancer_test.cpp dispatch_test.cpp scheduler_test.cpp LINK troupe_policies)
-troupe_test(actors cluster_test.cpp node_test.cpp LINK troupe_actors)
+troupe_test(actors cluster_test.cpp node_test.cpp LINK troupe_simulator)
 
 add_subdirectory(upstream)
 add_subdirectory(wire)

@@ -89,11 +89,11 @@ TEST_CASE("a reply goes on at once when its node dies") {
 TEST_CASE("a reply goes on when its node is cut off, which frees the work and comes back") {
   three_nodes cluster;
   const std::string writer = cluster.begin_reply();
-  cluster.network->cut_off.insert(writer);
+  cluster.network.cut_off(writer);
   cluster.world.pass(7s);
   cluster.check_reply();
   CHECK(cluster.nodes.at(writer).sees_all_idle());
-  cluster.network->heal();
+  cluster.network.heal(writer);
   cluster.world.pass(2s);
   CHECK(cluster.door.status("instances").size() == 2);
   CHECK(cluster.door.sees_all_idle());
@@ -227,9 +227,9 @@ TEST_CASE("under random faults no token is lost or repeated, and afterwards ever
         cluster.start(victim, {workers, {worker}, "scripted", 200ms});
         break;
       case 2:
-        cluster.network->cut_off.insert(victim);
+        cluster.network.cut_off(victim);
         cluster.world.pass(random() % 8 * 1s);
-        cluster.network->heal();
+        cluster.network.heal(victim);
         break;
       case 3:
         node.crash(random() % 2 == 0 ? "device d0" : "instance of m on d0");

@@ -1,15 +1,12 @@
 #pragma once
 
 #include "actors/node/node.hpp"
+#include "cli/simulator/virtual_world.hpp"
 #include "net/server/http_exchange.hpp"
 #include "tests/actors/scripted.hpp"
 
 #include <boost/json/parse.hpp>
-#include <caf/actor_system.hpp>
-#include <caf/actor_system_config.hpp>
-#include <caf/scheduler/test_coordinator.hpp>
 #include <caf/send.hpp>
-#include <spdlog/spdlog.h>
 
 namespace troupe::test {
 
@@ -58,44 +55,6 @@ public:
 private:
   net::incoming_request request_;
   std::shared_ptr<client_view> view_;
-};
-
-/// CAF's deterministic scheduler and its virtual clock. It must outlive its nodes.
-class virtual_world {
-public:
-  virtual_world()
-      : system(configured(config_)),
-        scheduler_(static_cast<caf::scheduler::test_coordinator&>(system.scheduler())) {
-    spdlog::set_level(spdlog::level::off);
-  }
-
-  virtual_world(const virtual_world&) = delete;
-  virtual_world& operator=(const virtual_world&) = delete;
-  ~virtual_world() { scheduler_.clock().cancel_all(); }
-
-  void run() { scheduler_.run(); }
-  void run_messages(std::size_t count) { scheduler_.run(count); }
-
-  void pass(duration time) {
-    auto& clock = scheduler_.clock();
-    const auto end = clock.now() + time;
-    for (run(); !clock.schedule().empty() && clock.schedule().begin()->first <= end; run())
-      clock.trigger_timeout();
-    clock.current_time = end;
-  }
-
-private:
-  static caf::actor_system_config& configured(caf::actor_system_config& config) {
-    return config.set("scheduler.policy", caf::atom("testing"));
-  }
-
-  caf::actor_system_config config_;
-
-public:
-  caf::actor_system system;
-
-private:
-  caf::scheduler::test_coordinator& scheduler_;
 };
 
 using engine_maker = std::function<std::unique_ptr<engine>()>;

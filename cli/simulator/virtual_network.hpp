@@ -1,0 +1,37 @@
+#pragma once
+
+#include "actors/link/link.hpp"
+#include "cli/simulator/scenario.hpp"
+
+namespace troupe {
+
+class virtual_world;
+
+/// Connections between the nodes of a virtual world. Each direction of each has the link's delay
+/// and bandwidth to itself.
+class virtual_network {
+public:
+  /// `world` must outlive it.
+  explicit virtual_network(virtual_world& world, const scenario_link& link = {});
+  virtual_network(const virtual_network&) = delete;
+  virtual_network& operator=(const virtual_network&) = delete;
+  ~virtual_network();
+
+  /// For a node that listens at `endpoint`.
+  [[nodiscard]] cluster_plan join(const std::string& endpoint,
+                                  std::vector<std::string> seeds = {}) const;
+
+  /// Until as many calls of `heal`. As over TCP, what a cut holds up arrives once it heals.
+  void cut_off(const std::string& endpoint);
+  void heal(const std::string& endpoint);
+
+  /// Closes its connections without a last word, as the death of a process does.
+  void unplug(const std::string& endpoint);
+
+  struct fabric;
+
+private:
+  std::shared_ptr<fabric> fabric_;
+};
+
+} // namespace troupe
