@@ -1,0 +1,2 @@
+troupe_library(step_profile step_profile.cpp LINK troupe_simulated)
+troupe_library(profile profile_command.cpp LINK troupe_actors troupe_config troupe_step_profile)

@@ -88,21 +88,19 @@ public:
 
   step_result run(const step& work) override {
     step_result result;
-    std::uint64_t prompt_tokens = 0;
-    std::uint64_t decodes = 0;
+    result.entries.reserve(work.entries.size());
+    step_shape shape;
     for (const step_entry& entry : work.entries) {
       ensure(entry.layers == limits_.layers && !entry.tokens.empty(),
              "a simulated entry has tokens and runs the whole model");
-      // A replay reads its reply back in chunks, which cost as a prompt's do.
-      const bool is_decode = entry.tokens.size() == 1 && entry.position >= entry.prompt_tokens;
-      (is_decode ? decodes : prompt_tokens) += entry.tokens.size();
+      shape.add(entry);
       std::vector<scored_token>& made = result.entries.emplace_back().tokens;
       for (const token_id successor : entry.successors)
         made.push_back(score(successor, *entry.sampling));
       if (entry.samples)
         made.push_back(score(draw(entry), *entry.sampling));
     }
-    result.time = step_time_.of(prompt_tokens, decodes);
+    result.time = step_time_.of(shape);
     return result;
   }
 
@@ -139,10 +137,25 @@ private:
 
 } // namespace
 
-duration step_time_table::of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
-  const double ms = interpolate(tokens, prompt_tokens > 0 ? prefill_ms : decode_ms,
-                                static_cast<double>(prompt_tokens + decodes)) *
-                    (prompt_tokens > 0 && decodes > 0 ? mixed_factor : 1);
+void step_shape::add(const step_entry& entry) {
+  const std::uint64_t count = entry.tokens.size();
+  // A replay reads its reply back in chunks, which cost as a prompt's do.
+  if (count == 1 && entry.position >= entry.prompt_tokens) {
+    ++decodes;
+    decode_positions += entry.position;
+  } else {
+    prompt_tokens += count;
+    prompt_positions += count * entry.position + count * (count - 1) / 2;
+  }
+}
+
+duration step_time_table::of(const step_shape& shape) const {
+  double ms = interpolate(tokens, shape.prompt_tokens > 0 ? prefill_ms : decode_ms,
+                          static_cast<double>(shape.prompt_tokens + shape.decodes));
+  if (shape.prompt_tokens > 0 && shape.decodes > 0)
+    ms = ms * mixed_factor + static_cast<double>(shape.decodes) * mixed_decode_ms;
+  ms += static_cast<double>(shape.prompt_positions) * prefill_position_ms +
+        static_cast<double>(shape.decode_positions) * decode_position_ms;
   // A line that is carried on may fall below zero, or climb past what a clock can add.
   return duration(std::llround(std::clamp(ms * 1e6, 1.0, 1e17)));
 }
@@ -151,6 +164,17 @@ std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const 
                                               const engine_settings& settings) {
   return std::make_unique<simulated_engine>(
       pool.step_time, choose_limits(pool, model.config, settings), printable_tokens(*model.card));
+}
+
+std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card) {
+  const decoder_config config{.vocabulary = card.vocabulary,
+                              .layers = card.layers,
+                              .kv_heads = 1,
+                              .head_size = 1,
+                              .context = most_pages};
+  engine_limits limits = choose_limits(pool, config, {});
+  limits.has_pages = false;
+  return std::make_unique<simulated_engine>(pool.step_time, limits, printable_tokens(card));
 }
 
 } // namespace troupe

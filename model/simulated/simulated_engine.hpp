@@ -7,9 +7,21 @@
 
 namespace troupe {
 
+struct model_card;
 struct model_files;
 
-/// How long a step takes, by the number of tokens in it.
+/// What a step's time depends on.
+struct step_shape {
+  std::uint64_t prompt_tokens = 0;
+  std::uint64_t decodes = 0;
+  /// The earlier positions that each token attends to, summed over the tokens of each kind.
+  std::uint64_t prompt_positions = 0;
+  std::uint64_t decode_positions = 0;
+
+  void add(const step_entry& entry);
+};
+
+/// How long a step takes, by the tokens in it and what they attend to.
 struct step_time_table {
   /// At least two, rising. The next two lists have a time for each.
   std::vector<double> tokens;
@@ -17,9 +29,18 @@ struct step_time_table {
   std::vector<double> decode_ms;
   /// Scales the prefill time of a step that holds both kinds of work.
   double mixed_factor = 1;
+  /// In such a step, what a decode costs beyond a prompt token.
+  double mixed_decode_ms = 0;
+  /// For each earlier position that a prompt token, or a decode, attends to.
+  double prefill_position_ms = 0;
+  double decode_position_ms = 0;
 
   /// Straight lines join the points, and go on beyond either end. The result is above zero.
-  [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const;
+  [[nodiscard]] duration of(const step_shape& shape) const;
+  /// Leaves attention out.
+  [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
+    return of({prompt_tokens, decodes});
+  }
 };
 
 /// One kind of device, as a file describes it. What is left unset follows from the model.
@@ -43,5 +64,9 @@ simulated_pool read_simulated_pool(const std::filesystem::path& file);
 /// text. `settings` win over the pool. Throws std::runtime_error if they cannot be met.
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
                                               const engine_settings& settings);
+
+/// The same for a model that exists only in a scenario: its pages are only counted, and one
+/// sequence may take them all.
+std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card);
 
 } // namespace troupe

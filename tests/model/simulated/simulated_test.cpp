@@ -76,6 +76,20 @@ TEST_CASE("a step is timed by the kinds of work in it") {
   CHECK(device->run({{replay}}).time == 16ms);
 }
 
+TEST_CASE("attention and the decodes of a mixed step add to the table's time") {
+  const auto device = make(R"({"step_time": {
+    "tokens": [1, 11], "prefill_ms": [100, 200], "decode_ms": [100, 300],
+    "mixed_decode_ms": 10, "prefill_position_ms": 0.01, "decode_position_ms": 0.5}})");
+  const step_entry prompt = entry({1, 2, 3, 4, 5}, 0);
+  const step_entry end_of_prompt = entry({1, 2, 3, 4, 5}, 3);
+  const step_entry early = entry({1, 2, 3, 4, 5, 6}, 5);
+  const step_entry late = entry(std::vector<token_id>(41, 1), 40);
+  CHECK(device->run({{prompt}}).time == 140ms + (1 + 2 + 3 + 4) * 10us);
+  CHECK(device->run({{end_of_prompt}}).time == 110ms + (3 + 4) * 10us);
+  CHECK(device->run({{early, late}}).time == 120ms + (5 + 40) * 500us);
+  CHECK(device->run({{early, late, end_of_prompt}}).time == 130ms + 2 * 10ms + 22500us + 70us);
+}
+
 TEST_CASE("a replay goes on with the same text, which is printable") {
   const std::vector<token_id> whole = generate({.seed = 3});
   CHECK(generate({.seed = 3}, {whole.begin(), whole.begin() + 77}) == whole);
@@ -163,6 +177,9 @@ TEST_CASE("a faulty file is refused by the name of its key") {
       {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1]}})", "prefill_ms ([1]) must hold 2"},
       {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, -1]}})", "numbers from 0"},
       {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, 1]}})", "decode_ms is missing"},
+      {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, 1], "decode_ms": [1, 1],
+                         "decode_position_ms": -1}})",
+       "decode_position_ms (-1) must be from 0"},
   }));
   CHECK_THROWS_WITH(read_text(text), mentions(complaint));
 }

@@ -1,0 +1,104 @@
+#include "cli/profile/step_profile.hpp"
+#include "tests/support/catch.hpp"
+
+#include <set>
+
+namespace troupe::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr engine_limits roomy{.layers = {0, 2},
+                              .vocabulary = 50,
+                              .context = 4096,
+                              .pages = 1000,
+                              .page_tokens = 16,
+                              .batch_size = 24,
+                              .batch_tokens = 100};
+
+/// A step takes 5 ms, plus 1 ms a token, 300 us a drawn token, and 2 us for each earlier position
+/// that a prompt token attends to or 7 us for a decode's.
+class known_engine final : public engine {
+public:
+  explicit known_engine(engine_limits limits, int stall_every = 0)
+      : limits_(limits), stall_every_(stall_every) {}
+
+  [[nodiscard]] engine_limits limits() const override { return limits_; }
+
+  step_result run(const step& work) override {
+    duration time = 5ms;
+    std::size_t tokens = 0;
+    std::set<std::uint32_t> pages;
+    for (const step_entry& entry : work.entries) {
+      const std::size_t end = entry.position + entry.tokens.size();
+      in_bounds = in_bounds && end <= limits_.context && !entry.tokens.empty() &&
+                  end <= entry.pages.size() * limits_.page_tokens;
+      for (const std::uint32_t page : entry.pages)
+        in_bounds = in_bounds && page < limits_.pages && pages.insert(page).second;
+      for (std::size_t position = entry.position; position < end; ++position, ++tokens)
+        time += 1ms + position * (position < entry.prompt_tokens ? 2us : 7us);
+      time += entry.samples ? 300us : 0us;
+    }
+    in_bounds =
+        in_bounds && tokens <= limits_.batch_tokens && work.entries.size() <= limits_.batch_size;
+    if (stall_every_ > 0 && ++steps_ % stall_every_ == 0)
+      time += 80ms;
+    return {.time = time};
+  }
+
+  /// Whether every step kept to the limits, with no page in two sequences.
+  bool in_bounds = true;
+
+private:
+  engine_limits limits_;
+  int stall_every_;
+  int steps_ = 0;
+};
+
+step_time_table measure(engine& device) {
+  return measure_steps(device, [](int, int) {});
+}
+
+step_entry sequence(std::uint32_t position, std::uint32_t tokens, std::uint32_t prompt_tokens) {
+  return {.position = position,
+          .tokens = std::vector<token_id>(tokens),
+          .samples = true,
+          .prompt_tokens = prompt_tokens};
+}
+
+TEST_CASE("a profile predicts steps that it never ran, though the machine stalled now and then") {
+  known_engine device(roomy, GENERATE(0, 17));
+  const step_time_table times = measure(device);
+  CHECK(device.in_bounds);
+
+  const step_entry decode = sequence(3000, 1, 10);
+  const step_entry piece = sequence(2000, 70, 2070);
+  const std::vector<step> steps{
+      {{decode}}, {std::vector(19, decode)}, {std::vector(90, decode)},
+      {{piece}},  {{sequence(0, 900, 900)}}, {{decode, decode, decode, piece}}};
+  for (const step& work : steps) {
+    step_shape shape;
+    for (const step_entry& entry : work.entries)
+      shape.add(entry);
+    CHECK(to_seconds(times.of(shape)) == Approx(to_seconds(known_engine(roomy).run(work).time)));
+  }
+}
+
+TEST_CASE("however tight the limits, a profile keeps to them and gives a rising table") {
+  engine_limits limits = roomy;
+  limits.pages = GENERATE(1U, 3U, 70U);
+  limits.context = std::min(GENERATE(1U, 17U, 4096U), limits.pages * limits.page_tokens);
+  limits.batch_tokens = GENERATE(1U, 5U, 2048U);
+  limits.batch_size = std::min(GENERATE(1U, 256U), limits.batch_tokens);
+  known_engine device(limits);
+  const step_time_table times = measure(device);
+  CHECK(device.in_bounds);
+  REQUIRE(times.tokens.size() >= 2);
+  CHECK(times.prefill_ms.size() == times.tokens.size());
+  CHECK(times.decode_ms.size() == times.tokens.size());
+  CHECK(times.of(0, 1) == 6300us);
+  CHECK(times.of(5000, 0) > times.of(1, 0));
+}
+
+} // namespace
+} // namespace troupe::cli
