@@ -8,7 +8,8 @@ troupe_library(policies
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
   gateway/directory.cpp gateway/log_probability_format.cpp gateway/prompts.cpp
   gateway/request_fields.cpp gateway/router.cpp
-  instance/chunked_scheduler.cpp instance/page_pool.cpp
+  instance/chunked_scheduler.cpp instance/page_pool.cpp instance/reserving_scheduler.cpp
+  instance/scheduler.cpp
   link/membership.cpp
   registry/record_table.cpp
   LINK troupe_admission troupe_model)

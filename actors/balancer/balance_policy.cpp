@@ -27,6 +27,10 @@ void subtract(backlog& total, const backlog& part) {
   total.reply_tokens -= part.reply_tokens;
 }
 
+auto list_place(const instance_record& record) {
+  return std::tie(record.node_name, record.id, record.instance);
+}
+
 } // namespace
 
 balance_policy::balance_policy(balanced_service service, balancer_kind kind, std::uint64_t node,
@@ -52,7 +56,8 @@ void balance_policy::refresh(const std::vector<instance_record>& records) {
         add(kept.own, held.instance == record.instance ? held.work : backlog{});
     kept.clock = std::max(kept.clock, lowest_clock.value_or(0));
     kept.announced = kept.announced || record.version > kept.record.version;
-    if (record.load.recent_prefixes != kept.record.load.recent_prefixes)
+    if (kind_ == balancer_kind::earliest_finish &&
+        record.load.recent_prefixes != kept.record.load.recent_prefixes)
       kept.prefixes.add(record.load.recent_prefixes, record.kv_total_tokens);
     kept.record = record;
   }
@@ -143,6 +148,8 @@ balance_policy::member* balance_policy::choose(const lease_request& request, ins
     return nullptr;
   if (kind_ == balancer_kind::round_robin)
     return next_in_turn(candidates);
+  if (kind_ == balancer_kind::least_tokens)
+    return least_loaded(candidates);
   if (kind_ == balancer_kind::earliest_finish)
     return finishing_first(candidates, request);
   std::vector<double> clocks(candidates.size());
@@ -165,14 +172,26 @@ balance_policy::member* balance_policy::lowest(const std::vector<member*>& candi
 }
 
 balance_policy::member* balance_policy::next_in_turn(const std::vector<member*>& candidates) {
-  const auto place_of = [](const member* each) {
-    return std::tie(each->record.node_name, each->record.id, each->record.instance);
-  };
-  member* next = std::ranges::min(candidates, {}, [&](const member* each) {
-    return std::pair(place_of(each) <= last_in_turn_, place_of(each));
+  member* next = std::ranges::min(candidates, {}, [this](const member* each) {
+    return std::pair(list_place(each->record) <= last_in_turn_, list_place(each->record));
   });
-  last_in_turn_ = place_of(next);
+  last_in_turn_ = list_place(next->record);
   return next;
+}
+
+backlog balance_policy::backlog_of(const member& candidate) const {
+  backlog all = candidate.own;
+  for (const backlog& announced : candidate.record.load.backlogs)
+    add(all, announced.node != node_ ? announced : backlog{});
+  return all;
+}
+
+/// A prompt weighs its tokens until it is done, and a reply weighs 1.
+balance_policy::member* balance_policy::least_loaded(const std::vector<member*>& candidates) const {
+  return std::ranges::min(candidates, {}, [this](const member* each) {
+    const backlog work = backlog_of(*each);
+    return std::pair(work.prompt_tokens + work.sequences, list_place(each->record));
+  });
 }
 
 /// One that has not been measured is taken to be as fast as the fastest, so that it is tried.
@@ -193,9 +212,7 @@ balance_policy::member* balance_policy::finishing_first(const std::vector<member
   std::vector<double> finishes;
   std::vector<std::uint32_t> cached;
   for (const member* candidate : candidates) {
-    backlog ahead = candidate->own;
-    for (const backlog& announced : candidate->record.load.backlogs)
-      add(ahead, announced.node != node_ ? announced : backlog{});
+    const backlog ahead = backlog_of(*candidate);
     cached.push_back(candidate->prefixes.cached_tokens(request.prefixes));
     const std::uint64_t tokens =
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
@@ -215,7 +232,8 @@ void balance_policy::start(member& chosen, const lease_request& request, instant
   const std::uint32_t cached = chosen.prefixes.cached_tokens(request.prefixes);
   lease& held = leases_[request.lease] = {chosen.record.instance, now};
   set_work(held, {node_, 1, request.prompt_tokens - cached, request.reply_tokens});
-  chosen.prefixes.add(request.prefixes, chosen.record.kv_total_tokens);
+  if (kind_ == balancer_kind::earliest_finish)
+    chosen.prefixes.add(request.prefixes, chosen.record.kv_total_tokens);
   // One that is out of use keeps up, so that it is not flooded when it comes back.
   for (auto& [instance, other] : members_)
     if (other.is_banned(now) || other.record.state != instance_state::online)

@@ -65,6 +65,8 @@ private:
                                      instant now) const;
   member* choose(const lease_request& request, instant now);
   member* finishing_first(const std::vector<member*>& candidates, const lease_request& request);
+  member* least_loaded(const std::vector<member*>& candidates) const;
+  [[nodiscard]] backlog backlog_of(const member& candidate) const;
   member* next_in_turn(const std::vector<member*>& candidates);
   member* lowest(const std::vector<member*>& candidates, const std::vector<double>& scores);
   [[nodiscard]] double pace_of(const member& candidate) const;

@@ -149,6 +149,8 @@ json::object directory::instance_entry(const instance_record& record) const {
           {"running", record.load.running},
           {"waiting", record.load.waiting},
           {"served", record.load.served},
+          {"busy_s", to_seconds(duration(record.load.busy_ns))},
+          {"preemptions", record.load.preemptions},
           {"kv_used_tokens", record.load.kv_used_tokens},
           {"kv_total_tokens", record.kv_total_tokens},
           {"max_model_len", record.context},

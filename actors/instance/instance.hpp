@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/configuration.hpp"
 #include "messages/interfaces.hpp"
 
 namespace troupe {
@@ -8,6 +9,6 @@ namespace troupe {
 /// itself as `record`.
 generator_actor spawn_generator(caf::actor_system& system, instance_record record,
                                 device_actor device, std::size_t engine,
-                                const loaded_engine& loaded);
+                                const loaded_engine& loaded, const scheduling_settings& scheduling);
 
 } // namespace troupe

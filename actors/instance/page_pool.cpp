@@ -3,6 +3,7 @@
 #include "base/ensure.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 namespace {
@@ -14,8 +15,8 @@ void append_bytes(std::string& to, const Value* values, std::size_t count) {
 
 } // namespace
 
-page_pool::page_pool(std::uint32_t pages, std::uint32_t page_tokens)
-    : capacity_(pages), page_tokens_(page_tokens) {}
+page_pool::page_pool(std::uint32_t pages, std::uint32_t page_tokens, bool has_pages)
+    : capacity_(pages), page_tokens_(page_tokens), has_pages_(has_pages) {}
 
 std::string page_pool::next_key(const page_chain& chain, std::span<const token_id> tokens) const {
   const std::uint64_t before = chain.sealed == 0 ? 0 : pages_[chain.pages[chain.sealed - 1]].prefix;
@@ -41,7 +42,7 @@ void page_pool::share(page_chain& chain, std::uint32_t cached) {
 }
 
 std::uint32_t page_pool::take_cached(page_chain& chain, std::span<const token_id> prefix) {
-  while ((chain.sealed + 1) * page_tokens_ <= prefix.size()) {
+  while (has_pages_ && (chain.sealed + 1) * page_tokens_ <= prefix.size()) {
     const auto hit = cached_.find(next_key(chain, prefix));
     if (hit == cached_.end())
       break;
@@ -51,7 +52,7 @@ std::uint32_t page_pool::take_cached(page_chain& chain, std::span<const token_id
 }
 
 void page_pool::seal(page_chain& chain, std::span<const token_id> computed) {
-  while ((chain.sealed + 1) * page_tokens_ <= computed.size()) {
+  while (has_pages_ && (chain.sealed + 1) * page_tokens_ <= computed.size()) {
     const std::uint32_t own = chain.pages[chain.sealed];
     const auto [place, fresh] = cached_.try_emplace(next_key(chain, computed), own);
     if (!fresh) { // Another sequence made the same values.
@@ -84,12 +85,14 @@ std::uint32_t page_pool::allocate() {
 }
 
 bool page_pool::grow(page_chain& chain, std::size_t tokens, std::size_t spare) {
-  const std::size_t wanted =
-      std::max(chain.pages.size(), (tokens + page_tokens_ - 1) / page_tokens_);
-  if (wanted - chain.pages.size() + spare > capacity_ - used_)
+  const std::size_t held = chain.pages.size() + chain.counted;
+  const std::size_t wanted = std::max(held, (tokens + page_tokens_ - 1) / page_tokens_);
+  if (wanted - held + spare > capacity_ - used_)
     return false;
-  while (chain.pages.size() < wanted)
+  while (has_pages_ && chain.pages.size() < wanted)
     chain.pages.push_back(allocate());
+  if (!has_pages_)
+    used_ += static_cast<std::uint32_t>(wanted - std::exchange(chain.counted, wanted));
   return true;
 }
 
@@ -110,6 +113,7 @@ void page_pool::release(page_chain& chain) {
   for (; !chain.pages.empty(); chain.pages.pop_back())
     drop(chain.pages.back());
   chain.sealed = 0;
+  used_ -= static_cast<std::uint32_t>(std::exchange(chain.counted, 0));
 }
 
 } // namespace troupe

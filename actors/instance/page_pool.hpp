@@ -15,13 +15,15 @@ struct page_chain {
   std::vector<std::uint32_t> pages;
   /// The leading pages that are full and in the prefix cache.
   std::size_t sealed = 0;
+  /// In place of `pages`, in a pool that only counts.
+  std::size_t counted = 0;
 };
 
 /// Hands out KV pages. A full page can be shared by every sequence with the same prefix, and stays
 /// findable after its last user until the space is needed.
 class page_pool {
 public:
-  page_pool(std::uint32_t pages, std::uint32_t page_tokens);
+  page_pool(std::uint32_t pages, std::uint32_t page_tokens, bool has_pages);
 
   /// Extends the chain's sealed part with cached pages of `prefix`, in place of any that it has.
   /// Returns the tokens that the sealed part now covers.
@@ -57,6 +59,7 @@ private:
 
   std::uint32_t capacity_;
   std::uint32_t page_tokens_;
+  bool has_pages_;
   std::uint32_t used_ = 0;
   std::uint64_t last_prefix_ = 0;
   /// Grows as pages are first needed, so that memory is touched from the bottom up.

@@ -239,7 +239,8 @@ private:
                               .context = limits.context,
                               .batch_size = limits.batch_size,
                               .kv_total_tokens = std::uint64_t{limits.pages} * limits.page_tokens},
-                             devices_[device].actor, engine, loaded);
+                             devices_[device].actor, engine, loaded,
+                             deployment_.devices[device].scheduling[service]);
     });
   }
 

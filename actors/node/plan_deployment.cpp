@@ -125,6 +125,9 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
       return load_engines(open_device(device, threads), engines, stop);
     };
   }
+  for (device_plan& plan : planned.devices)
+    for (const service_settings& service : config.services)
+      plan.scheduling[service.name()] = service.scheduling;
   return planned;
 }
 

@@ -4,9 +4,19 @@
 #include "model/sampler.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 namespace {
+
+/// The rows [first, first + count) of an entry's `total`.
+struct part {
+  const step_entry* entry;
+  entry_result* result;
+  std::uint32_t first;
+  std::uint32_t count;
+  std::uint32_t total;
+};
 
 /// A row of the batch whose successor is wanted.
 struct output_row {
@@ -38,48 +48,76 @@ public:
             .batch_tokens = model_.limits().rows};
   }
 
+  [[nodiscard]] decoder_memory memory() const {
+    return {model_.weight_bytes(), model_.page_bytes()};
+  }
+
+  /// A step may hold more rows than the buffers do, as when a scheduler takes a prompt whole.
   step_result run(const step& work) override {
     step_result result{std::vector<entry_result>(work.entries.size())};
     std::map<layer_range, std::vector<std::size_t>> by_range;
     for (std::size_t index = 0; index < work.entries.size(); ++index)
       by_range[work.entries[index].layers].push_back(index);
-    for (const auto& [range, members] : by_range)
-      run_range(range, members, work, result);
+    const gpu::batch_limits& room = model_.limits();
+    for (const auto& [range, members] : by_range) {
+      std::vector<part> parts;
+      std::uint32_t rows = 0;
+      for (const std::size_t index : members) {
+        const step_entry& entry = work.entries[index];
+        const std::uint32_t total = rows_of(entry);
+        for (std::uint32_t done = 0; done < total;) {
+          const std::uint32_t count = std::min(total - done, room.rows - rows);
+          parts.push_back({&entry, &result.entries[index], done, count, total});
+          done += count;
+          rows += count;
+          if (rows == room.rows || parts.size() == room.sequences) {
+            run_batch(range, std::exchange(parts, {}));
+            rows = 0;
+          }
+        }
+      }
+      if (!parts.empty())
+        run_batch(range, parts);
+    }
     return result;
   }
 
 private:
-  void run_range(layer_range range, std::span<const std::size_t> members, const step& work,
-                 step_result& result) {
+  [[nodiscard]] std::uint32_t rows_of(const step_entry& entry) const {
+    const std::size_t rows = entry.layers.begin == 0
+                                 ? entry.tokens.size()
+                                 : entry.activations.size() / model_.config().width;
+    ensure(rows > 0 && entry.position + rows <= model_.limits().context &&
+               entry.position + rows <= entry.pages.size() * gpu::page_tokens,
+           "an entry fits the context and its pages");
+    return static_cast<std::uint32_t>(rows);
+  }
+
+  void run_batch(layer_range range, std::span<const part> parts) {
     const std::size_t width = model_.config().width;
     std::vector<token_id> tokens;
     std::vector<gpu::sequence_slice> slices;
     std::uint32_t rows = 0;
-    for (const std::size_t index : members) {
-      const step_entry& entry = work.entries[index];
-      const auto count = static_cast<std::uint32_t>(
-          range.begin == 0 ? entry.tokens.size() : entry.activations.size() / width);
-      ensure(count > 0 && rows + count <= model_.limits().rows &&
-                 entry.position + count <= model_.limits().context &&
-                 entry.position + count <= entry.pages.size() * gpu::page_tokens,
-             "an entry fits the batch, the context and its pages");
+    for (const auto& [entry, result, first, count, total] : parts) {
       if (range.begin == 0)
-        tokens.insert(tokens.end(), entry.tokens.begin(), entry.tokens.end());
+        std::copy_n(&entry->tokens[first], count, std::back_inserter(tokens));
       else
-        device_->write(model_.activations(), rows, entry.activations);
-      slices.push_back({rows, count, entry.position, entry.pages});
+        device_->write(model_.activations(), rows,
+                       std::span(entry->activations).subspan(first * width, count * width));
+      slices.push_back({rows, count, entry->position + first, entry->pages});
       rows += count;
     }
     model_.run(range, {rows, tokens, slices});
 
     std::vector<output_row> outputs;
-    for (std::size_t i = 0; i < members.size(); ++i) {
-      entry_result& made = result.entries[members[i]];
+    for (std::size_t i = 0; i < parts.size(); ++i) {
       if (range.end == model_.config().layers) {
-        list_outputs(work.entries[members[i]], slices[i], made, outputs);
+        list_outputs(parts[i], slices[i].first_row, outputs);
       } else {
-        made.activations.resize(slices[i].rows * width);
-        device_->read(model_.activations(), slices[i].first_row, made.activations);
+        std::vector<float>& made = parts[i].result->activations;
+        made.resize(parts[i].total * width);
+        device_->read(model_.activations(), slices[i].first_row,
+                      std::span(made).subspan(parts[i].first * width, parts[i].count * width));
       }
     }
     // Scoring a prompt wants more rows of logits than there is room for at once.
@@ -88,16 +126,19 @@ private:
       produce(std::span(outputs).subspan(done, std::min(room, outputs.size() - done)));
   }
 
-  static void list_outputs(const step_entry& entry, const gpu::sequence_slice& slice,
-                           entry_result& result, std::vector<output_row>& outputs) {
-    const auto wanted =
-        static_cast<std::uint32_t>(entry.successors.size() + (entry.samples ? 1 : 0));
-    ensure(wanted <= slice.rows, "each successor has a row");
-    for (std::uint32_t i = 0; i < wanted; ++i) {
-      const std::uint32_t row = slice.rows - wanted + i;
-      outputs.push_back({static_cast<std::int32_t>(slice.first_row + row), &entry, &result,
-                         i < entry.successors.size() ? &entry.successors[i] : nullptr,
-                         slice.position + row + 1});
+  static void list_outputs(const part& rows, std::uint32_t batch_row,
+                           std::vector<output_row>& outputs) {
+    const step_entry& entry = *rows.entry;
+    const std::size_t wanted = entry.successors.size() + (entry.samples ? 1 : 0);
+    ensure(wanted <= rows.total, "each successor has a row");
+    const auto first_wanted = static_cast<std::uint32_t>(rows.total - wanted);
+    for (std::uint32_t row = std::max(rows.first, first_wanted); row < rows.first + rows.count;
+         ++row) {
+      const std::size_t successor = row - first_wanted;
+      outputs.push_back(
+          {static_cast<std::int32_t>(batch_row + row - rows.first), &entry, rows.result,
+           successor < entry.successors.size() ? &entry.successors[successor] : nullptr,
+           entry.position + row + 1});
     }
   }
 
@@ -149,6 +190,10 @@ private:
 std::unique_ptr<engine> make_decoder_engine(std::shared_ptr<gpu::backend> device, decoder model,
                                             std::uint32_t pages, std::uint32_t context) {
   return std::make_unique<decoder_engine>(std::move(device), std::move(model), pages, context);
+}
+
+decoder_memory memory_of(const engine& made) {
+  return dynamic_cast<const decoder_engine&>(made).memory();
 }
 
 } // namespace troupe

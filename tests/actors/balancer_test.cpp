@@ -123,6 +123,15 @@ TEST_CASE("round-robin goes by node name") {
     CHECK(cluster.lease() == expected);
 }
 
+TEST_CASE("least-tokens weighs a prompt by its length until its first token, and a reply as 1") {
+  pool cluster(balancer_kind::least_tokens, 2);
+  CHECK(cluster.lease({0, 100, 5, 110}) == 1); // A tie goes to the first by name.
+  CHECK(cluster.lease({0, 40, 5, 110}) == 0);
+  CHECK(cluster.lease({0, 40, 5, 110}) == 0);
+  cluster.policy.apply({.first_tokens = {1, 2, 3}}, cluster.now);
+  CHECK(cluster.lease({0, 40, 5, 110}) == 1);
+}
+
 TEST_CASE("other front doors' announced work counts, and this one's is not counted twice") {
   pool cluster(balancer_kind::earliest_finish, 2);
   cluster.records[0].load.backlogs = {{own_node, 50, 0, 5000}};

@@ -1,5 +1,6 @@
 #include "actors/device/fair_turns.hpp"
-#include "actors/instance/chunked_scheduler.hpp"
+#include "actors/instance/scheduler.hpp"
+#include "base/ensure.hpp"
 #include "tests/actors/scripted.hpp"
 #include "tests/support/catch.hpp"
 
@@ -14,7 +15,9 @@ namespace {
 constexpr address front_door{1, 1};
 
 struct bench {
-  explicit bench(const engine_limits& limits = small_limits()) : model(limits), scheduler(limits) {}
+  explicit bench(const engine_limits& limits = small_limits(),
+                 const scheduling_settings& settings = {})
+      : model(limits), scheduler(make_scheduler(limits, settings)), kind(settings.scheduler) {}
 
   static sequence work_for(const std::vector<token_id>& prompt, std::uint32_t reply) {
     const auto size = static_cast<std::uint32_t>(prompt.size());
@@ -22,7 +25,7 @@ struct bench {
   }
 
   std::vector<sequence_update> start(lease_id lease, sequence work) {
-    return scheduler.apply(
+    return scheduler->apply(
         {.from = front_door, .starts = {{lease, {{{}, model.limits().layers}}, std::move(work)}}});
   }
 
@@ -32,14 +35,22 @@ struct bench {
 
   /// `meanwhile` happens while the step is on the device. Returns whether there was a step.
   bool step(const std::function<void()>& meanwhile = [] {}) {
-    const troupe::step planned = scheduler.next_step();
+    const troupe::step planned = scheduler->next_step();
     if (planned.entries.empty())
       return false;
+    const std::size_t before = computed;
     for (const step_entry& entry : planned.entries)
       computed += entry.tokens.size();
+    const bool any_weight = kind == scheduler_kind::orca ||
+                            (kind != scheduler_kind::chunked && planned.entries.size() == 1);
+    ensure(planned.entries.size() <= model.limits().batch_size &&
+               (any_weight || computed - before <= model.limits().batch_tokens),
+           "a step is within its limits");
+    batches.emplace_back();
     meanwhile();
-    auto updates = scheduler.complete(model.run(planned));
+    auto updates = scheduler->complete(model.run(planned));
     for (const sequence_update& update : updates[front_door]) {
+      batches.back().push_back(update.lease);
       cached[update.lease] += update.cached_tokens;
       for (const scored_token& made : update.tokens)
         replies[update.lease].push_back(made.token);
@@ -53,7 +64,10 @@ struct bench {
   }
 
   scripted_engine model;
-  chunked_scheduler scheduler;
+  std::unique_ptr<troupe::scheduler> scheduler;
+  scheduler_kind kind;
+  /// The leases in each step, in order.
+  std::vector<std::vector<lease_id>> batches;
   std::map<lease_id, std::vector<token_id>> replies;
   std::map<lease_id, std::uint32_t> cached;
   std::size_t computed = 0;
@@ -88,7 +102,7 @@ TEST_CASE("a cached prefix is not computed again, but a prompt's last token alwa
   bench rig;
   rig.start(1, prompt_of(16), 3);
   rig.finish();
-  CHECK(rig.scheduler.load().kv_used_tokens == 0);
+  CHECK(rig.scheduler->load().kv_used_tokens == 0);
   rig.computed = 0;
   rig.start(2, prompt_of(16), 3);
   rig.finish();
@@ -128,9 +142,9 @@ TEST_CASE("a sequence out of credit holds no pages, and goes on when it gets mor
   rig.start(1, work);
   rig.finish();
   CHECK(rig.replies[1].size() == 10);
-  CHECK(rig.scheduler.load().waiting == 1);
-  CHECK(rig.scheduler.load().running + rig.scheduler.load().kv_used_tokens == 0);
-  rig.scheduler.apply({.from = front_door, .credits = {{1, 100}}});
+  CHECK(rig.scheduler->load().waiting == 1);
+  CHECK(rig.scheduler->load().running + rig.scheduler->load().kv_used_tokens == 0);
+  rig.scheduler->apply({.from = front_door, .credits = {{1, 100}}});
   rig.finish();
   CHECK(rig.replies[1] == continuation(prompt_of(6), 30));
 }
@@ -147,34 +161,95 @@ TEST_CASE("a sequence that can never run is refused alone") {
 
 TEST_CASE(
     "under evictions, shared prefixes and cancels, every reply is the one it would be alone") {
-  std::size_t recomputed = 0;
+  using enum scheduler_kind;
+  const scheduler_kind kind = GENERATE(chunked, splitwise, orca, fifo);
+  std::uint64_t preemptions = 0;
   for (unsigned seed = 0; seed < 60; ++seed) {
     INFO("seed " << seed);
     std::mt19937 random(seed);
     const auto below = [&random](std::uint32_t bound) { return std::uint32_t(random() % bound); };
-    bench rig(small_limits(16));
+    bench rig(small_limits(16), {kind, 1 + below(5)});
     std::map<lease_id, std::vector<token_id>> expected;
-    std::size_t without_evictions = 0;
     for (lease_id lease = 1; lease <= 30; ++lease) {
       std::vector<token_id> prompt = prompt_of(1 + below(24), static_cast<token_id>(below(40)));
       prompt[random() % prompt.size()] = 9;
       expected[lease] = continuation(prompt, 1 + below(40));
-      without_evictions += prompt.size() + expected[lease].size();
       rig.start(lease, prompt, static_cast<std::uint32_t>(expected[lease].size()));
       for (std::uint32_t steps = below(4); steps > 0; --steps)
         rig.step([&] {
           if (const lease_id cancelled = below(600); expected.erase(cancelled) > 0)
-            rig.scheduler.apply({.from = front_door, .cancels = {cancelled}});
+            rig.scheduler->apply({.from = front_door, .cancels = {cancelled}});
         });
     }
     rig.finish();
     for (const auto& [lease, reply] : expected)
       REQUIRE(rig.replies[lease] == reply);
-    const instance_load load = rig.scheduler.load();
+    const instance_load load = rig.scheduler->load();
     REQUIRE(load.running + load.waiting + load.kv_used_tokens == 0);
-    recomputed += rig.computed > without_evictions ? 1 : 0;
+    preemptions += load.preemptions;
   }
-  CHECK(recomputed > 10);
+  CHECK((preemptions > 10) == (kind != fifo));
+}
+
+TEST_CASE("fifo runs one request at a time, and orca lets others join up to its limit") {
+  using batches = std::vector<std::vector<lease_id>>;
+  const auto run = [](scheduler_kind kind) {
+    engine_limits limits = small_limits();
+    limits.batch_size = 2;
+    bench rig(limits, {kind});
+    rig.start(1, prompt_of(30, 1), 3);
+    rig.start(2, prompt_of(30, 2), 2);
+    rig.start(3, prompt_of(30, 3), 1);
+    rig.finish();
+    return rig.batches;
+  };
+  CHECK(run(scheduler_kind::fifo) == batches{{1}, {1}, {1}, {2}, {2}, {3}});
+  CHECK(run(scheduler_kind::orca) == batches{{1, 2}, {1, 2}, {1, 3}});
+}
+
+TEST_CASE("splitwise puts prompts first, and preempts decodes without losing their progress") {
+  bench rig(small_limits(), {scheduler_kind::splitwise});
+  rig.start(1, prompt_of(4, 1), 5);
+  rig.start(2, prompt_of(4, 2), 5);
+  rig.step();
+  rig.step([&] { rig.start(3, prompt_of(15, 3), 1); }); // Leaves room for one decode.
+  rig.step([&] { rig.start(4, prompt_of(40, 4), 1); }); // Over the limit, so it runs alone.
+  rig.finish();
+  CHECK(rig.batches == decltype(rig.batches){{1, 2}, {1, 2}, {1, 3}, {4}, {2, 1}, {2, 1}, {2}});
+  CHECK(rig.scheduler->load().preemptions == 2);
+  CHECK(rig.computed == 4 + 4 + 15 + 40 + 2 * 4);
+}
+
+TEST_CASE("under an endless flow of prompts, no task of splitwise waits without bound") {
+  const auto longest_wait = [](std::uint32_t max_preemptions, std::uint32_t pages) {
+    bench rig(small_limits(pages), {scheduler_kind::splitwise, max_preemptions});
+    rig.start(1, prompt_of(4), 55);
+    std::size_t longest = 0;
+    std::size_t wait = 0;
+    for (lease_id lease = 2; lease < 400 && rig.replies[1].size() < 55; ++lease) {
+      rig.step([&] { rig.start(lease, prompt_of(16, static_cast<token_id>(lease % 200)), 2); });
+      wait = std::ranges::count(rig.batches.back(), 1) > 0 ? 0 : wait + 1;
+      longest = std::max(longest, wait);
+    }
+    return longest;
+  };
+  // With 16 pages it can reserve its reply only if the younger ones stop taking memory.
+  for (const std::uint32_t pages : {4000, 16}) {
+    INFO(pages << " pages");
+    CHECK(longest_wait(4, pages) < 30);
+  }
+  CHECK(longest_wait(1'000'000, 4000) > 300);
+}
+
+TEST_CASE("when prompts fill memory and no decode fits, the newest is evicted and replayed") {
+  using enum scheduler_kind;
+  bench rig(small_limits(8), {GENERATE(orca, splitwise)});
+  for (lease_id lease = 1; lease <= 4; ++lease)
+    rig.start(lease, prompt_of(4, static_cast<token_id>(lease)), 20);
+  rig.finish();
+  for (lease_id lease = 1; lease <= 4; ++lease)
+    CHECK(rig.replies[lease] == continuation(prompt_of(4, static_cast<token_id>(lease)), 20));
+  CHECK(rig.batches.at(1) == std::vector<lease_id>{1});
 }
 
 TEST_CASE("a device's time is shared evenly between long and short steps") {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/ensure.hpp"
 #include "messages/replies.hpp"
 #include "model/engine.hpp"
 #include "model/model_card.hpp"
@@ -74,14 +73,10 @@ public:
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
   step_result run(const step& work) override {
-    std::size_t rows = 0;
     for (const step_entry& entry : work.entries) {
-      rows += entry.tokens.size();
       for (std::size_t i = 0; i < entry.tokens.size(); ++i)
         slot(entry, entry.position + i) = entry.tokens[i];
     }
-    ensure(rows <= limits_.batch_tokens && work.entries.size() <= limits_.batch_size,
-           "a step is within its limits");
     step_result result{.time = step_time_};
     for (const step_entry& entry : work.entries) {
       auto& made = result.entries.emplace_back().tokens;

@@ -97,6 +97,18 @@ TEST_CASE("a sequence's numbers are the same bits in any chunks, company and thr
   }
 }
 
+TEST_CASE("a step with more rows than the buffers hold gives the same bits") {
+  const model_files files = read_folder(tiny_model("qwen3"));
+  const auto tokens = some_tokens(100);
+  const auto expected = score_all(*load_tiny(files), tokens);
+  const auto narrow = load_tiny(files, {.rows = 7});
+  step_entry ending = scoring(*narrow, tokens, 0, 100, 1);
+  ending.successors.resize(10);
+  const step_result result = narrow->run({{scoring(*narrow, tokens, 0, 100), ending}});
+  CHECK((result.entries.at(0).tokens == expected));
+  CHECK((result.entries.at(1).tokens == std::vector(expected.end() - 10, expected.end())));
+}
+
 TEST_CASE("a model split at any layer gives the same bits as the whole") {
   const std::string name = GENERATE(from_range(architectures));
   const model_files files = read_folder(tiny_model(name));

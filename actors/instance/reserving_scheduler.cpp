@@ -1,0 +1,219 @@
+#include "actors/instance/scheduler.hpp"
+
+#include "base/ensure.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+/// A job's *task* is its prompt while it waits, and its decode from then on. A task reserves all
+/// its memory when it is first taken into a batch, and a batch repeats until something wakes the
+/// scheduler. A selection costs time in proportion to the batch, however long the queue.
+class reserving_scheduler final : public scheduler {
+public:
+  reserving_scheduler(const engine_limits& limits, const scheduling_settings& settings)
+      : scheduler(limits), preempts_(settings.scheduler == scheduler_kind::splitwise),
+        max_tasks_(settings.scheduler == scheduler_kind::fifo ? 1 : limits.batch_size),
+        max_weight_(preempts_ ? limits.batch_tokens : std::numeric_limits<std::uint64_t>::max()),
+        max_passes_(settings.max_preemptions) {}
+
+private:
+  struct task {
+    bool reserved = false;
+    /// The selections that have left it out; while it is outside, those until `outside_since`.
+    std::int64_t passes = 0;
+    std::optional<std::int64_t> outside_since;
+    std::optional<std::list<job_id>::iterator> preempted_place;
+    /// The last selection that took it.
+    std::int64_t taken_by = -1;
+  };
+
+  void on_arrival(job_id id) override {
+    put_outside(id, tasks_[id] = {});
+    // Its decode, of weight 1, arrives along with its prompt.
+    woken_ = woken_ || (batch_.size() < max_tasks_ && weight_ < max_weight_) ||
+             (preempts_ && jobs_.at(id).gap() <= max_weight_);
+  }
+
+  void on_leave(job_id id) override {
+    bring_inside(id, tasks_.at(id));
+    tasks_.erase(id);
+    std::erase(batch_, id);
+    std::erase(prompts_, id);
+    woken_ = true;
+  }
+
+  void put_outside(job_id id, task& left) {
+    left.outside_since = selections_;
+    outside_.insert(id);
+    by_passes_.emplace(selections_ - left.passes, id);
+  }
+
+  void bring_inside(job_id id, task& taken) {
+    if (const auto since = std::exchange(taken.outside_since, std::nullopt)) {
+      outside_.erase(id);
+      by_passes_.erase({*since - taken.passes, id});
+      taken.passes += selections_ - *since;
+    }
+    if (const auto place = std::exchange(taken.preempted_place, std::nullopt))
+      preempted_.erase(*place);
+  }
+
+  void plan() override {
+    if (woken_ || !prompts_.empty() || batch_.empty())
+      select();
+    for (const job_id id : batch_)
+      in_flight_.push_back({id, prompts_.empty() ? 1 : jobs_.at(id).gap()});
+  }
+
+  void select() {
+    for (const job_id id : std::exchange(prompts_, {})) {
+      std::erase(batch_, id);
+      put_outside(id, tasks_.at(id) = {});
+    }
+    taken_.clear();
+    weight_ = 0;
+    memory_waiter_.reset();
+    if (preempts_) {
+      take_starved();
+      take_while_they_fit(waiting_);
+      take_while_they_fit(preempted_);
+    }
+    take_while_they_fit(batch_);
+    take_while_they_fit(outside_);
+    if (taken_.empty() && !outside_.empty())
+      break_deadlock();
+    form_batch();
+    woken_ = false;
+  }
+
+  template <class Ids>
+  void take_while_they_fit(const Ids& ids) {
+    for (const job_id id : ids)
+      if (take(id) != verdict::taken)
+        return;
+  }
+
+  void take_starved() {
+    std::vector<std::pair<std::int64_t, job_id>> starved; // With minus their passes.
+    for (auto next = by_passes_.begin(); next != by_passes_.end() && starved.size() < max_tasks_ &&
+                                         selections_ - next->first >= max_passes_;
+         ++next)
+      starved.emplace_back(next->first - selections_, next->second);
+    for (const job_id id : batch_)
+      if (const std::int64_t passes = tasks_.at(id).passes; passes >= max_passes_)
+        starved.emplace_back(-passes, id);
+    std::ranges::sort(starved);
+    for (const auto& [rank, id] : starved) {
+      const verdict outcome = take(id);
+      if (outcome == verdict::no_memory)
+        memory_waiter_ = id;
+      if (outcome != verdict::taken)
+        return;
+    }
+  }
+
+  enum class verdict : std::uint8_t { taken, no_room, no_memory };
+
+  verdict take(job_id id) {
+    task& wanted = tasks_.at(id);
+    if (wanted.taken_by == selections_)
+      return verdict::taken;
+    if (taken_.size() >= max_tasks_)
+      return verdict::no_room;
+    job& owner = jobs_.at(id);
+    const bool is_prompt = !wanted.reserved && waiting_.contains(id);
+    const std::uint32_t weight =
+        is_prompt ? owner.target() - pool_.take_cached(owner.chain, owner.reusable()) : 1;
+    const std::size_t tokens =
+        is_prompt ? owner.target() + 1 : std::min(owner.work.end, limits_.context);
+    verdict outcome = verdict::taken;
+    if (!taken_.empty() && weight_ + weight > max_weight_)
+      outcome = verdict::no_room;
+    else if (!wanted.reserved &&
+             (id > memory_waiter_.value_or(id) || !pool_.grow(owner.chain, tokens)))
+      outcome = verdict::no_memory;
+    if (outcome != verdict::taken) {
+      if (is_prompt)
+        pool_.release(owner.chain);
+      return outcome;
+    }
+    wanted.reserved = true;
+    wanted.taken_by = selections_;
+    taken_.push_back(id);
+    weight_ += weight;
+    return outcome;
+  }
+
+  /// Finished prompts hold the memory and no decode fits, so the newest make way for one.
+  void break_deadlock() {
+    ensure(!running_.empty(), "a task fits an empty pool");
+    const job_id favoured = memory_waiter_.value_or(*running_.begin());
+    while (take(favoured) != verdict::taken) {
+      const auto newest = std::find_if(running_.rbegin(), running_.rend(),
+                                       [favoured](job_id id) { return id != favoured; });
+      ensure(newest != running_.rend(), "a task fits a pool of its own");
+      evict(*newest);
+    }
+  }
+
+  /// The survivors keep their order, and the newcomers follow as they were taken.
+  void form_batch() {
+    std::erase_if(taken_, [this](job_id id) { return !tasks_.at(id).outside_since; });
+    std::vector<job_id> previous = std::exchange(batch_, {});
+    for (const job_id id : previous) {
+      task& each = tasks_.at(id);
+      if (each.taken_by == selections_) {
+        batch_.push_back(id);
+        continue;
+      }
+      put_outside(id, each);
+      each.preempted_place = preempted_.insert(preempted_.end(), id);
+      ++preemptions_;
+    }
+    for (const job_id id : taken_) {
+      bring_inside(id, tasks_.at(id));
+      batch_.push_back(id);
+      if (auto admitted = waiting_.extract(id)) {
+        running_.insert(std::move(admitted));
+        take_cached(jobs_.at(id));
+        prompts_.push_back(id);
+      }
+    }
+    ++selections_;
+  }
+
+  bool preempts_;
+  std::size_t max_tasks_;
+  std::uint64_t max_weight_;
+  std::int64_t max_passes_;
+
+  std::unordered_map<job_id, task> tasks_;
+  std::vector<job_id> batch_;
+  /// Those of the batch that are prompts.
+  std::vector<job_id> prompts_;
+  std::uint64_t weight_ = 0;
+  /// Tasks that are not in the batch: oldest first, and most passed over first.
+  std::set<job_id> outside_;
+  std::set<std::pair<std::int64_t, job_id>> by_passes_;
+  std::list<job_id> preempted_;
+  std::int64_t selections_ = 0;
+  bool woken_ = false;
+
+  /// Of the selection under way.
+  std::vector<job_id> taken_;
+  /// A starved task that lacks memory; nothing younger may reserve any.
+  std::optional<job_id> memory_waiter_;
+};
+
+} // namespace
+
+std::unique_ptr<scheduler> make_reserving_scheduler(const engine_limits& limits,
+                                                    const scheduling_settings& settings) {
+  return std::make_unique<reserving_scheduler>(limits, settings);
+}
+
+} // namespace troupe
