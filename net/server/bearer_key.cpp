@@ -3,9 +3,8 @@
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
-#include <strings.h>
-
 #include <algorithm>
+#include <cctype>
 #include <stdexcept>
 
 namespace troupe::net {
@@ -28,9 +27,9 @@ bearer_key::bearer_key(std::string_view key) : digest_(digest_of(key)) {
 }
 
 bool bearer_key::opens_with(std::string_view authorization) const {
-  constexpr std::string_view scheme = "Bearer ";
-  if (authorization.size() < scheme.size() ||
-      strncasecmp(authorization.data(), scheme.data(), scheme.size()) != 0)
+  constexpr std::string_view scheme = "bearer ";
+  if (!std::ranges::equal(authorization.substr(0, scheme.size()), scheme, {},
+                          [](unsigned char letter) { return std::tolower(letter); }))
     return false;
   authorization.remove_prefix(
       std::min(authorization.find_first_not_of(' ', scheme.size()), authorization.size()));
