@@ -28,6 +28,8 @@ Figures = Iterator[tuple[str, float]]
 
 PEER = "nginx least_conn"
 POLICIES = ["earliest-finish", "virtual-time", "round-robin"]
+#: These fall to the slow node's pace when flooded, so they get a fifth of the requests.
+SLOW_POLICIES = ["virtual-time", "round-robin"]
 UNEVEN_STEPS_MS = [20.0, 20.0, 200.0]
 #: About 20 s of work for each of those nodes.
 SATURATING_REQUESTS = [50 * BATCH_SIZE, 50 * BATCH_SIZE, 5 * BATCH_SIZE]
@@ -85,26 +87,35 @@ def balance(rounds: int) -> Figures:
         urls = {name: lab.cluster(UNEVEN_STEPS_MS, "--balancer", name)[0].url for name in POLICIES}
         urls[PEER] = lab.nginx(lab.alone(UNEVEN_STEPS_MS))
         singles = lab.alone(UNEVEN_STEPS_MS)
+        flooded = lab.cluster(UNEVEN_STEPS_MS)[0]
+        total = sum(SATURATING_REQUESTS)
 
-        def loads(requests: int, **flags: float) -> dict[str, tuple[str, dict[str, Any]]]:
-            # Round-robin goes at three times the slow node's pace, so it gets a shorter run.
-            counts = dict.fromkeys(urls, requests) | {"round-robin": requests // 5}
-            return {name: (url, {"requests": counts[name], **flags}) for name, url in urls.items()}
+        # Twice the streams that the batches hold, so that no place need ever be empty.
+        alone = {
+            node.url: (node.url, {"concurrency": 2 * BATCH_SIZE, "requests": requests})
+            for node, requests in zip(singles, SATURATING_REQUESTS, strict=True)
+        }
+        joint = {
+            f"96 streams: {name}": (
+                url,
+                {"concurrency": 96, "requests": total // (5 if name in SLOW_POLICIES else 1)},
+            )
+            for name, url in urls.items()
+        }
+        # Only behind queues this long does a request finish earliest on the slow node.
+        joint["512 streams: earliest-finish"] = flooded.url, {"concurrency": 512, "requests": total}
 
         for seed in range(rounds):
-            # Twice the streams that the batches hold, so that no place need ever be empty.
-            alone = {
-                node.url: (node.url, {"concurrency": 2 * BATCH_SIZE, "requests": requests})
-                for node, requests in zip(singles, SATURATING_REQUESTS, strict=True)
-            }
-            joint = loads(sum(SATURATING_REQUESTS), concurrency=6 * BATCH_SIZE)
             full = bench_together(alone | joint, 2 * seed)
             capacity = sum(full[name]["requests_per_s"] for name in alone)
             yield "sum of the three nodes alone, requests/s", capacity
-            for name in urls:
-                share = full[name]["requests_per_s"] / capacity
-                yield f"throughput, % of that sum: {name}", 100 * share
-            partial = bench_together(loads(700, rate=0.7 * capacity), 2 * seed + 1)
+            for name in joint:
+                yield f"% of that sum, {name}", 100 * full[name]["requests_per_s"] / capacity
+            arrivals = {
+                name: (url, {"rate": 0.7 * capacity, "requests": 700}) for name, url in urls.items()
+            }
+            arrivals["round-robin"][1]["requests"] //= 5  # Its queue only grows.
+            partial = bench_together(arrivals, 2 * seed + 1)
             for percentile, name in itertools.product(["p50", "p99"], urls):
                 whole = partial[name]["e2e_s"][percentile]
                 yield f"{percentile} whole request at 70% load, ms: {name}", 1000 * whole
