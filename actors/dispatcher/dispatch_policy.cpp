@@ -57,9 +57,11 @@ void dispatch_policy::ask_for_lease(lease_id lease) {
   const request_state& state = requests_.at(waiting.request);
   const generation& reply = state.choices[waiting.choice].reply;
   const prompt& asked = state.request.prompts[waiting.choice / state.request.choices];
-  decisions_.leases.requests.push_back({lease, reply.length(),
-                                        expected_reply(reply.end() - reply.length()), reply.end(),
-                                        prefix_hashes(asked.tokens)});
+  // Room for the whole limit would tie every open-ended chat to the largest instance. One that is
+  // outgrown hands the sequence back.
+  const std::uint32_t expected = expected_reply(reply.end() - reply.length());
+  decisions_.leases.requests.push_back(
+      {lease, reply.length(), expected, reply.length() + expected, prefix_hashes(asked.tokens)});
 }
 
 void dispatch_policy::start(const lease_grant& grant) {

@@ -23,7 +23,7 @@ const char* chunked_scheduler::problem_with(const sequence_start& start) const {
   };
   if (start.stages.size() != 1 || start.stages.front().layers != limits_.layers)
     return "The route does not match the layers of its instance.";
-  if (work.end > limits_.context)
+  if (std::min<std::size_t>(work.tokens.size() + 1, work.end) > limits_.context)
     return "The sequence is longer than its instance's context.";
   if (work.reported == 0 || work.reported > work.tokens.size() || work.reported >= work.end ||
       work.tokens.size() > work.end || work.prompt_tokens > work.tokens.size())
@@ -243,10 +243,14 @@ chunked_scheduler::updates chunked_scheduler::complete(step_result result) {
       work.tokens.push_back(update.tokens.back().token);
       stopped = std::ranges::find(work.stop_tokens, work.tokens.back()) != work.stop_tokens.end();
     }
-    if (stopped || work.reported == work.end)
+    if (stopped || work.reported == work.end) {
       remove(id);
-    else if (work.reported >= work.credit) // A slow reader holds neither pages nor a place.
+    } else if (work.reported == limits_.context) { // A larger instance can go on with it.
+      made[done.dispatcher].push_back({.lease = done.lease, .returned = hand_back::moved});
+      remove(id);
+    } else if (work.reported >= work.credit) { // A slow reader holds neither pages nor a place.
       set_aside(id);
+    }
   }
   return made;
 }

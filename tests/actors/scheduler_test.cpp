@@ -140,7 +140,7 @@ TEST_CASE("a sequence that can never run is refused alone") {
   rig.start(1, prompt_of(5), 2);
   for (const token_id bad : {-1, token_id{vocabulary_size}})
     CHECK_THAT(rig.start(2, bench::work_for({bad}, 1)).at(0).failure, mentions("vocabulary"));
-  CHECK_THAT(rig.start(3, bench::work_for({1}, 1024)).at(0).failure, mentions("context"));
+  CHECK_THAT(rig.start(3, bench::work_for(prompt_of(1024), 1)).at(0).failure, mentions("context"));
   rig.finish();
   CHECK(rig.replies[1] == continuation(prompt_of(5), 2));
 }
