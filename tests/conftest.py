@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-pytest.register_assert_rewrite("support.nodes")
+pytest.register_assert_rewrite("support.clusters", "support.nodes")
+from support.clusters import Cluster  # noqa: E402
 from support.nodes import MODELS, TINY_MODELS, Node  # noqa: E402
 
 # A proxy that is set for downloads must not get the tests' own requests.
@@ -25,6 +26,12 @@ def start_node():
         yield lambda *arguments, env=None: nodes.enter_context(
             Node(*arguments, env=env)
         ).wait_until_ready()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path) as nodes:
+        yield nodes
 
 
 @pytest.fixture(scope="session")

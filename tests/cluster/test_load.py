@@ -88,8 +88,8 @@ def test_a_client_that_stops_reading_holds_nothing_and_loses_nothing(start_node,
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda stop: stop.name)
-def test_stopping_the_node_ends_its_replies_with_an_error(start_node, endless_model, stop):
-    node = start_node(*endless_model)
+def test_replies_that_outlast_a_drain_end_with_an_error(start_node, endless_model, stop):
+    node = start_node(*endless_model, "--drain-timeout", "100ms")
     plain = node.send("/v1/completions", LONG_REPLY)
     node.wait_for_load(running=1)
     stream = events(node.send("/v1/completions", {**LONG_REPLY, "stream": True}).getresponse())

@@ -1,11 +1,12 @@
 """Starting a node: its settings, its mistakes and its readiness."""
 
 import json
+import re
 import shutil
 import socket
 
 import pytest
-from support.nodes import MODELS, ROOT, Node, refusal
+from support.nodes import MODELS, ROOT, Node, refusal, run_troupe
 
 LLAMA = MODELS / "llama"
 
@@ -22,7 +23,9 @@ def contexts(node):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ([], "no model to serve"),
+        (["--join", "127.0.0.1", "--etcd", "http://127.0.0.1:1"], "give one"),
+        (["--cluster-key", "cluster.key"], "need --cluster"),
+        (["--balancer", "fastest"], "'fastest' is not one of earliest-finish"),
         ([LLAMA, "--max-qeue", 3], "unknown flag --max-qeue. Did you mean --max-queue?"),
         ([LLAMA, "--threads", "two"], "--threads: 'two' is not a whole number"),
         ([LLAMA, "--kv-memory", 2], "--kv-memory: '2' is not a size"),
@@ -85,13 +88,39 @@ def test_flags_win_over_a_service_and_a_service_over_the_files_top_level(start_n
 
     node = start_node("--config", config)
     assert contexts(node) == {"model": 128, "own": 64}
-    assert node.ask("/status").body["nodes"] == [{"name": "first", "ready": True}]
+    assert node.ask("/status").body["nodes"] == [{"name": "first", "address": None}]
     node.complete(model="own", prompt="hi")
     node.wait_for_load(served=1)
     assert {each["service"]: each["served"] for each in node.instances()} == {"model": 0, "own": 1}
 
     assert contexts(start_node("--config", config, "--max-context", 32)) == {"model": 32, "own": 32}
     assert contexts(start_node("--config", config, folder)) == {str(folder): 128}
+
+
+def test_a_node_with_nothing_to_serve_says_so(start_node):
+    assert "there is nothing to serve" in start_node().log
+
+
+def test_a_file_names_its_key_and_pool_from_its_own_folder(cluster, tmp_path):
+    door = cluster.start("door", *cluster.key)
+    shutil.copy(ROOT / "config/simulated.json", tmp_path)
+    settings = {
+        "join": [cluster.new_endpoint(), door.endpoint],
+        "cluster_key": "cluster.key",
+        "services": [{"source": str(LLAMA), "device": "simulated:simulated.json"}],
+    }
+    (tmp_path / "troupe.json").write_text(json.dumps(settings))
+    worker = cluster.start("worker", "--config", tmp_path / "troupe.json", join=[])
+    door.wait_for_workers("worker")
+    worker.wait_for_problem(settings["join"][0])
+    flagged = cluster.start("flagged", "--config", tmp_path / "troupe.json", join=[door.endpoint])
+    assert flagged.wait_for_workers("worker", "flagged").status()["problems"] == []
+
+
+def test_the_manual_has_every_flag():
+    flags = set(re.findall(r"^  (--[\w-]+)", run_troupe("serve", "--help").stdout, re.MULTILINE))
+    manual = (ROOT / "docs/configuration.md").read_text()
+    assert flags == set(re.findall(r"`(--[\w-]+)`", manual))
 
 
 def test_the_example_configuration_serves(smol, start_node):

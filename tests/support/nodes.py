@@ -164,11 +164,14 @@ class Node:
         )
 
     def connect(self) -> socket.socket:
-        return socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
+        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE_S)
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
 
     def send(self, path: str, body: object = None) -> http.client.HTTPConnection:
         """Sends a GET, or a POST of bytes or JSON, and leaves the reply unread."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
+        connection.sock = self.connect()
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
         connection.request("GET" if body is None else "POST", path, content)
         return connection

@@ -1,0 +1,1 @@
+"""What the tests that run the real program share."""

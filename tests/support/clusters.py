@@ -1,0 +1,260 @@
+"""Clusters of real processes, and the faults that befall them."""
+
+import json
+import random
+import signal
+import socket
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from itertools import count, islice
+from pathlib import Path
+from threading import Event
+from typing import Any, Self
+
+from support.machines import Machine
+from support.nodes import PATIENCE_S, Environment, Node, events, run_troupe, wait_for
+
+# One token a byte, and a context that outlasts any test.
+BYTE_MODEL = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "hidden_size": 192,
+    "intermediate_size": 512,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 1,
+    "max_position_embeddings": 1 << 15,
+}
+SHORT = {"model": "m", "prompt": "hi", "max_tokens": 4, "seed": 1}
+ENDLESS = {**SHORT, "max_tokens": 30_000}
+
+
+class Member(Node):
+    """A node of a cluster, which a test may kill, freeze or stop."""
+
+    def __init__(
+        self, name: str, *arguments: object, env: Environment | None, machine: Machine | None
+    ) -> None:
+        super().__init__(
+            "--name", name, *arguments, env=env, inside=machine.launcher if machine else ()
+        )
+        self.name = name
+        self._machine = machine
+        self._expected_status: int | None = None
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.stop()
+            assert self.process.wait(PATIENCE_S) == self._expected_status
+        finally:
+            self.process.kill()
+            print(f"--- {self.name}\n{self.log}")
+            self._folder.cleanup()
+
+    def kill(self, how: int = signal.SIGKILL, status: int = -signal.SIGKILL) -> None:
+        self._expected_status = status
+        self.process.send_signal(how)
+        assert self.process.wait(PATIENCE_S) == status
+
+    def freeze(self) -> None:
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
+
+    def stop(self) -> None:
+        """Begins its drain. A second signal would cut that short, so none is sent."""
+        if self._expected_status is None:
+            self._expected_status = 0
+            self.process.terminate()
+            self.thaw()
+
+    def connect(self) -> socket.socket:
+        return self._machine.connect(self.port) if self._machine else super().connect()
+
+    @cached_property
+    def endpoint(self) -> str:
+        return self.wait_for_log(r"listening for other nodes on (\S+)\n")[1]
+
+    def status(self) -> Any:
+        return self.ask("/status").body
+
+    def by_node(self, field: str) -> dict[str, Any]:
+        """A field of /status, where each node has one instance."""
+        return {each["node"]: each[field] for each in self.instances()}
+
+    def wait_for_nodes(self, *names: str) -> None:
+        def seen() -> bool:
+            return sorted(node["name"] for node in self.status()["nodes"]) == sorted(names)
+
+        wait_for(seen, f"{self.name} to know just {names}")
+
+    def wait_for_workers(self, *names: str) -> Self:
+        """Waits until just these nodes have instances, and this one can use them all."""
+
+        def usable() -> bool:
+            instances = self.instances()
+            return {(each["node"], each["state"]) for each in instances} == {
+                (name, "online") for name in names
+            } and all(
+                self.ask("/tokenize", {"model": service, "prompt": "a"}).status == 200
+                for service in {each["service"] for each in instances}
+            )
+
+        wait_for(usable, f"{self.name} to have just {names} online")
+        return self
+
+    def wait_for_problem(self, part: str) -> str:
+        def find() -> str | None:
+            return next((each for each in self.status()["problems"] if part in each), None)
+
+        return wait_for(find, f"{self.name} to report {part!r}")
+
+    def wait_for_writer(self) -> str:
+        """The name of the one node that is running something."""
+
+        def find() -> str | None:
+            busy = [name for name, running in self.by_node("running").items() if running]
+            return busy[0] if len(busy) == 1 else None
+
+        return wait_for(find, "one node to be writing")
+
+
+class Stream:
+    """A streamed completion whose first token has come."""
+
+    def __init__(self, node: Node, request: dict[str, Any]) -> None:
+        body = {**request, "stream": True, "stream_options": {"include_usage": True}}
+        self._response = node.send("/v1/completions", body).getresponse()
+        assert self._response.status == 200, self._response.read()
+        self._events = events(self._response)
+        self._chunks: list[Any] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._response.close()
+
+    def read(self, chunks: int) -> Self:
+        self._chunks += islice(self._events, chunks)
+        return self
+
+    def finish(self) -> dict[str, Any]:
+        """The whole reply, free of what may differ between two runs of one request."""
+        *chunks, last, done = self._chunks + list(self._events)
+        assert done == "[DONE]" and last["choices"] == [], (last, done)
+        choices: dict[int, Any] = {}
+        for (part,) in (chunk["choices"] for chunk in chunks):
+            choice = choices.setdefault(part["index"], {"text": "", "scores": [], "finish": None})
+            assert choice["finish"] is None
+            choice["text"] += part["text"]
+            choice["finish"] = part["finish_reason"]
+            if scores := part["logprobs"]:
+                columns = scores["tokens"], scores["token_logprobs"], scores["top_logprobs"]
+                choice["scores"] += zip(*columns, strict=True)
+        usage = [last["usage"][f"{kind}_tokens"] for kind in ("prompt", "completion", "total")]
+        return {"choices": choices, "usage": usage}
+
+    def error(self) -> Any:
+        """The error that it ends in, with no normal finish before."""
+        *chunks, last = self._chunks + list(self._events)
+        assert not any(chunk["choices"][0]["finish_reason"] for chunk in chunks)
+        return last["error"]
+
+
+class Cluster:
+    """Starts members, each of which joins the first unless told otherwise, and stops them all."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._members: list[Member] = []
+        self._numbers = count(1)
+        # Lost members are redialled for ever, so a freed port must not pass to another cluster.
+        self._subnet = "127.{}.{}".format(*random.SystemRandom().sample(range(1, 255), 2))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for member in self._members:
+            member.stop()
+        with ExitStack() as exits:
+            for member in self._members:
+                exits.push(member)
+
+    def __getitem__(self, name: str) -> Member:
+        return next(member for member in reversed(self._members) if member.name == name)
+
+    def new_endpoint(self) -> str:
+        return f"{self._subnet}.{next(self._numbers)}:17470"
+
+    @cached_property
+    def key(self) -> list[object]:
+        """The flag for a fresh cluster key."""
+        assert run_troupe("keygen", self._folder / "cluster.key").returncode == 0
+        return ["--cluster-key", self._folder / "cluster.key"]
+
+    @cached_property
+    def byte_model(self) -> Path:
+        folder = self._folder / "bytes"
+        folder.mkdir()
+        (folder / "config.json").write_text(json.dumps(BYTE_MODEL))
+        return folder
+
+    def simulated(
+        self, step_ms: float = 5, model: Path | None = None, **table: object
+    ) -> list[object]:
+        """Arguments that serve "m" on a device whose steps take this long and cost nothing."""
+        times = [step_ms, step_ms]
+        step_time = {"tokens": [1, 2048], "prefill_ms": times, "decode_ms": times, **table}
+        pool = self._folder / f"pool-{next(self._numbers)}.json"
+        pool.write_text(json.dumps({"max_batch_size": 64, "step_time": step_time}))
+        return [model or self.byte_model, "--alias", "m", "--device", f"simulated:{pool}"]
+
+    def start(
+        self,
+        name: str,
+        *arguments: object,
+        at: str | None = None,
+        join: list[str] | None = None,
+        env: Environment | None = None,
+        machine: Machine | None = None,
+    ) -> Member:
+        """On a `machine` of its own, a node is given no addresses beyond `arguments`."""
+        flags: list[object] = ["--drain-timeout", "0s"]
+        if machine is None:
+            flags += ["--cluster", at or self.new_endpoint()]
+            for seed in [each.endpoint for each in self._members[:1]] if join is None else join:
+                flags += ["--join", seed]
+        self._members.append(Member(name, *flags, *arguments, env=env, machine=machine))
+        return self._members[-1].wait_until_ready()
+
+    def door_and_workers(self, names: str, worker: list[object], *door: object) -> Member:
+        """Returns the front door, once it can use a worker for each letter of `names`."""
+        front = self.start("door", *door)
+        for name in names:
+            self.start(name, *worker)
+        return front.wait_for_workers(*names)
+
+
+@contextmanager
+def steady_load(node: Node, request: dict[str, Any], clients: int) -> Iterator[list[Any]]:
+    """Repeats a request from several clients, and collects the replies. A failure is raised."""
+    replies: list[Any] = []
+    ending = Event()
+
+    def repeat() -> None:
+        while not ending.is_set():
+            replies.append(Stream(node, request).finish())
+
+    with ThreadPoolExecutor(clients) as pool:
+        running = [pool.submit(repeat) for _ in range(clients)]
+        try:
+            yield replies
+        finally:
+            ending.set()
+        for client in running:
+            client.result()
