@@ -76,7 +76,7 @@ tls_context::tls_context(int oldest_version) : context_(SSL_CTX_new(TLS_method()
     throw std::runtime_error("cannot set up TLS: " + describe(ERR_get_error()));
   SSL_CTX_set_min_proto_version(context_.get(), oldest_version);
   SSL_CTX_set_options(context_.get(), SSL_OP_NO_RENEGOTIATION);
-  SSL_CTX_set_mode(context_.get(), SSL_MODE_RELEASE_BUFFERS);
+  SSL_CTX_set_mode(context_.get(), SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_session_cache_mode(context_.get(), SSL_SESS_CACHE_OFF);
 }
 
