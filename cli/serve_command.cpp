@@ -23,20 +23,26 @@ void raise_descriptor_limit() {
 }
 
 /// Must come before any other thread starts, so that all inherit the mask.
-std::stop_token stop_on_signal() {
+std::stop_token stop_on_signal(duration drain_timeout) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const std::stop_source stop;
-  std::thread([signals, stop] {
+  std::thread([signals, stop, drain_timeout] {
     int received = 0;
     sigwait(&signals, &received);
     spdlog::info("stopping");
     stop.request_stop();
-    sigwait(&signals, &received);
-    std::_Exit(128 + received);
+    // A device that hangs would keep the process for ever.
+    const timespec patience{std::chrono::ceil<std::chrono::seconds>(drain_timeout).count() + 30, 0};
+    do
+      received = sigtimedwait(&signals, nullptr, &patience);
+    while (received < 0 && errno == EINTR);
+    if (received < 0)
+      spdlog::error("a device has not stopped; ending without it");
+    std::_Exit(received < 0 ? 1 : 128 + received);
   }).detach();
   return stop.get_token();
 }
@@ -52,7 +58,7 @@ void run_serve(const serve_arguments& arguments) {
   // Left to itself, malloc raises this after one large request and then keeps all such memory.
   mallopt(M_MMAP_THRESHOLD, 4 << 20);
   std::signal(SIGPIPE, SIG_IGN);
-  serve(config, stop_on_signal());
+  serve(config, stop_on_signal(config.node.drain_timeout));
 }
 
 } // namespace troupe::cli

@@ -15,7 +15,7 @@ struct lease_request {
   std::uint32_t prompt_tokens = 0;
   /// An estimate; see `expected_reply`.
   std::uint32_t reply_tokens = 0;
-  /// The context that the sequence may come to need; 0 if unknown.
+  /// The context that the sequence is expected to need; 0 if unknown.
   std::uint32_t context = 0;
   /// `prefix_hashes` of the prompt; may be empty.
   std::vector<std::uint64_t> prefixes;

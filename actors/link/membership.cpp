@@ -11,6 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr duration longest_redial = 5s;
+constexpr std::size_t most_lost_members = 256;
 /// Outlasts the longest redial, so that a lasting problem is logged once.
 constexpr duration problem_lifetime = 20s;
 
@@ -31,8 +32,18 @@ void membership::set_targets(const std::vector<std::string>& endpoints, instant 
   std::erase_if(targets_,
                 [&](const auto& each) { return std::ranges::count(endpoints, each.first) == 0; });
   for (const std::string& endpoint : endpoints)
-    targets_.try_emplace(endpoint);
+    targets_[endpoint].named = true;
   dial_due(now);
+}
+
+/// Nodes that come back on new addresses would otherwise lengthen the list without end.
+void membership::forget_longest_lost() {
+  std::vector<std::pair<instant, std::string>> lost;
+  for (const auto& [endpoint, state] : targets_)
+    if (state.failing_since && !state.named)
+      lost.emplace_back(*state.failing_since, endpoint);
+  if (lost.size() > most_lost_members)
+    targets_.erase(std::ranges::min(lost).second);
 }
 
 void membership::dial_due(instant now) {
@@ -43,7 +54,7 @@ void membership::dial_due(instant now) {
     const auto advertiser = std::ranges::find(
         peers_, endpoint, [](const auto& each) -> auto& { return each.second.hello.endpoint; });
     if (advertiser != peers_.end()) {
-      state = {advertiser->first};
+      state = {.node = advertiser->first, .named = state.named};
       continue;
     }
     state.dialling = true;
@@ -62,7 +73,8 @@ void membership::greet(connection_id id, node_hello hello, instant now) {
   connection& greeted = found->second;
   greeted.node = hello.node;
   if (const auto dialled = targets_.find(greeted.dialled); dialled != targets_.end())
-    dialled->second = {.node = hello.node, .next_dial = now + tick_period};
+    dialled->second = {
+        .node = hello.node, .next_dial = now + tick_period, .named = dialled->second.named};
   if (hello.node == node_) {        // A list of members may name this node too.
     if (!greeted.dialled.empty()) { // The other end must first hear who answered.
       decisions_.hang_ups.push_back(id);
@@ -152,6 +164,7 @@ void membership::fail_dial(const dial_failed& failure, instant now) {
   failed.dialling = false;
   failed.failing_since = failed.failing_since.value_or(now);
   failed.next_dial = now + std::min((now - *failed.failing_since) / 10, longest_redial);
+  forget_longest_lost();
   note_problem(failure.endpoint,
                printable(fmt::format("cannot join {}: {}", failure.endpoint, failure.reason)), now);
 }

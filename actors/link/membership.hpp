@@ -81,6 +81,8 @@ private:
     bool dialling = false;
     instant next_dial;
     std::optional<instant> failing_since;
+    /// By `set_targets`, not by a peer.
+    bool named = false;
   };
 
   struct problem {
@@ -88,6 +90,7 @@ private:
     instant expiry;
   };
 
+  void forget_longest_lost();
   void dial_due(instant now);
   void lose(std::uint64_t node, const std::string& reason);
   void note_problem(const std::string& place, std::string text, instant now);

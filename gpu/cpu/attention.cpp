@@ -146,9 +146,9 @@ void attend_queries(const attend& op, const sequence_slice& sequence, std::size_
     tile.ends[q] = sequence.position + row + 1;
     tile.begins[q] = op.window != 0 && tile.ends[q] > op.window ? tile.ends[q] - op.window : 0;
   }
-  constexpr decltype(&attend_tile<1>) kernels[attention_tile] = {attend_tile<1>, attend_tile<2>,
-                                                                 attend_tile<3>, attend_tile<4>,
-                                                                 attend_tile<5>, attend_tile<6>};
+  constexpr std::array<decltype(&attend_tile<1>), attention_tile> kernels{
+      attend_tile<1>, attend_tile<2>, attend_tile<3>,
+      attend_tile<4>, attend_tile<5>, attend_tile<6>};
   kernels[count - 1](tile, scratch);
 }
 
