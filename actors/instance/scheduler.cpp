@@ -25,7 +25,7 @@ const char* scheduler::problem_with(const sequence_start& start) const {
   };
   if (start.stages.size() != 1 || start.stages.front().layers != limits_.layers)
     return "The route does not match the layers of its instance.";
-  if (work.end > limits_.context)
+  if (std::min<std::size_t>(work.tokens.size() + 1, work.end) > limits_.context)
     return "The sequence is longer than its instance's context.";
   if (work.reported == 0 || work.reported > work.tokens.size() || work.reported >= work.end ||
       work.tokens.size() > work.end || work.prompt_tokens > work.tokens.size())
@@ -192,10 +192,14 @@ scheduler::updates scheduler::complete(step_result result) {
       work.tokens.push_back(update.tokens.back().token);
       stopped = std::ranges::find(work.stop_tokens, work.tokens.back()) != work.stop_tokens.end();
     }
-    if (stopped || work.reported == work.end)
+    if (stopped || work.reported == work.end) {
       remove(id);
-    else if (work.reported >= work.credit) // A slow reader holds neither pages nor a place.
+    } else if (work.reported == limits_.context) { // A larger instance can go on with it.
+      list.push_back({.lease = done.lease, .returned = hand_back::moved});
+      remove(id);
+    } else if (work.reported >= work.credit) { // A slow reader holds neither pages nor a place.
       set_aside(id);
+    }
   }
   in_flight_.clear();
   return made;
