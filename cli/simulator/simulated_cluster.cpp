@@ -39,7 +39,7 @@ struct machine {
   std::map<address, simulated_instance> lives;
 };
 
-/// Applies a machine's slow-downs, and notes until when it works.
+/// Applies the worst of a machine's slow-downs, and notes until when it works.
 class machine_engine final : public engine {
 public:
   machine_engine(std::unique_ptr<engine> inner, machine& host, const virtual_world& world)
@@ -50,8 +50,9 @@ public:
   step_result run(const step& work) override {
     constexpr double longest_seconds = 1e8;
     step_result result = inner_->run(work);
-    for (const double factor : host_.slow_downs)
-      result.time = from_seconds(std::min(to_seconds(result.time) * factor, longest_seconds));
+    if (!host_.slow_downs.empty())
+      result.time = from_seconds(
+          std::min(to_seconds(result.time) * std::ranges::max(host_.slow_downs), longest_seconds));
     if (work.entries.front().prompt_tokens > 0) // Or else it is warming up.
       host_.step_end = world_.now() + result.time;
     return result;
