@@ -5,7 +5,8 @@ add_subdirectory(plan)
 add_subdirectory(simulate)
 
 add_executable(troupe doctor.cpp main.cpp serve_command.cpp)
-target_link_libraries(troupe PRIVATE troupe_actors troupe_bench troupe_config CLI11::CLI11)
+target_link_libraries(troupe PRIVATE
+  troupe_actors troupe_bench troupe_config troupe_plan troupe_profile troupe_simulate CLI11::CLI11)
 set_target_properties(troupe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set_source_files_properties(main.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O1)

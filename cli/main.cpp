@@ -1,5 +1,7 @@
 #include "cli/bench/bench_command.hpp"
 #include "cli/doctor.hpp"
+#include "cli/plan/plan_command.hpp"
+#include "cli/profile/profile_command.hpp"
 #include "cli/serve_command.hpp"
 #include "net/cluster/cluster_address.hpp"
 
@@ -44,11 +46,16 @@ CLI::App& add_serve(CLI::App& app, serve_arguments& arguments) {
   return command;
 }
 
+/// Returns a function that gives `command` a flag with a value.
+auto flag_adder(CLI::App& command) {
+  return [&command](const char* flag, const char* type, auto& into, const char* help) {
+    return command.add_option(flag, into, help)->type_name(type);
+  };
+}
+
 CLI::App& add_bench(CLI::App& app, bench_options& options) {
   CLI::App& command = *app.add_subcommand("bench", "Load any OpenAI-compatible server");
-  const auto add = [&command](const char* flag, const char* type, auto& into, const char* help) {
-    command.add_option(flag, into, help)->type_name(type);
-  };
+  const auto add = flag_adder(command);
   add("--url", "URL", options.url, "The server [http://127.0.0.1:8080]");
   add("--model", "NAME", options.model, "The model [the first that the server lists]");
   add("--concurrency", "N", options.concurrency, "Streams kept open at once [1]");
@@ -59,6 +66,56 @@ CLI::App& add_bench(CLI::App& app, bench_options& options) {
   add("--output-tokens", "N", options.output_tokens, "Each reply [128]; with a trace, the most");
   add("--seed", "N", options.seed, "Repeats a run's prompts and arrivals");
   command.add_flag("--json", options.json, "Print the report as JSON");
+  return command;
+}
+
+void add_experiment(CLI::App& command, experiment_options& options) {
+  const auto add = flag_adder(command);
+  bench_options& load = options.load;
+  add("SCENARIO", "", options.scenario_file, "A JSON file that describes the cluster")->required();
+  add("--trace", "FILE", load.trace, "A CSV file of arrival times and lengths");
+  add("--rate", "N", load.rate, "Or: requests a second, arriving at random");
+  add("--requests", "N", load.requests, "[100 at a rate, or the whole trace]");
+  add("--input-tokens", "N", load.input_tokens, "Each prompt [128]; with a trace, the most");
+  add("--output-tokens", "N", load.output_tokens, "Each reply [128]; with a trace, the most");
+  add("--rate-scale", "N", options.rate_scale, "Makes requests arrive N times as fast [1]");
+  add("--seed", "N", load.seed, "Decides random arrivals and faults [0]");
+  add("--log-level", "LEVEL", options.log_level, "Of the simulated nodes [error]")
+      ->check(CLI::IsMember({"debug", "info", "warning", "error", "off"}));
+  command.add_flag("--json", load.json, "Print the report as JSON");
+}
+
+CLI::App& add_simulate(CLI::App& app, simulate_options& options) {
+  CLI::App& command = *app.add_subcommand("simulate", "Replay requests on a simulated cluster");
+  add_experiment(command, options.experiment);
+  const auto add = flag_adder(command);
+  add("--requests-out", "FILE", options.requests_file, "Write each request's times as CSV");
+  add("--report", "FILE.html", options.report_file, "Write a page with plots");
+  return command;
+}
+
+CLI::App& add_plan(CLI::App& app, plan_options& options) {
+  CLI::App& command = *app.add_subcommand("plan", "Find the cheapest cluster that meets targets");
+  const auto add = flag_adder(command);
+  add("--target", "TARGET", options.targets, "As in ttft.p99=2s; also gap and e2e. Repeats")
+      ->required()
+      ->allow_extra_args(false);
+  add("--survive", "N", options.survive, "Meet the targets with any N nodes lost [0]");
+  add_experiment(command, options.experiment);
+  return command;
+}
+
+CLI::App& add_profile(CLI::App& app, profile_options& options) {
+  CLI::App& command = *app.add_subcommand("profile", "Measure this machine into a scenario");
+  const auto add = flag_adder(command);
+  add("MODEL", "", options.model, "A hub name, name@revision or a folder")->required();
+  add("--device", "DEVICE", options.device, "auto, cpu, cuda or cuda:N [auto]");
+  add("--threads", "N", options.threads, "For the CPU [all that the process may use]");
+  add("--kv-memory", "SIZE", options.kv_memory, "As for serve");
+  add("--max-context", "N", options.max_context, "As for serve");
+  add("--max-batch-size", "N", options.max_batch_size, "As for serve");
+  add("--max-batch-tokens", "N", options.max_batch_tokens, "As for serve");
+  command.add_flag("--random-weights", options.random_weights, "Measure from config.json alone");
   return command;
 }
 
@@ -90,9 +147,15 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   serve_arguments serve_with;
   bench_options bench_with;
+  simulate_options simulate_with;
+  plan_options plan_with;
+  profile_options profile_with;
   doctor_options doctor_with;
   const CLI::App& serve = add_serve(app, serve_with);
   const CLI::App& bench = add_bench(app, bench_with);
+  const CLI::App& simulate = add_simulate(app, simulate_with);
+  const CLI::App& plan = add_plan(app, plan_with);
+  const CLI::App& profile = add_profile(app, profile_with);
   const CLI::App& doctor = add_doctor(app, doctor_with);
   std::string key_file;
   CLI::App& keygen = *app.add_subcommand("keygen", "Write a cluster key");
@@ -108,6 +171,14 @@ int run(int argc, char** argv) {
   }
   if (bench.parsed())
     return run_bench(bench_with);
+  if (simulate.parsed()) {
+    run_simulate(simulate_with);
+    return 0;
+  }
+  if (plan.parsed())
+    return run_plan(plan_with);
+  if (profile.parsed())
+    return run_profile(profile_with);
   if (doctor.parsed())
     return run_doctor(doctor_with);
   if (keygen.parsed()) {

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 namespace troupe::cli {
 namespace {
@@ -16,19 +15,6 @@ using record_list = std::vector<const request_record*>;
 
 std::optional<double> rate(double count, duration time) {
   return count > 0 && time > duration() ? std::optional(count / to_seconds(time)) : std::nullopt;
-}
-
-std::optional<latencies> spread(std::vector<double> seconds) {
-  if (seconds.empty())
-    return std::nullopt;
-  std::ranges::sort(seconds);
-  const auto percentile = [&](std::size_t p) { return seconds[(p * seconds.size() - 1) / 100]; };
-  return latencies{.mean = std::reduce(seconds.begin(), seconds.end()) /
-                           static_cast<double>(seconds.size()),
-                   .p50 = percentile(50),
-                   .p90 = percentile(90),
-                   .p99 = percentile(99),
-                   .max = seconds.back()};
 }
 
 std::optional<double> batched_rate(const record_list& records) {
@@ -76,29 +62,6 @@ std::string speed_line(std::string_view name, std::optional<double> speed, std::
   return speed ? fmt::format("{:<14}{:>10.1f} {}\n", name, *speed, unit) : "";
 }
 
-std::string latency_line(std::string_view name, const std::optional<latencies>& times) {
-  if (!times)
-    return "";
-  std::string line = fmt::format("{:<14}", name);
-  for (const double seconds : {times->mean, times->p50, times->p90, times->p99, times->max})
-    line += fmt::format("{:>10.1f}", seconds * 1000);
-  return line + "\n";
-}
-
-json::value as_json(std::optional<double> number) {
-  return number ? json::value(*number) : json::value();
-}
-
-json::value as_json(const std::optional<latencies>& times) {
-  if (!times)
-    return nullptr;
-  return json::object{{"mean", times->mean},
-                      {"p50", times->p50},
-                      {"p90", times->p90},
-                      {"p99", times->p99},
-                      {"max", times->max}};
-}
-
 } // namespace
 
 bench_report summarise(const std::vector<request_record>& records) {
@@ -138,12 +101,7 @@ std::string to_text(const bench_report& report) {
     text += speed_line("batched", report.batched_tokens_per_s, "tokens/s in all, while all decode");
   text += speed_line("decode", report.decode_tokens_per_s, "tokens/s for each stream");
   text += speed_line("prefill", report.prefill_tokens_per_s, "tokens/s for each stream");
-  if (report.first_token)
-    text += fmt::format("\n{:<14}{:>10}{:>10}{:>10}{:>10}{:>10}\n", "milliseconds", "mean", "p50",
-                        "p90", "p99", "max");
-  text += latency_line("first token", report.first_token);
-  text += latency_line("token gap", report.token_gap);
-  text += latency_line("whole request", report.whole_request);
+  text += latency_table(report.first_token, report.token_gap, report.whole_request);
 
   std::multimap<std::size_t, std::string, std::greater<>> commonest;
   for (const auto& [cause, count] : report.failures)

@@ -1,20 +1,12 @@
 #pragma once
 
+#include "cli/bench/latencies.hpp"
 #include "cli/bench/load.hpp"
 
 #include <map>
 #include <optional>
 
 namespace troupe::cli {
-
-/// In seconds. Percentiles are by nearest rank.
-struct latencies {
-  double mean = 0;
-  double p50 = 0;
-  double p90 = 0;
-  double p99 = 0;
-  double max = 0;
-};
 
 /// The figures of a run. Tokens, speeds and latencies are those of the requests that succeeded,
 /// and are absent where the run gives nothing to measure.

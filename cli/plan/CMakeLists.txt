@@ -1,0 +1,1 @@
+troupe_library(plan plan_command.cpp search.cpp LINK troupe_simulate)

@@ -1,6 +1,7 @@
+#include "base/files.hpp"
 #include "config/options.hpp"
-#include "model/json_settings.hpp"
-#include "model/simulated/simulated_engine.hpp"
+#include "config/repeated_key.hpp"
+#include "model/simulated/scenario_file.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
@@ -72,7 +73,19 @@ step_time_table read_step_time(const json_settings& table) {
   const double mixed_factor = table.number("mixed_factor", 1);
   if (mixed_factor <= 0 || mixed_factor > 1000)
     table.refuse("mixed_factor", "must be above 0 and at most 1000");
-  return {tokens, read_times("prefill_ms"), read_times("decode_ms"), mixed_factor};
+  const auto read_extra = [&](std::string_view key) {
+    const double ms = table.number(key, 0);
+    if (ms < 0 || ms > longest_step_ms)
+      table.refuse(key, fmt::format("must be from 0 to {}", longest_step_ms));
+    return ms;
+  };
+  return {.tokens = tokens,
+          .prefill_ms = read_times("prefill_ms"),
+          .decode_ms = read_times("decode_ms"),
+          .mixed_factor = mixed_factor,
+          .mixed_decode_ms = read_extra("mixed_decode_ms"),
+          .prefill_position_ms = read_extra("prefill_position_ms"),
+          .decode_position_ms = read_extra("decode_position_ms")};
 }
 
 simulated_pool read_pool(const json_settings& object, const std::string& place) {
@@ -80,56 +93,83 @@ simulated_pool read_pool(const json_settings& object, const std::string& place) 
                      {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens",
                       "memory_bytes",
                       // These say nothing of one device.
-                      "name", "count", "role", "scheduler", "max_preemptions"});
+                      "name", "count", "cost", "role", "scheduler", "max_preemptions"});
   if (object.find("step_time") == nullptr)
     object.refuse("step_time", "");
-  simulated_pool pool{
-      .step_time = read_step_time(read_section(
-          object, place, "step_time", {"tokens", "prefill_ms", "decode_ms", "mixed_factor"})),
-      .max_batch_size = read_count(object, "max_batch_size"),
-      .max_batch_tokens = read_count(object, "max_batch_tokens"),
-      .memory_bytes = read_bytes(object, "memory_bytes", 1)};
+  simulated_pool pool{.step_time = read_step_time(read_section(
+                          object, place, "step_time",
+                          {"tokens", "prefill_ms", "decode_ms", "mixed_factor", "mixed_decode_ms",
+                           "prefill_position_ms", "decode_position_ms"})),
+                      .max_batch_size = read_count(object, "max_batch_size"),
+                      .max_batch_tokens = read_count(object, "max_batch_tokens"),
+                      .memory_bytes = read_bytes(object, "memory_bytes", 1)};
   pool.page_tokens = object.count("page_tokens", pool.page_tokens);
   return pool;
 }
 
-simulated_pool read_scenario(const json_settings& scenario, const std::string& file) {
-  require_known_keys(scenario, file, {"pools", "model", "balancer", "dispatcher", "link"});
-  read_section(scenario, file, "balancer", {"policy", "prefill_queue_tokens"});
-  read_section(scenario, file, "dispatcher", {"max_latency", "max_queue"});
-  read_section(scenario, file, "link", {"bytes_per_s"});
+/// Empty if absent.
+std::vector<json_settings> read_objects(const json_settings& scenario, const std::string& file,
+                                        std::string_view key) {
+  constexpr std::size_t longest_list = 1000;
+  const json::value* list = scenario.find(key);
+  if (list == nullptr)
+    return {};
+  if (!list->is_array() || !std::ranges::all_of(list->get_array(), &json::value::is_object) ||
+      list->get_array().size() > longest_list)
+    scenario.refuse(key, fmt::format("must be a list of at most {} objects", longest_list));
+  std::vector<json_settings> objects;
+  for (const json::value& entry : list->get_array())
+    objects.emplace_back(entry.get_object(), fmt::format("{}, {}[{}]", file, key, objects.size()));
+  return objects;
+}
 
-  const json::value* list = scenario.find("pools");
-  if (list == nullptr || !list->is_array() || list->get_array().empty() ||
-      !std::ranges::all_of(list->get_array(), &json::value::is_object))
-    scenario.refuse("pools", "must be a list of one or more objects");
-  std::vector<simulated_pool> pools;
-  for (const json::value& entry : list->get_array()) {
-    const std::string place = fmt::format("{}, pools[{}]", file, pools.size());
-    pools.push_back(read_pool({entry.get_object(), place}, place));
-  }
-
-  simulated_pool pool = std::move(pools.front());
+scenario_file read_sections(const json_settings& top, const std::string& file) {
+  require_known_keys(top, file, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
+  read_section(top, file, "balancer", {"policy", "prefill_queue_tokens"});
+  read_section(top, file, "dispatcher", {"max_latency", "max_queue", "request_timeout"});
+  read_section(top, file, "link", {"bytes_per_s", "delay"});
   const json_settings model =
-      read_section(scenario, file, "model", {"name", "weight_bytes", "kv_bytes_per_token"});
-  pool.weight_bytes = read_bytes(model, "weight_bytes", 0).value_or(0);
-  pool.kv_bytes_per_token = read_bytes(model, "kv_bytes_per_token", 1);
-  if (pool.memory_bytes && pool.weight_bytes >= *pool.memory_bytes)
-    model.refuse("weight_bytes", fmt::format("leaves nothing of the first pool's memory_bytes ({})",
-                                             *pool.memory_bytes));
-  return pool;
+      read_section(top, file, "model", {"name", "weight_bytes", "kv_bytes_per_token"});
+
+  scenario_file read{.top = top, .faults = read_objects(top, file, "faults")};
+  for (std::size_t i = 0; i < read.faults.size(); ++i)
+    require_known_keys(read.faults[i], fmt::format("{}, faults[{}]", file, i),
+                       {"kind", "at", "every", "node", "duration", "factor"});
+  for (const json_settings& keys : read_objects(top, file, "pools")) {
+    const std::size_t index = read.pools.size();
+    simulated_pool device = read_pool(keys, fmt::format("{}, pools[{}]", file, index));
+    device.weight_bytes = read_bytes(model, "weight_bytes", 0).value_or(0);
+    device.kv_bytes_per_token = read_bytes(model, "kv_bytes_per_token", 1);
+    if (device.memory_bytes && device.weight_bytes >= *device.memory_bytes)
+      model.refuse("weight_bytes",
+                   fmt::format("leaves nothing of the memory_bytes of pools[{}] ({})", index,
+                               *device.memory_bytes));
+    read.pools.push_back({keys, std::move(device)});
+  }
+  if (read.pools.empty())
+    top.refuse("pools", "must be a list of one or more objects");
+  return read;
 }
 
 } // namespace
 
-simulated_pool read_simulated_pool(const std::filesystem::path& file) {
+scenario_file read_scenario_file(const std::filesystem::path& file) {
   const json_settings top = json_settings::read(file);
+  if (const auto repeated = find_repeated_key(read_file(file)))
+    throw std::runtime_error(fmt::format("{}: the key {} is given twice; keep one", file.string(),
+                                         serialize(json::string(*repeated))));
   // A scenario whose `pools` is misspelt must still be told so.
   const bool is_scenario =
       top.find("step_time") == nullptr && std::ranges::any_of(top.values(), [](const auto& entry) {
         return entry.key() == "model" || entry.value().is_array() || entry.key() == "pools";
       });
-  return is_scenario ? read_scenario(top, file) : read_pool(top, file);
+  if (is_scenario)
+    return read_sections(top, file);
+  return {.top = {{}, file}, .pools = {{top, read_pool(top, file)}}};
+}
+
+simulated_pool read_simulated_pool(const std::filesystem::path& file) {
+  return read_scenario_file(file).pools.front().device;
 }
 
 } // namespace troupe

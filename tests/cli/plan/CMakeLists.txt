@@ -1,0 +1,1 @@
+troupe_test(plan search_test.cpp LINK troupe_plan)

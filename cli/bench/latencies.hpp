@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace boost::json {
+class value;
+} // namespace boost::json
+
+namespace troupe::cli {
+
+/// In seconds; infinite for what never came.
+struct latencies {
+  double mean = 0;
+  double p50 = 0;
+  double p90 = 0;
+  double p99 = 0;
+  double max = 0;
+};
+
+/// By nearest rank. `sorted` is not empty, and `percent` is from 0 to 100.
+double percentile(std::span<const double> sorted, double percent);
+
+/// Nothing for no times.
+std::optional<latencies> spread(std::vector<double> seconds);
+
+/// "12.5" for 0.0125 s, or "never".
+std::string milliseconds_text(double seconds);
+
+/// Follows a blank line. Empty if there is no first token.
+std::string latency_table(const std::optional<latencies>& first_token,
+                          const std::optional<latencies>& token_gap,
+                          const std::optional<latencies>& whole_request);
+
+/// What is absent or infinite becomes null.
+boost::json::value as_json(std::optional<double> number);
+boost::json::value as_json(const std::optional<latencies>& times);
+
+} // namespace troupe::cli

@@ -1,0 +1,189 @@
+#include "cli/plan/search.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <stdexcept>
+
+namespace troupe::cli {
+namespace {
+
+constexpr double most_clusters = 200'000;
+
+std::uint32_t total(const node_counts& cluster) {
+  return std::reduce(cluster.begin(), cluster.end());
+}
+
+/// Calls `visit` with every choice of counts from none up to `most`.
+void for_each_part(const node_counts& most, const std::function<void(const node_counts&)>& visit) {
+  for (node_counts part(most.size());;) {
+    visit(part);
+    std::size_t pool = 0;
+    for (; pool < part.size() && part[pool] == most[pool]; ++pool)
+      part[pool] = 0;
+    if (pool == part.size())
+      return;
+    ++part[pool];
+  }
+}
+
+/// Whether losing `lost` nodes can leave `cluster` with the pools of `miss`, and no more of each.
+bool can_fall_to(const node_counts& cluster, std::uint32_t lost, const node_counts& miss) {
+  std::uint32_t excess = 0;
+  std::uint32_t pools = 0;
+  for (std::size_t i = 0; i < miss.size(); ++i) {
+    if (miss[i] > 0 && cluster[i] == 0)
+      return false;
+    pools += miss[i] > 0 ? 1 : 0;
+    excess += cluster[i] - std::min(cluster[i], miss[i]);
+  }
+  return excess <= lost && total(cluster) >= lost + pools;
+}
+
+/// Cheapest first.
+std::vector<node_counts> list_clusters(const std::vector<pool_offer>& pools, std::uint32_t lost) {
+  node_counts most;
+  double choices = 1;
+  for (const pool_offer& pool : pools) {
+    most.push_back(pool.most);
+    choices *= pool.most + 1;
+  }
+  if (choices > most_clusters)
+    throw std::runtime_error(fmt::format(
+        "the pools allow {:.0f} clusters, and the limit is {}; lower a count or leave a pool out",
+        choices, most_clusters));
+  if (total(most) <= lost)
+    throw std::runtime_error(fmt::format(
+        "--survive {} leaves no node: the pools' counts add up to {}", lost, total(most)));
+  std::vector<node_counts> clusters;
+  for_each_part(most, [&](const node_counts& cluster) {
+    if (total(cluster) > lost)
+      clusters.push_back(cluster);
+  });
+  std::ranges::stable_sort(clusters, {}, [&](const node_counts& cluster) {
+    return std::pair(cost_of(pools, cluster), total(cluster));
+  });
+  return clusters;
+}
+
+/// A pass rules out all that cost more, and a miss all that are smaller. This picks, from a sample,
+/// the cluster whose less telling answer tells most.
+std::size_t best_question(const std::vector<node_counts>& open) {
+  constexpr std::size_t sample = 64;
+  std::size_t best = 0;
+  std::size_t most_ruled_out = 0;
+  for (std::size_t i = 0; i < open.size(); i += 1 + open.size() / sample) {
+    const std::size_t smaller = std::ranges::count_if(
+        open, [&](const node_counts& other) { return can_fall_to(other, 0, open[i]); });
+    if (const std::size_t ruled_out = std::min(smaller, open.size() - i);
+        ruled_out >= most_ruled_out) {
+      best = i;
+      most_ruled_out = ruled_out;
+    }
+  }
+  return best;
+}
+
+/// Asks about each cluster once.
+class examiner {
+public:
+  examiner(std::uint32_t lost, const strain_function& strain_of)
+      : lost_(lost), strain_of_(strain_of) {}
+
+  /// Stops at the first loss whose strain is above `enough`.
+  verdict examine(const node_counts& cluster, double enough) {
+    verdict worst{cluster, {}, -1};
+    for (const node_counts& survivors : after_losses(cluster, lost_)) {
+      if (!known_.contains(survivors))
+        known_[survivors] = strain_of_(survivors);
+      if (known_[survivors] > worst.strain)
+        worst = {cluster, survivors, known_[survivors]};
+      if (worst.strain > enough)
+        break;
+    }
+    return worst;
+  }
+
+private:
+  std::uint32_t lost_;
+  const strain_function& strain_of_;
+  std::map<node_counts, double> known_;
+};
+
+} // namespace
+
+double cost_of(const std::vector<pool_offer>& pools, const node_counts& cluster) {
+  double cost = 0;
+  for (std::size_t i = 0; i < pools.size(); ++i)
+    cost += pools[i].cost * cluster[i];
+  return cost;
+}
+
+std::vector<node_counts> after_losses(const node_counts& cluster, std::uint32_t lost) {
+  node_counts most_lost = cluster;
+  for (std::uint32_t& count : most_lost)
+    count = std::min(count, lost);
+  std::vector<node_counts> left;
+  for_each_part(most_lost, [&](const node_counts& loss) {
+    if (total(loss) == lost)
+      std::ranges::transform(cluster, loss, left.emplace_back(cluster).begin(), std::minus());
+  });
+  return left;
+}
+
+verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
+                      const strain_function& strain_of) {
+  examiner judge(lost, strain_of);
+  std::vector<node_counts> open = list_clusters(pools, lost);
+  std::vector<node_counts> misses{open.back()}; // The largest, should nothing do.
+  std::optional<verdict> best;
+  while (!open.empty()) {
+    const std::size_t asked = best_question(open);
+    const verdict answer = judge.examine(open[asked], 1);
+    if (answer.meets()) {
+      best = answer;
+      open.resize(asked);
+    } else {
+      misses.push_back(answer.cluster);
+      std::erase_if(open, [&](const node_counts& other) {
+        return can_fall_to(other, lost, answer.survivors);
+      });
+    }
+  }
+  if (best)
+    return *best;
+  for (const node_counts& cluster : misses) {
+    const verdict answer = judge.examine(cluster, best ? best->strain : INFINITY);
+    if (!best || answer.strain < best->strain)
+      best = answer;
+  }
+  return *best;
+}
+
+std::optional<double> find_highest_scale(const std::function<bool(double)>& holds) {
+  constexpr double stride = 4;
+  constexpr double precision = 1.02;
+  double held = 1;
+  if (holds(held)) {
+    while (held < highest_scale && holds(held * stride))
+      held *= stride;
+    if (held >= highest_scale)
+      return held;
+  } else {
+    do {
+      held /= stride;
+      if (held < lowest_scale)
+        return std::nullopt;
+    } while (!holds(held));
+  }
+  for (double missed = held * stride; missed > held * precision;) {
+    const double middle = std::sqrt(held * missed);
+    (holds(middle) ? held : missed) = middle;
+  }
+  return held;
+}
+
+} // namespace troupe::cli

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "cli/bench/latencies.hpp"
+#include "cli/simulate/experiment.hpp"
+
+namespace troupe::cli {
+
+enum class latency_kind : std::uint8_t { first_token, token_gap, whole_request };
+
+/// Percentiles of a run's latencies. Requests that were not served count as infinitely late, so
+/// that turning requests away never improves a figure.
+class latency_distribution {
+public:
+  explicit latency_distribution(const simulation_result& result);
+
+  /// In seconds. A percentile of gaps is rounded up to a whole one, is infinite if that of whole
+  /// requests is, and is otherwise zero if no reply had a second token.
+  [[nodiscard]] double at(latency_kind kind, double percent) const;
+  [[nodiscard]] std::optional<latencies> spread_of(latency_kind kind) const;
+
+private:
+  /// Each is sorted.
+  std::vector<double> first_tokens_;
+  std::vector<double> wholes_;
+  std::vector<duration> gap_percentiles_;
+  double mean_gap_ = 0;
+};
+
+/// In seconds; infinite if it never came.
+double first_token_seconds(const simulated_request& request);
+double whole_request_seconds(const simulated_request& request);
+
+struct pool_summary {
+  std::string name;
+  std::uint32_t count = 0;
+  /// The share of the run that its instances spent in steps, from 0 to 1.
+  double utilisation = 0;
+  std::uint64_t served = 0;
+  std::uint64_t preemptions = 0;
+};
+
+struct simulation_summary {
+  std::string model;
+  std::uint64_t seed = 0;
+  std::size_t requests = 0;
+  std::size_t served = 0;
+  std::size_t shed = 0;
+  std::size_t refused = 0;
+  std::size_t failed = 0;
+  double seconds = 0;
+  /// Of the requests that were served, as are the two rates.
+  std::uint64_t prompt_tokens = 0;
+  std::uint64_t output_tokens = 0;
+  double requests_per_s = 0;
+  double output_tokens_per_s = 0;
+  double utilisation = 0;
+  std::uint64_t preemptions = 0;
+  std::optional<latencies> first_token;
+  std::optional<latencies> token_gap;
+  std::optional<latencies> whole_request;
+  std::vector<pool_summary> pools;
+  std::vector<applied_fault> faults;
+};
+
+simulation_summary summarise(const experiment& run, const simulation_result& result);
+
+std::string to_text(const simulation_summary& summary);
+std::string to_json(const simulation_summary& summary);
+std::string to_csv(std::span<const simulated_request> requests);
+
+/// In quotation marks, with control characters escaped.
+std::string in_quotes(std::string_view name);
+
+} // namespace troupe::cli
