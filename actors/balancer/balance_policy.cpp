@@ -238,7 +238,16 @@ void balance_policy::start(member& chosen, const lease_request& request, instant
   for (auto& [instance, other] : members_)
     if (other.is_banned(now) || other.record.state != instance_state::online)
       other.clock = std::max(other.clock, chosen.clock);
-  chosen.clock += (request.prompt_tokens + request.reply_tokens) * pace_of(chosen);
+  double seconds = (request.prompt_tokens + request.reply_tokens) * pace_of(chosen);
+  // Timed with a near-empty batch, a fast instance would look no faster than a slow, full one.
+  if (const instance_record& record = chosen.record; !record.is_upstream()) {
+    const double token_seconds = record.load.token_seconds;
+    const double step_share = double{record.load.step_seconds} / record.batch_size;
+    const double when_full =
+        request.prompt_tokens * token_seconds + request.reply_tokens * (step_share + token_seconds);
+    seconds = chosen.pace.seconds_per_unit() ? std::min(seconds, when_full) : when_full;
+  }
+  chosen.clock += seconds;
 }
 
 std::vector<lease_grant> balance_policy::grant(instant now) {

@@ -11,6 +11,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr duration longest_redial = 5s;
+constexpr std::ptrdiff_t most_dials = 3;
+constexpr duration usual_dial = 1s;
 constexpr std::size_t most_lost_members = 256;
 /// Outlasts the longest redial, so that a lasting problem is logged once.
 constexpr duration problem_lifetime = 20s;
@@ -46,20 +48,28 @@ void membership::forget_longest_lost() {
     targets_.erase(std::ranges::min(lost).second);
 }
 
+/// Handshakes cost CPU at both ends, so nodes that start together dial a few at a time. A dial that
+/// hangs soon stops counting, and addresses that have failed go last.
 void membership::dial_due(instant now) {
-  for (auto& [endpoint, state] : targets_) {
-    if (state.dialling || now < state.next_dial ||
-        (state.node && (state.node == node_ || peers_.contains(*state.node))))
-      continue;
-    const auto advertiser = std::ranges::find(
-        peers_, endpoint, [](const auto& each) -> auto& { return each.second.hello.endpoint; });
-    if (advertiser != peers_.end()) {
-      state = {.node = advertiser->first, .named = state.named};
-      continue;
+  auto under_way = std::ranges::count_if(targets_, [now](const auto& each) {
+    return each.second.dialling && now < each.second.next_dial;
+  });
+  for (const bool failed_before : {false, true})
+    for (auto& [endpoint, state] : targets_) {
+      if (state.failing_since.has_value() != failed_before || state.dialling ||
+          now < state.next_dial ||
+          (state.node && (state.node == node_ || peers_.contains(*state.node))))
+        continue;
+      const auto advertiser = std::ranges::find(
+          peers_, endpoint, [](const auto& each) -> auto& { return each.second.hello.endpoint; });
+      if (advertiser != peers_.end()) {
+        state = {.node = advertiser->first, .named = state.named};
+      } else if (under_way++ < most_dials) {
+        state.dialling = true;
+        state.next_dial = now + usual_dial;
+        decisions_.dials.push_back(endpoint);
+      }
     }
-    state.dialling = true;
-    decisions_.dials.push_back(endpoint);
-  }
 }
 
 void membership::open(const connection_opened& opened, instant now) {
@@ -108,7 +118,8 @@ void membership::meet(connection_id id, const introductions& others, instant now
   const bool same_machine = is_loopback(connections_.at(id).remote_host);
   for (const std::string& endpoint : others.endpoints)
     if (same_machine || !is_loopback(endpoint))
-      targets_[endpoint].next_dial = now;
+      if (target& known = targets_[endpoint]; !known.dialling)
+        known.next_dial = now;
   dial_due(now);
 }
 

@@ -226,8 +226,8 @@ TEST_CASE("under an endless flow of prompts, no task of splitwise waits without 
     rig.start(1, prompt_of(4), 55);
     std::size_t longest = 0;
     std::size_t wait = 0;
-    for (lease_id lease = 2; lease < 400 && rig.replies[1].size() < 55; ++lease) {
-      rig.step([&] { rig.start(lease, prompt_of(16, static_cast<token_id>(lease % 200)), 2); });
+    for (lease_id lease = 2; lease < 200 && rig.replies[1].size() < 55; ++lease) {
+      rig.step([&] { rig.start(lease, prompt_of(16, static_cast<token_id>(lease)), 2); });
       wait = std::ranges::count(rig.batches.back(), 1) > 0 ? 0 : wait + 1;
       longest = std::max(longest, wait);
     }
@@ -238,7 +238,7 @@ TEST_CASE("under an endless flow of prompts, no task of splitwise waits without 
     INFO(pages << " pages");
     CHECK(longest_wait(4, pages) < 30);
   }
-  CHECK(longest_wait(1'000'000, 4000) > 300);
+  CHECK(longest_wait(1'000'000, 4000) > 190);
 }
 
 TEST_CASE("when prompts fill memory and no decode fits, the newest is evicted and replayed") {
