@@ -4,6 +4,7 @@
 #include "messages/replies.hpp"
 
 #include <set>
+#include <unordered_map>
 
 namespace troupe {
 
@@ -42,7 +43,7 @@ private:
   [[nodiscard]] duration retry_delay(instant now) const;
 
   admission_settings settings_;
-  std::map<request_id, entry> entries_;
+  std::unordered_map<request_id, entry> entries_;
   /// Requests with no first token, oldest first.
   std::set<std::pair<instant, request_id>> queue_;
   std::set<std::pair<instant, request_id>> deadlines_;

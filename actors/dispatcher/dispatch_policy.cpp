@@ -37,7 +37,7 @@ void dispatch_policy::submit(submit_request submission, instant now) {
     state.usage.prompt += each.tokens.size();
   for (std::uint32_t choice = 0; choice < state.choices.size(); choice += state.request.choices)
     begin(id, state, choice);
-  finish_if_done(id);
+  finish_if_done(id, state);
 }
 
 void dispatch_policy::begin(request_id id, request_state& state, std::uint32_t choice) {
@@ -48,13 +48,13 @@ void dispatch_policy::begin(request_id id, request_state& state, std::uint32_t c
     return;
   }
   chosen.lease = ++last_lease_;
-  attempts_[chosen.lease] = {id, choice};
+  attempts_[chosen.lease] = {id, &state, choice};
   ask_for_lease(chosen.lease);
 }
 
 void dispatch_policy::ask_for_lease(lease_id lease) {
   const attempt& waiting = attempts_.at(lease);
-  const request_state& state = requests_.at(waiting.request);
+  const request_state& state = *waiting.state;
   const generation& reply = state.choices[waiting.choice].reply;
   const prompt& asked = state.request.prompts[waiting.choice / state.request.choices];
   // Room for the whole limit would tie every open-ended chat to the largest instance. One that is
@@ -73,7 +73,7 @@ void dispatch_policy::start(const lease_grant& grant) {
   attempt& granted = found->second;
   if (granted.instance) // Both a balancer that died and its successor granted it.
     return;
-  const generation& reply = requests_.at(granted.request).choices[granted.choice].reply;
+  const generation& reply = granted.state->choices[granted.choice].reply;
   granted.instance = grant.stages.front().instance;
   granted.credit = reply.length() + credit_window;
   orders_for(*granted.instance)
@@ -97,7 +97,7 @@ void dispatch_policy::receive(step_report report, instant now) {
       fail(id, {cause::internal, update.failure});
       continue;
     }
-    request_state& state = requests_.at(id);
+    request_state& state = *found->second.state;
     admission_.note_progress(id, now);
     if (!update.tokens.empty() && !std::exchange(found->second.has_first_token, true))
       decisions_.leases.first_tokens.push_back(update.lease);
@@ -105,7 +105,7 @@ void dispatch_policy::receive(step_report report, instant now) {
     if (choice % state.request.choices == 0 && state.choices[choice].attempts == 1)
       state.usage.cached += update.cached_tokens;
     advance(id, state, choice, std::move(update.tokens));
-    finish_if_done(id);
+    finish_if_done(id, state);
   }
 }
 
@@ -115,7 +115,8 @@ void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t
   const std::optional<choice_delta> delta = chosen.reply.accept(std::move(tokens));
   if (!delta)
     return;
-  admission_.note_first_token(id);
+  if (!std::exchange(state.has_first_token, true))
+    admission_.note_first_token(id);
   state.usage.completion += delta->tokens.size();
   if (!state.sink->deliver(*delta, state.usage))
     state.reader_behind = true;
@@ -172,7 +173,7 @@ void dispatch_policy::replay(lease_id lease, lease_outcome outcome, const std::s
   if (found == attempts_.end()) // Its request has just failed.
     return;
   const attempt lost = found->second;
-  request_state& state = requests_.at(lost.request);
+  request_state& state = *lost.state;
   choice_state& choice = state.choices[lost.choice];
   end_attempt(choice, outcome, reason);
   choice.failures += counts ? 1 : 0;
@@ -185,22 +186,33 @@ void dispatch_policy::replay(lease_id lease, lease_outcome outcome, const std::s
                       choice.failures, reason)});
 }
 
+std::vector<lease_id>
+dispatch_policy::leases_where(const std::function<bool(const attempt&)>& test) const {
+  std::vector<lease_id> leases;
+  for (const auto& [lease, each] : attempts_)
+    if (test(each))
+      leases.push_back(lease);
+  std::ranges::sort(leases);
+  return leases;
+}
+
 void dispatch_policy::lose_instance(address lost, bool began) {
-  for (const auto& [lease, each] : std::map(attempts_))
-    if (each.instance && lost.covers(*each.instance))
-      replay(lease, lease_outcome::failure, "it ended or went out of reach", began);
+  const auto is_there = [lost](const attempt& each) {
+    return each.instance && lost.covers(*each.instance);
+  };
+  for (const lease_id lease : leases_where(is_there))
+    replay(lease, lease_outcome::failure, "it ended or went out of reach", began);
 }
 
 void dispatch_policy::lose_link() {
-  for (const auto& [lease, each] : std::map(attempts_))
-    if (each.instance)
-      replay(lease, lease_outcome::cancelled, "the link crashed", true);
+  for (const lease_id lease :
+       leases_where([](const attempt& each) { return each.instance.has_value(); }))
+    replay(lease, lease_outcome::cancelled, "the link crashed", true);
 }
 
 void dispatch_policy::lose_balancer() {
-  for (const auto& [lease, each] : attempts_)
-    if (!each.instance)
-      ask_for_lease(lease);
+  for (const lease_id lease : leases_where([](const attempt& each) { return !each.instance; }))
+    ask_for_lease(lease);
 }
 
 void dispatch_policy::cancel(request_id id) {
@@ -208,8 +220,8 @@ void dispatch_policy::cancel(request_id id) {
     remove(id);
 }
 
-void dispatch_policy::finish_if_done(request_id id) {
-  if (const request_state& state = requests_.at(id); state.unfinished == 0) {
+void dispatch_policy::finish_if_done(request_id id, const request_state& state) {
+  if (state.unfinished == 0) {
     state.sink->finish(state.usage);
     remove(id);
   }

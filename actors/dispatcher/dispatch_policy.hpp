@@ -4,7 +4,9 @@
 #include "actors/dispatcher/generation.hpp"
 #include "messages/leases.hpp"
 
+#include <functional>
 #include <map>
+#include <unordered_map>
 
 namespace troupe {
 
@@ -61,11 +63,13 @@ private:
     std::vector<choice_state> choices;
     std::size_t unfinished = 0;
     token_usage usage;
+    bool has_first_token = false;
     bool reader_behind = false;
   };
 
   struct attempt {
     request_id request = 0;
+    request_state* state = nullptr;
     std::uint32_t choice = 0;
     std::optional<address> instance;
     std::uint32_t credit = 0;
@@ -79,17 +83,20 @@ private:
   void advance(request_id id, request_state& state, std::uint32_t choice,
                std::vector<scored_token> tokens);
   void top_up(const choice_state& choice);
-  void finish_if_done(request_id id);
+  void finish_if_done(request_id id, const request_state& state);
   void fail(request_id id, const request_failure& failure);
   void remove(request_id id);
+  [[nodiscard]] std::vector<lease_id>
+  leases_where(const std::function<bool(const attempt&)>& test) const;
   orders& orders_for(address instance);
 
   address self_;
   admission admission_;
   const tokenizer* tokenizer_;
   std::optional<std::string> closed_;
-  std::map<request_id, request_state> requests_;
-  std::map<lease_id, attempt> attempts_;
+  std::unordered_map<request_id, request_state> requests_;
+  /// Looked up for every token. `leases_where` gives an order to go by.
+  std::unordered_map<lease_id, attempt> attempts_;
   lease_id last_lease_;
   dispatch_decisions decisions_;
 };

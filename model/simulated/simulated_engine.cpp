@@ -100,7 +100,11 @@ public:
       if (entry.samples)
         made.push_back(score(draw(entry), *entry.sampling));
     }
-    result.time = step_time_.of(shape);
+    // A step that repeats would repeat its rounding, and in time miss an arrival that it should
+    // meet.
+    owed_ns_ += step_time_.nanoseconds(shape);
+    result.time = duration(std::max(std::llround(owed_ns_), 1LL));
+    owed_ns_ -= static_cast<double>(result.time.count());
     return result;
   }
 
@@ -132,6 +136,7 @@ private:
 
   step_time_table step_time_;
   engine_limits limits_;
+  double owed_ns_ = 0;
   std::vector<token_id> alphabet_;
 };
 
@@ -149,7 +154,7 @@ void step_shape::add(const step_entry& entry) {
   }
 }
 
-duration step_time_table::of(const step_shape& shape) const {
+double step_time_table::nanoseconds(const step_shape& shape) const {
   double ms = interpolate(tokens, shape.prompt_tokens > 0 ? prefill_ms : decode_ms,
                           static_cast<double>(shape.prompt_tokens + shape.decodes));
   if (shape.prompt_tokens > 0 && shape.decodes > 0)
@@ -157,7 +162,7 @@ duration step_time_table::of(const step_shape& shape) const {
   ms += static_cast<double>(shape.prompt_positions) * prefill_position_ms +
         static_cast<double>(shape.decode_positions) * decode_position_ms;
   // A line that is carried on may fall below zero, or climb past what a clock can add.
-  return duration(std::llround(std::clamp(ms * 1e6, 1.0, 1e17)));
+  return std::clamp(ms * 1e6, 1.0, 1e17);
 }
 
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,

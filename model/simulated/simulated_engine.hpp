@@ -3,6 +3,7 @@
 #include "config/configuration.hpp"
 #include "model/engine.hpp"
 
+#include <cmath>
 #include <filesystem>
 
 namespace troupe {
@@ -36,7 +37,10 @@ struct step_time_table {
   double decode_position_ms = 0;
 
   /// Straight lines join the points, and go on beyond either end. The result is above zero.
-  [[nodiscard]] duration of(const step_shape& shape) const;
+  [[nodiscard]] double nanoseconds(const step_shape& shape) const;
+  [[nodiscard]] duration of(const step_shape& shape) const {
+    return duration(std::llround(nanoseconds(shape)));
+  }
   /// Leaves attention out.
   [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
     return of({prompt_tokens, decodes});
