@@ -52,6 +52,13 @@ double read_number(const json_settings& object, std::string_view key, double lea
   return number;
 }
 
+std::string read_name(const json_settings& object, const std::string& fallback) {
+  std::string name = object.text("name", fallback);
+  if (name.empty() || std::ranges::any_of(name, [](unsigned char c) { return c < ' '; }))
+    object.refuse("name", "must not be empty or hold control characters");
+  return name;
+}
+
 fault_kind parse_fault_kind(std::string_view name) {
   const auto* found = std::ranges::find(fault_names, name);
   if (found == fault_names.end())
@@ -65,7 +72,7 @@ scenario_pool read_pool(const scenario_file::pool& from, std::size_t index) {
     keys.refuse("role", "is not supported: every pool is \"mixed\", for prompts and replies alike");
   if (from.device.memory_bytes && !from.device.kv_bytes_per_token)
     keys.refuse("memory_bytes", "needs kv_bytes_per_token in the scenario's model");
-  scenario_pool pool{.name = keys.text("name", fmt::format("pool {}", index)),
+  scenario_pool pool{.name = read_name(keys, fmt::format("pool {}", index)),
                      .count = keys.count("count", 1),
                      .device = from.device};
   if (keys.find("cost") != nullptr)
@@ -136,7 +143,7 @@ std::string_view name_of(fault_kind kind) {
 scenario read_scenario(const std::filesystem::path& file) {
   const scenario_file read = read_scenario_file(file);
   const json_settings& top = read.top;
-  scenario cluster{.model_name = top.section("model").text("name", "model"),
+  scenario cluster{.model_name = read_name(top.section("model"), "model"),
                    .admission = read_admission(top.section("balancer"), top.section("dispatcher")),
                    .link = read_link(top.section("link"))};
   std::uint32_t nodes = 0;

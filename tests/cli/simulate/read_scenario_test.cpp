@@ -55,6 +55,7 @@ TEST_CASE("a faulty scenario is refused by the name of its key") {
   check_refused(R"("scheduler": "lifo")", "", "not one of chunked, splitwise, orca, fifo");
   check_refused(R"("memory_bytes": 9)", "", "needs kv_bytes_per_token");
   check_refused("", R"("balancer": {"policy": "mixed-pool"})", R"("mixed-pool") is not supported)");
+  check_refused("", R"("model": {"name": ""})", R"(name ("") must not be empty)");
   check_refused("", R"("link": {"delay": 2})", "delay (2) must be a time with its unit");
   check_refused("", R"("dispatcher": {"max_latency": "0s"})", "must be at least");
 }
