@@ -86,31 +86,53 @@ std::uint32_t context_of(const scenario_pool& pool) {
 class audited_engine final : public engine {
 public:
   audited_engine(const scenario_pool& pool, const model_card& card, bool has_pages)
-      : simulated_(make_simulated_engine(pool.device, card)), limits_(simulated_->limits()) {
+      : simulated_(make_simulated_engine(pool.device, card)), limits_(simulated_->limits()),
+        slots_(std::size_t{limits_.pages} * limits_.page_tokens) {
     limits_.has_pages = has_pages;
-    if (has_pages)
-      paged_.emplace(limits_);
   }
 
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
   step_result run(const step& work) override {
-    std::size_t pages = 0;
-    for (const step_entry& entry : work.entries)
-      pages += (entry.position + entry.tokens.size() - 1) / limits_.page_tokens + 1;
     ensure(work.entries.size() <= limits_.batch_size, "a step is within the batch size");
-    // Pages that exist may be shared, and `paged_` refuses one that is outside the pool.
-    ensure(paged_ || pages <= limits_.pages, "a step's sequences fit the memory");
     step_result result = simulated_->run(work);
-    if (paged_)
-      result.entries = paged_->run(work).entries;
+    std::size_t counted_pages = 0;
+    for (std::size_t index = 0; index < work.entries.size(); ++index) {
+      const step_entry& entry = work.entries[index];
+      if (!limits_.has_pages)
+        counted_pages += (entry.position + entry.tokens.size() - 1) / limits_.page_tokens + 1;
+      else if (const std::vector<token_id> seen = write_and_read(entry); entry.samples)
+        result.entries[index].tokens.back().token = mixing_script(seen);
+    }
+    ensure(counted_pages <= limits_.pages, "a step's sequences fit the memory");
     return result;
   }
 
 private:
+  /// Like real keys and values, it depends on every token before it.
+  struct slot {
+    token_id token = 0;
+    std::uint64_t context = 0;
+  };
+
+  std::vector<token_id> write_and_read(const step_entry& entry) {
+    const std::uint32_t size = limits_.page_tokens;
+    std::vector<token_id> seen(entry.position + entry.tokens.size());
+    std::uint64_t context = 1;
+    for (std::uint32_t position = 0; position < seen.size(); ++position) {
+      slot& held = slots_.at(entry.pages.at(position / size) * size + position % size);
+      if (position >= entry.position)
+        held = {entry.tokens[position - entry.position], context};
+      ensure(held.context == context, "a page was computed for the tokens before it");
+      seen[position] = held.token;
+      context = context * 1'000'003 + held.token;
+    }
+    return seen;
+  }
+
   std::unique_ptr<engine> simulated_;
   engine_limits limits_;
-  std::optional<scripted_engine> paged_;
+  std::vector<slot> slots_;
 };
 
 class fault_run {
