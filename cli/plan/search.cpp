@@ -137,8 +137,8 @@ std::vector<node_counts> after_losses(const node_counts& cluster, std::uint32_t 
 verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
                       const strain_function& strain_of) {
   examiner judge(lost, strain_of);
-  std::vector<node_counts> open = list_clusters(pools, lost);
-  std::vector<node_counts> misses{open.back()}; // The largest, should nothing do.
+  const std::vector<node_counts> clusters = list_clusters(pools, lost);
+  std::vector<node_counts> open = clusters;
   std::optional<verdict> best;
   while (!open.empty()) {
     const std::size_t asked = best_question(open);
@@ -147,7 +147,6 @@ verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
       best = answer;
       open.resize(asked);
     } else {
-      misses.push_back(answer.cluster);
       std::erase_if(open, [&](const node_counts& other) {
         return can_fall_to(other, lost, answer.survivors);
       });
@@ -155,8 +154,14 @@ verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
   }
   if (best)
     return *best;
-  for (const node_counts& cluster : misses) {
-    const verdict answer = judge.examine(cluster, best ? best->strain : INFINITY);
+  // The nearest miss has all of each pool that it uses.
+  const auto all_or_none = [](std::uint32_t count, const pool_offer& pool) {
+    return count == 0 || count == pool.most;
+  };
+  for (std::size_t i = clusters.size(); i-- > 0;) {
+    if (!std::ranges::equal(clusters[i], pools, all_or_none))
+      continue;
+    const verdict answer = judge.examine(clusters[i], best ? best->strain : INFINITY);
     if (!best || answer.strain < best->strain)
       best = answer;
   }
