@@ -209,6 +209,10 @@ balance_policy::member* balance_policy::finishing_first(const std::vector<member
                                                         const lease_request& request) {
   if (candidates.size() == 1)
     return candidates.front();
+  step_cost fastest{HUGE_VAL, HUGE_VAL};
+  for (const member* candidate : candidates)
+    fastest = {std::min<double>(fastest.step_seconds, candidate->record.load.step_seconds),
+               std::min<double>(fastest.token_seconds, candidate->record.load.token_seconds)};
   std::vector<double> finishes;
   std::vector<std::uint32_t> cached;
   for (const member* candidate : candidates) {
@@ -218,7 +222,9 @@ balance_policy::member* balance_policy::finishing_first(const std::vector<member
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
     finishes.push_back(candidate->record.is_upstream()
                            ? static_cast<double>(tokens) * pace_of(*candidate)
-                           : predict_finish(candidate->record, ahead, request, cached.back()));
+                           : predict_finish(candidate->record,
+                                            settled_cost(candidate->record.load, fastest), ahead,
+                                            request, cached.back()));
   }
   const double earliest = std::ranges::min(finishes);
   const std::uint32_t longest = std::ranges::max(cached);

@@ -32,9 +32,16 @@ std::uint32_t prefix_memory::cached_tokens(std::span<const std::uint64_t> hashes
   return static_cast<std::uint32_t>(blocks * prefix_block_tokens);
 }
 
-double predict_finish(const instance_record& record, const backlog& ahead,
+step_cost settled_cost(const instance_load& load, const step_cost& fastest) {
+  constexpr double noise = 1.4;
+  const auto settle = [](double own, double best) { return own <= best * noise ? best : own; };
+  return {settle(load.step_seconds, fastest.step_seconds),
+          settle(load.token_seconds, fastest.token_seconds)};
+}
+
+double predict_finish(const instance_record& record, const step_cost& cost, const backlog& ahead,
                       const lease_request& request, std::uint32_t cached) {
-  const double token_seconds = record.load.token_seconds;
+  const double token_seconds = cost.token_seconds;
   const double others = ahead.sequences;
   // Sequences that run at once: the batch limit, or as many more of this size as the free pages
   // hold.
@@ -48,9 +55,13 @@ double predict_finish(const instance_record& record, const backlog& ahead,
   const double to_outwait = others + 1 - batch;
   const double waiting_steps =
       to_outwait > 0 ? static_cast<double>(ahead.reply_tokens) * to_outwait / others / places : 0;
-  const auto prompts = static_cast<double>(ahead.prompt_tokens + request.prompt_tokens - cached);
-  return prompts * token_seconds + (waiting_steps + std::max(request.reply_tokens, 1U)) *
-                                       (record.load.step_seconds + batch * token_seconds);
+  const double own_prompt = (request.prompt_tokens - cached) * token_seconds;
+  const double reply = (waiting_steps + std::max(request.reply_tokens, 1U)) *
+                       (cost.step_seconds + batch * token_seconds);
+  // Prompts ahead hold up the first token, which is the wait that a reader notices most.
+  constexpr double first_token_weight = 8;
+  const double prompts_ahead = static_cast<double>(ahead.prompt_tokens) * token_seconds;
+  return first_token_weight * prompts_ahead + batch * own_prompt + reply;
 }
 
 } // namespace troupe

@@ -3,6 +3,7 @@
 #include "base/units.hpp"
 #include "messages/leases.hpp"
 #include "messages/records.hpp"
+#include "messages/step_cost.hpp"
 
 #include <optional>
 #include <span>
@@ -33,9 +34,14 @@ private:
   std::unordered_set<std::uint64_t> older_;
 };
 
-/// Seconds until `request` would finish on an instance that has announced its speed, behind `ahead`
-/// and with `cached` tokens of its prompt already there.
-double predict_finish(const instance_record& record, const backlog& ahead,
+/// An announced speed, taken as the fastest where it is within the noise of measuring: over a whole
+/// reply, that noise would outweigh real differences in load.
+step_cost settled_cost(const instance_load& load, const step_cost& fastest);
+
+/// Seconds until `request` would finish behind `ahead`, with `cached` tokens of its prompt already
+/// there. Waiting for other prompts counts extra, and its own prompt counts once for each sequence
+/// that it holds up.
+double predict_finish(const instance_record& record, const step_cost& cost, const backlog& ahead,
                       const lease_request& request, std::uint32_t cached);
 
 } // namespace troupe
