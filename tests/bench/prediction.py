@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -90,11 +91,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, help="for the CPU; by default, all")
     parser.add_argument("--seconds", type=float, default=25, help="of arrivals at each load")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--keep", type=Path, help="a folder for the traces, profiles and reports")
     options = parser.parse_args()
     model = [options.model, "--device", options.device]
+    if options.threads:
+        model += ["--threads", options.threads]
     draws = random.Random(options.seed)
     on_target = True
     with tempfile.TemporaryDirectory() as scratch:
@@ -105,7 +109,7 @@ def main() -> int:
             trace, scenario = folder / f"{name}.csv", folder / f"{name}.json"
             rate = share * peak_rate(before)
             trace.write_text(make_trace(rate, options.seconds, draws))
-            with Node(*model) as node:
+            with redirect_stdout(sys.stderr), Node(*model) as node:  # It prints its log.
                 node.wait_until_ready()
                 measured = troupe("bench", "--url", node.url, "--trace", trace, "--json")
             after = troupe("profile", *model)
