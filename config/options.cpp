@@ -163,7 +163,7 @@ constexpr std::array options{
         "max_batch_size", "N", "Sequences that run at once [64 on a CPU, 256 on a GPU]",
         [](service_settings& to, text value) { to.engine.max_batch_size = count(value, 4096); }),
     of_service(
-        "max_batch_tokens", "N", "Tokens in one step [128 on a CPU, 1024 on a GPU]",
+        "max_batch_tokens", "N", "Tokens in one step [128 on a CPU, 768 on a GPU]",
         [](service_settings& to, text value) { to.engine.max_batch_tokens = count(value, 32768); }),
     of_service(
         "balancer", "POLICY",

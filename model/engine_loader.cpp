@@ -17,9 +17,10 @@ struct device_defaults {
 };
 
 // A CPU is at full speed with few rows, so more would only lengthen the gaps in running streams;
-// and it shares its memory with the rest of the machine.
+// and it shares its memory with the rest of the machine. The GPU's step is tuned in
+// docs/simulator.md.
 constexpr device_defaults cpu_defaults{64, 128, 0.5};
-constexpr device_defaults gpu_defaults{256, 1024, 0.9};
+constexpr device_defaults gpu_defaults{256, 768, 0.9};
 
 template <class Action>
 auto for_service(const std::string& service, Action action) {

@@ -14,7 +14,7 @@ namespace troupe {
 namespace {
 
 constexpr std::uint32_t default_batch_size = 256;
-constexpr std::uint32_t default_batch_tokens = 1024;
+constexpr std::uint32_t default_batch_tokens = 768;
 constexpr std::uint64_t most_pages = 1U << 27;
 
 double interpolate(const std::vector<double>& xs, const std::vector<double>& ys, double x) {

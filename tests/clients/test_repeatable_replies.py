@@ -25,6 +25,9 @@ def choices_of(replies):
         ["--threads", 3],
         ["--threads", 1, "--max-batch-tokens", 7],
         ["--threads", 1, "--max-batch-size", 2],
+        ["--threads", 1, "--scheduler", "fifo"],
+        ["--threads", 1, "--scheduler", "orca", "--max-batch-tokens", 16],
+        ["--threads", 1, "--scheduler", "splitwise", "--max-batch-tokens", 48],
     ],
     ids=str,
 )
@@ -44,6 +47,17 @@ def test_a_pool_too_small_for_the_crowd_changes_no_reply(tiny, start_node):
     assert node.instances()[0]["kv_total_tokens"] < 2 * alone[0]["usage"]["total_tokens"]
     assert choices_of(node.complete_together(requests)) == choices_of(alone)
     node.wait_until_idle()
+
+
+@pytest.mark.parametrize("scheduler", ["fifo", "orca", "splitwise"])
+def test_each_scheduler_gives_a_real_model_the_same_text(smol, start_node, scheduler):
+    requests = requests_for("smol", 4, 8)[1:]
+    flags = ["--alias", "smol", "--device", "cpu", "--scheduler", scheduler, "--log-level", "debug"]
+    node = start_node("HuggingFaceTB/SmolLM2-135M-Instruct", *flags)
+    expected = choices_of(smol.complete_together(requests))
+    assert choices_of(node.complete_together(requests)) == expected
+    node.wait_for_log(r"step of \d+ sequences, \d+ tokens; KV \d+ of \d+ tokens; \d+ running")
+    assert node.instances()[0]["busy_s"] > 0
 
 
 def test_a_real_model_replies_the_same_alone_and_from_the_cache_in_a_crowd(smol):
