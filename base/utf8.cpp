@@ -2,6 +2,7 @@
 
 #include <boost/nowide/utf/utf.hpp>
 
+#include <algorithm>
 #include <utility>
 
 namespace troupe {
@@ -14,6 +15,8 @@ constexpr std::string_view replacement = "\xEF\xBF\xBD";
 } // namespace
 
 std::string utf8_stream::append(std::string_view bytes) {
+  if (unfinished_.empty() && std::ranges::all_of(bytes, [](unsigned char c) { return c < 0x80; }))
+    return std::string(bytes);
   const std::string input = std::exchange(unfinished_, {}).append(bytes);
   std::string text;
   for (auto next = input.begin(); next != input.end();) {

@@ -58,8 +58,9 @@ double predict_finish(const instance_record& record, const step_cost& cost, cons
   const double own_prompt = (request.prompt_tokens - cached) * token_seconds;
   const double reply = (waiting_steps + std::max(request.reply_tokens, 1U)) *
                        (cost.step_seconds + batch * token_seconds);
-  // Prompts ahead hold up the first token, which is the wait that a reader notices most.
-  constexpr double first_token_weight = 8;
+  // Prompts ahead hold up the first token, which is the wait that a reader notices most. In a
+  // queue, that wait is for a place instead.
+  const double first_token_weight = to_outwait > 0 ? 1 : 8;
   const double prompts_ahead = static_cast<double>(ahead.prompt_tokens) * token_seconds;
   return first_token_weight * prompts_ahead + batch * own_prompt + reply;
 }

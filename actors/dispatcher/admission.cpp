@@ -26,10 +26,6 @@ duration admission::retry_delay(instant now) const {
   return std::clamp<duration>(queue_.empty() ? 0s : now - queue_.begin()->first, 1s, 60s);
 }
 
-void admission::note_progress(request_id id, instant now) {
-  entries_.at(id).last_progress = now;
-}
-
 void admission::note_first_token(request_id id) {
   if (entry& times = entries_.at(id); !std::exchange(times.has_first_token, true))
     queue_.erase({times.arrival, id});

@@ -19,7 +19,9 @@ public:
   /// Returns the refusal, if the request is not admitted.
   std::optional<request_failure> admit(request_id id, instant now);
   /// Restarts its timeout.
-  void note_progress(request_id id, instant now);
+  void note_progress(request_id id, instant now) { last_progress(id) = now; }
+  /// The same without a search for each token. It lasts until the request is removed or expires.
+  instant& last_progress(request_id id) { return entries_.at(id).last_progress; }
   /// It leaves the queue, and the latency limit is met. Later calls change nothing.
   void note_first_token(request_id id);
   /// Does nothing for a request that has expired.

@@ -29,6 +29,7 @@ void dispatch_policy::submit(submit_request submission, instant now) {
   const request_id id = submission.id;
   request_state& state = requests_[id];
   state.request = std::move(submission.request);
+  state.last_progress = &admission_.last_progress(id);
   state.sink = std::move(submission.sink);
   state.unfinished = state.request.prompts.size() * state.request.choices;
   for (std::uint32_t choice = 0; choice < state.unfinished; ++choice)
@@ -73,11 +74,11 @@ void dispatch_policy::start(const lease_grant& grant) {
   attempt& granted = found->second;
   if (granted.instance) // Both a balancer that died and its successor granted it.
     return;
-  const generation& reply = granted.state->choices[granted.choice].reply;
+  choice_state& choice = granted.state->choices[granted.choice];
   granted.instance = grant.stages.front().instance;
-  granted.credit = reply.length() + credit_window;
+  choice.credit = choice.reply.length() + credit_window;
   orders_for(*granted.instance)
-      .starts.push_back({grant.lease, grant.stages, reply.remaining_work(granted.credit)});
+      .starts.push_back({grant.lease, grant.stages, choice.reply.remaining_work(choice.credit)});
 }
 
 void dispatch_policy::receive(step_report report, instant now) {
@@ -98,7 +99,7 @@ void dispatch_policy::receive(step_report report, instant now) {
       continue;
     }
     request_state& state = *found->second.state;
-    admission_.note_progress(id, now);
+    *state.last_progress = now;
     if (!update.tokens.empty() && !std::exchange(found->second.has_first_token, true))
       decisions_.leases.first_tokens.push_back(update.lease);
     // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
@@ -133,16 +134,13 @@ void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t
       begin(id, state, choice + sibling);
 }
 
-void dispatch_policy::top_up(const choice_state& choice) {
-  if (choice.lease == 0)
-    return;
-  attempt& running = attempts_.at(choice.lease);
+void dispatch_policy::top_up(choice_state& choice) {
   const std::uint32_t length = choice.reply.length();
-  if (running.instance && running.credit < choice.reply.end() &&
-      running.credit <= length + credit_window / 2) {
-    running.credit = length + credit_window;
-    orders_for(*running.instance).credits.push_back({choice.lease, running.credit});
-  }
+  if (choice.credit == 0 || choice.credit >= choice.reply.end() ||
+      choice.credit > length + credit_window / 2)
+    return;
+  choice.credit = length + credit_window;
+  orders_for(*attempts_.at(choice.lease).instance).credits.push_back({choice.lease, choice.credit});
 }
 
 void dispatch_policy::resume(request_id id, instant now) {
@@ -151,11 +149,12 @@ void dispatch_policy::resume(request_id id, instant now) {
     return;
   found->second.reader_behind = false;
   admission_.note_progress(id, now);
-  for (const choice_state& choice : found->second.choices)
+  for (choice_state& choice : found->second.choices)
     top_up(choice);
 }
 
 void dispatch_policy::end_attempt(choice_state& choice, lease_outcome outcome, std::string reason) {
+  choice.credit = 0;
   const auto ended = attempts_.extract(std::exchange(choice.lease, 0));
   if (!ended)
     return;

@@ -53,6 +53,8 @@ private:
     generation reply;
     /// 0 unless an attempt is under way.
     lease_id lease = 0;
+    /// What its instance has been given; 0 while it has none.
+    std::uint32_t credit = 0;
     std::uint32_t attempts = 0;
     std::uint32_t failures = 0;
   };
@@ -63,6 +65,7 @@ private:
     std::vector<choice_state> choices;
     std::size_t unfinished = 0;
     token_usage usage;
+    instant* last_progress = nullptr;
     bool has_first_token = false;
     bool reader_behind = false;
   };
@@ -72,7 +75,6 @@ private:
     request_state* state = nullptr;
     std::uint32_t choice = 0;
     std::optional<address> instance;
-    std::uint32_t credit = 0;
     bool has_first_token = false;
   };
 
@@ -82,7 +84,7 @@ private:
   void replay(lease_id lease, lease_outcome outcome, const std::string& reason, bool counts);
   void advance(request_id id, request_state& state, std::uint32_t choice,
                std::vector<scored_token> tokens);
-  void top_up(const choice_state& choice);
+  void top_up(choice_state& choice);
   void finish_if_done(request_id id, const request_state& state);
   void fail(request_id id, const request_failure& failure);
   void remove(request_id id);

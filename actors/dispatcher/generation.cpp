@@ -21,12 +21,15 @@ std::size_t start_of_partial_match(std::string_view text, std::string_view stop)
 generation::generation(const generation_request& request, std::uint32_t choice,
                        const tokenizer& tokens)
     : request_(&request), prompt_(&request.prompts.at(choice / request.choices)),
-      tokenizer_(&tokens), choice_(choice), reported_(request.score_prompts ? 1 : prompt_length()),
+      tokenizer_(&tokens), choice_(choice),
+      prompt_length_(static_cast<std::uint32_t>(prompt_->tokens.size())),
+      end_(prompt_length_ + prompt_->max_tokens),
+      reported_(request.score_prompts ? 1 : prompt_length_),
       strip_space_(request.starts_text && tokens.strips_leading_space()) {}
 
 sequence generation::remaining_work(std::uint32_t credit) const {
   sequence work{.tokens = prompt_->tokens,
-                .prompt_tokens = prompt_length(),
+                .prompt_tokens = prompt_length_,
                 .reported = reported_,
                 .end = end(),
                 .credit = credit,
@@ -39,16 +42,15 @@ sequence generation::remaining_work(std::uint32_t credit) const {
 
 std::optional<choice_delta> generation::accept(std::vector<scored_token> tokens) {
   choice_delta delta{choice_};
-  for (scored_token& next : tokens) {
-    if (delta.finish != finish_reason::none || reported_ == end())
-      break;
-    if (reported_++ < prompt_length()) {
-      prompt_scores_.push_back(std::move(next));
-    } else {
-      add_token(next.token, delta);
-      delta.tokens.push_back(std::move(next));
-    }
-  }
+  auto next = tokens.begin();
+  for (; next != tokens.end() && reported_ < prompt_length_; ++next, ++reported_)
+    prompt_scores_.push_back(std::move(*next));
+  next = tokens.erase(tokens.begin(), next);
+  for (; next != tokens.end() && reported_ < end_ && delta.finish == finish_reason::none;
+       ++next, ++reported_)
+    add_token(next->token, delta);
+  tokens.erase(next, tokens.end());
+  delta.tokens = std::move(tokens);
   if (delta.finish == finish_reason::none && reported_ == end())
     delta.finish = finish_reason::length;
   finished_ = delta.finish != finish_reason::none;
@@ -56,7 +58,7 @@ std::optional<choice_delta> generation::accept(std::vector<scored_token> tokens)
     return std::nullopt;
   if (finished_)
     delta.text += std::exchange(held_, {}) + characters_.finish();
-  delta.prompt_scores = std::exchange(prompt_scores_, {});
+  delta.prompt_scores.swap(prompt_scores_);
   return delta;
 }
 
@@ -73,6 +75,10 @@ void generation::add_token(token_id token, choice_delta& delta) {
 }
 
 void generation::add_text(const std::string& text, choice_delta& delta) {
+  if (request_->stop_strings.empty()) {
+    delta.text += text;
+    return;
+  }
   held_ += text;
   std::size_t matched = std::string::npos;
   std::size_t safe = held_.size();

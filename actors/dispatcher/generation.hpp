@@ -26,13 +26,10 @@ public:
   [[nodiscard]] bool needs_instance() const { return reported_ < end(); }
   [[nodiscard]] bool finished() const { return finished_; }
   /// The prompt and the reply so far.
-  [[nodiscard]] std::uint32_t length() const { return prompt_length() + reply_length(); }
-  [[nodiscard]] std::uint32_t end() const { return prompt_length() + prompt_->max_tokens; }
+  [[nodiscard]] std::uint32_t length() const { return prompt_length_ + reply_length(); }
+  [[nodiscard]] std::uint32_t end() const { return end_; }
 
 private:
-  [[nodiscard]] std::uint32_t prompt_length() const {
-    return static_cast<std::uint32_t>(prompt_->tokens.size());
-  }
   [[nodiscard]] std::uint32_t reply_length() const {
     return static_cast<std::uint32_t>(reply_.size());
   }
@@ -43,6 +40,8 @@ private:
   const prompt* prompt_;
   const tokenizer* tokenizer_;
   std::uint32_t choice_;
+  std::uint32_t prompt_length_;
+  std::uint32_t end_;
   std::uint32_t reported_;
   std::vector<token_id> reply_;
   std::vector<scored_token> prompt_scores_;

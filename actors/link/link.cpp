@@ -145,12 +145,12 @@ private:
     if (auto* hello = std::get_if<node_hello>(&message))
       members_.greet(received.connection, std::move(*hello), now());
     else if (members_.hear(received.connection, now()))
-      std::visit([&](auto& content) { take(received.connection, std::move(content)); }, message);
+      std::visit([&](auto& content) { take(received.connection, content); }, message);
     act();
   }
 
   template <class Message>
-  void take(connection_id connection, Message message) {
+  void take(connection_id connection, Message& message) {
     if constexpr (std::is_same_v<Message, introductions>)
       members_.meet(connection, message, now());
     else if constexpr (std::is_same_v<Message, farewell>)

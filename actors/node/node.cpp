@@ -96,7 +96,7 @@ private:
 
   /// Calls `spawn` now, and again whenever its actor crashes; the node cannot do without it.
   template <class Spawn>
-  void keep_alive(const std::string& actor_name, Spawn spawn) {
+  void keep_alive(const std::string& actor_name, const Spawn& spawn) {
     actors_.watch(actor_name, spawn(),
                   [this, actor_name, spawn](bool allowed, const std::string& cause) {
                     if (allowed)
@@ -108,7 +108,7 @@ private:
 
   /// For any kind of instance. `spawn` is given its address.
   template <class Spawn>
-  void keep_instance_alive(const std::string& actor_name, Spawn spawn) {
+  void keep_instance_alive(const std::string& actor_name, const Spawn& spawn) {
     keep_alive(actor_name, [this, actor_name, spawn] {
       forget_instance(actor_name);
       const address at = next_address();

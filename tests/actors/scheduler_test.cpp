@@ -24,12 +24,12 @@ struct bench {
     return {prompt, size, size, size + reply, size + reply};
   }
 
-  std::vector<sequence_update> start(lease_id lease, sequence work) {
+  std::vector<sequence_update> start(lease_id lease, sequence work) const {
     return scheduler->apply(
         {.from = front_door, .starts = {{lease, {{{}, model.limits().layers}}, std::move(work)}}});
   }
 
-  void start(lease_id lease, const std::vector<token_id>& prompt, std::uint32_t reply) {
+  void start(lease_id lease, const std::vector<token_id>& prompt, std::uint32_t reply) const {
     REQUIRE(start(lease, work_for(prompt, reply)).empty());
   }
 

@@ -28,8 +28,8 @@ Figures = Iterator[tuple[str, float]]
 
 PEER = "nginx least_conn"
 POLICIES = ["earliest-finish", "virtual-time", "round-robin"]
-#: These fall to the slow node's pace when flooded, so they get a fifth of the requests.
-SLOW_POLICIES = ["virtual-time", "round-robin"]
+#: It falls to the slow node's pace when flooded, so it gets a fifth of the requests.
+SLOW_POLICY = "round-robin"
 UNEVEN_STEPS_MS = [20.0, 20.0, 200.0]
 #: About 20 s of work for each of those nodes.
 SATURATING_REQUESTS = [50 * BATCH_SIZE, 50 * BATCH_SIZE, 5 * BATCH_SIZE]
@@ -98,7 +98,7 @@ def balance(rounds: int) -> Figures:
         joint = {
             f"96 streams: {name}": (
                 url,
-                {"concurrency": 96, "requests": total // (5 if name in SLOW_POLICIES else 1)},
+                {"concurrency": 96, "requests": total // (5 if name == SLOW_POLICY else 1)},
             )
             for name, url in urls.items()
         }
@@ -114,7 +114,7 @@ def balance(rounds: int) -> Figures:
             arrivals = {
                 name: (url, {"rate": 0.7 * capacity, "requests": 700}) for name, url in urls.items()
             }
-            arrivals["round-robin"][1]["requests"] //= 5  # Its queue only grows.
+            arrivals[SLOW_POLICY][1]["requests"] //= 5  # Its queue only grows.
             partial = bench_together(arrivals, 2 * seed + 1)
             for percentile, name in itertools.product(["p50", "p99"], urls):
                 whole = partial[name]["e2e_s"][percentile]
