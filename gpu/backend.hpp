@@ -43,6 +43,8 @@ public:
   /// Bytes that one weight of a matrix of this type takes here.
   [[nodiscard]] virtual std::size_t weight_bytes(element_type type) const = 0;
   [[nodiscard]] virtual std::uint64_t page_bytes(const kv_shape& shape) const = 0;
+  /// Names the element type and layout of a page. Pages move only between equal forms and shapes.
+  [[nodiscard]] virtual std::string page_form() const = 0;
 
   /// Joins the rows of `parts`, which have equal columns, into one matrix.
   virtual std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) = 0;
@@ -60,6 +62,12 @@ public:
   /// Copies whole rows, from `first_row` on.
   virtual void write(buffer& to, std::size_t first_row, std::span<const float> values) = 0;
   virtual void read(const buffer& from, std::size_t first_row, std::span<float> values) = 0;
+
+  /// Copies whole pages, `page_bytes` each, in the order of `pages`.
+  virtual void read_pages(const kv_cache& from, std::span<const page_id> pages,
+                          std::span<std::byte> bytes) = 0;
+  virtual void write_pages(kv_cache& to, std::span<const page_id> pages,
+                           std::span<const std::byte> bytes) = 0;
 
   /// Chooses `tokens[i]` by `draws[i]`. Each draw has a row of its own, and may overwrite it.
   virtual void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) = 0;

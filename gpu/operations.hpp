@@ -25,7 +25,7 @@ struct batch {
   std::uint32_t rows = 0;
   /// One for each row, if the program has an `embed` or a `gather_rows`.
   std::span<const std::int32_t> indices;
-  /// In row order and covering every row, if the program has attention.
+  /// In row order and covering every row, if the program has positions, attention or a `pool`.
   std::span<const sequence_slice> sequences;
 };
 
@@ -97,8 +97,47 @@ struct attend {
   buffer* out;
 };
 
-using operation = std::variant<embed, gather_rows, rms_norm, linear, gated_linear, rotary_angles,
-                               rotate_and_store, attend>;
+// An encoder's operations. Its sequences are whole: they start at position 0, and have no pages.
+
+/// out[row] += table[the row's position]
+struct add_positions {
+  const buffer* table;
+  buffer* out;
+};
+
+/// values = (values - mean) / sqrt(variance + epsilon) * scale + bias
+struct layer_norm {
+  buffer* values;
+  const parameter* scale;
+  const parameter* bias;
+  float epsilon;
+};
+
+/// values *= (1 + erf(values / sqrt 2)) / 2
+struct gelu {
+  buffer* values;
+};
+
+/// Attention of each row over every row of its sequence, scaled by 1 / sqrt(head size). A row of
+/// `qkv` holds the queries, the keys and the values, each as wide as `out`.
+struct attend_within {
+  const buffer* qkv;
+  std::uint32_t heads;
+  buffer* out;
+};
+
+enum class pooling : std::uint8_t { mean, first };
+
+/// out[i] = the mean, or the first, of the rows of sequence i.
+struct pool {
+  const buffer* in;
+  pooling how;
+  buffer* out;
+};
+
+using operation =
+    std::variant<embed, gather_rows, rms_norm, linear, gated_linear, rotary_angles,
+                 rotate_and_store, attend, add_positions, layer_norm, gelu, attend_within, pool>;
 
 /// logit = (logit > 0 ? logit / penalty : logit * penalty) + offset
 struct logit_adjustment {

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <utility>
 
 namespace troupe::gpu {
 namespace {
@@ -37,6 +38,7 @@ public:
     run_lookups();
     run_products();
     run_attention();
+    run_encoder();
     return std::move(results_);
   }
 
@@ -131,11 +133,11 @@ private:
     const std::size_t size = sizes_.head_size;
     const std::size_t width = (sizes_.query_heads + 2 * sizes_.kv_heads) * size;
     const std::size_t pages_each = (limits_.context + page_tokens - 1) / page_tokens;
-    std::vector<page_id> pages(pages_each * limits_.sequences);
+    std::vector<page_id> pages(pages_each * (limits_.sequences + 1));
     std::iota(pages.begin(), pages.end(), 0);
     std::ranges::shuffle(pages, random_);
-    kv_cache* cache = keep(device_.allocate_cache({2, sizes_.kv_heads, sizes_.head_size},
-                                                  static_cast<std::uint32_t>(pages.size())));
+    const kv_shape shape{2, sizes_.kv_heads, sizes_.head_size};
+    kv_cache* cache = keep(device_.allocate_cache(shape, static_cast<std::uint32_t>(pages.size())));
     buffer* qkv = make_buffer(width);
     buffer* angles = make_buffer(size);
     buffer* out = make_buffer(sizes_.query_heads * size, buffer_use::product_input);
@@ -161,9 +163,49 @@ private:
         device_.write(*qkv, 0, random_values(rows * width, -2, 2));
         prepared->run({rows, {}, slices});
       }
+      if (filling_cache) { // The first sequence goes on in other pages, as on another machine.
+        std::vector<std::byte> moved(pages_each * device_.page_bytes(shape));
+        device_.read_pages(*cache, std::span(pages).first(pages_each), moved);
+        std::copy_n(pages.rbegin(), pages_each, pages.begin());
+        device_.write_pages(*cache, std::span(pages).first(pages_each), moved);
+      }
     }
     record("rotary_angles", *angles, size);
     record("attention", *out, sizes_.query_heads * size);
+  }
+
+  void run_encoder() {
+    std::vector<sequence_slice> whole;
+    std::uint32_t first_row = 0;
+    for (const auto& [cached, rows] : sizes_.sequences)
+      whole.push_back({std::exchange(first_row, first_row + rows), rows});
+    const auto run_whole = [&](const char* name, const operation& op, const buffer& out,
+                               std::size_t columns) {
+      const auto prepared = device_.prepare({op}, limits_);
+      prepared->run({rows_, {}, whole});
+      record(name, out, columns);
+    };
+
+    const std::size_t width = sizes_.inputs;
+    buffer* values = random_buffer(width);
+    run_whole("add_positions", add_positions{random_buffer(width), values}, *values, width);
+    device_.write(*values, 0, random_values(rows_ * width, -1, 3));
+    run_alone(
+        "layer_norm",
+        layer_norm{values, random_parameter(width, 1, 3), random_parameter(width, -1, 1), 0.2F},
+        *values, width);
+    run_alone("gelu", gelu{values}, *values, width);
+    for (const pooling how : {pooling::mean, pooling::first}) {
+      buffer* pooled = make_buffer(width);
+      run_whole("pool", pool{values, how, pooled}, *pooled, width);
+      results_.back().values.resize(whole.size() * width);
+    }
+
+    const std::size_t heads_width = std::size_t{sizes_.kv_heads} * sizes_.head_size;
+    buffer* qkv = make_buffer(3 * heads_width);
+    device_.write(*qkv, 0, random_values(3 * heads_width * rows_, -2, 2));
+    buffer* out = make_buffer(heads_width, buffer_use::product_input);
+    run_whole("attend_within", attend_within{qkv, sizes_.kv_heads, out}, *out, heads_width);
   }
 
   backend& device_;
@@ -250,6 +292,7 @@ void self_test(backend& device) {
   compare_operations(device, {});
   compare_operations(device, {.head_size = 128, .sequences = {{200, 1}, {0, 1}, {16, 1}}});
   compare_operations(device, {.head_size = 128, .sequences = {{50, 70}, {3, 1}}});
+  compare_operations(device, {.query_heads = 2, .head_size = 32, .sequences = {{0, 5}, {1, 17}}});
   compare_sampling(device, 1001, 1);
 }
 

@@ -41,7 +41,7 @@ class buffer : public resource {};
 enum class buffer_use : std::uint8_t {
   /// Held as f32.
   general,
-  /// Written by `rms_norm`, `gated_linear` or `attend` and read only by products, so a back end
+  /// Written by `rms_norm`, `gated_linear` or attention and read only by products, so a back end
   /// may hold it at the precision that its products take.
   product_input,
 };

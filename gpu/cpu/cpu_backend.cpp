@@ -1,5 +1,6 @@
 #include "gpu/cpu/cpu_backend.hpp"
 
+#include "base/ensure.hpp"
 #include "gpu/cpu/cpu_program.hpp"
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/kernels.hpp"
@@ -8,6 +9,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstring>
 
 namespace troupe::gpu {
 namespace cpu {
@@ -33,6 +35,8 @@ public:
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
     return paged_cache::page_values(shape) * sizeof(std::uint16_t);
   }
+
+  [[nodiscard]] std::string page_form() const override { return paged_cache::form; }
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     return pack_matrix(parts, pairing::stacked, arena_, team_);
@@ -71,6 +75,22 @@ public:
     const std::size_t columns = held(&from).columns;
     for (std::size_t row = 0; row < values.size() / columns; ++row)
       std::copy_n(held(&from).row(first_row + row), columns, &values[row * columns]);
+  }
+
+  void read_pages(const kv_cache& from, std::span<const page_id> pages,
+                  std::span<std::byte> bytes) override {
+    const std::size_t size = page_bytes(held(&from).shape);
+    ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
+    for (std::size_t i = 0; i < pages.size(); ++i)
+      std::memcpy(&bytes[i * size], held(&from).keys(pages[i], 0, 0), size);
+  }
+
+  void write_pages(kv_cache& to, std::span<const page_id> pages,
+                   std::span<const std::byte> bytes) override {
+    const std::size_t size = page_bytes(held(&to).shape);
+    ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
+    for (std::size_t i = 0; i < pages.size(); ++i)
+      std::memcpy(held(&to).keys(pages[i], 0, 0), &bytes[i * size], size);
   }
 
   void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {

@@ -1,5 +1,6 @@
 #include "gpu/cpu/cpu_program.hpp"
 
+#include "gpu/cpu/encoder_kernels.hpp"
 #include "gpu/cpu/kernels.hpp"
 #include "gpu/cpu/packing.hpp"
 
@@ -14,6 +15,14 @@ const packed_matrix* weights_of(const operation& op) {
   if (const auto* gated = std::get_if<gated_linear>(&op))
     return &held(gated->weights);
   return nullptr;
+}
+
+std::size_t most_scratch_floats(std::span<const operation> operations, std::size_t context) {
+  std::size_t most = attention_scratch_floats(context);
+  for (const operation& op : operations)
+    if (const auto* attention = std::get_if<attend_within>(&op))
+      most = std::max(most, scratch_floats(*attention, context));
+  return most;
 }
 
 /// Does one share of one operation.
@@ -92,6 +101,12 @@ struct share_kernel {
   }
 
   void operator()(const attend& op) const { attend_tiles(op, input, next_tile, scratch, part); }
+
+  void operator()(const add_positions& op) const { add_positions_share(op, input, part); }
+  void operator()(const layer_norm& op) const { layer_norm_share(op, input, part); }
+  void operator()(const gelu& op) const { gelu_share(op, input, part); }
+  void operator()(const attend_within& op) const { attend_within_share(op, input, scratch, part); }
+  void operator()(const pool& op) const { pool_share(op, input, part); }
 };
 
 class cpu_program final : public program {
@@ -99,7 +114,7 @@ public:
   cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
       : operations_(std::move(operations)), following_(operations_.size()),
         next_tiles_(operations_.size()),
-        scratch_(team.size(), attention_scratch_floats(limits.context)), team_(team) {
+        scratch_(team.size(), most_scratch_floats(operations_, limits.context)), team_(team) {
     for (std::size_t i = operations_.size() - 1; i > 0; --i) {
       const packed_matrix* weights = weights_of(operations_[i]);
       following_[i - 1] = weights != nullptr ? weights : following_[i];

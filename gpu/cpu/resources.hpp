@@ -66,6 +66,8 @@ struct host_buffer final : buffer {
 /// no sum across a vector.
 struct paged_cache final : kv_cache {
   static constexpr std::size_t value_block = 16;
+  /// Pages move between machines under this name, so another layout needs another.
+  static constexpr const char* form = "f16 by layer and head, keys by dimension, values in 16s";
 
   static std::size_t head_values(const kv_shape& shape) {
     return page_tokens * (shape.head_size + round_up(shape.head_size, value_block));

@@ -4,6 +4,7 @@
 // - for a prompt they are 16 tokens of one head, and the four warps differ in their tokens;
 // - for a decoded token they are the heads that share the key head, and the four warps differ in
 //   the page that they take from each 64 positions.
+// An encoder's attention is that of a prompt, with keys and values that come from the batch itself.
 
 #include "gpu/cuda/kernel_support.cuh"
 
@@ -42,6 +43,11 @@ struct position_range {
 __device__ __forceinline__ position_range seen_from(unsigned position, unsigned window) {
   const unsigned end = position + 1;
   return {window != 0 && end > window ? end - window : 0, end};
+}
+
+__device__ __forceinline__ float score_scale(unsigned head_size) {
+  constexpr float log2_of_e = 1.44269504F;
+  return log2_of_e / sqrtf(static_cast<float>(head_size));
 }
 
 /// Scores are in powers of two. Where nothing has been seen yet, both are minus infinity.
@@ -175,8 +181,7 @@ struct running_attention {
                                             const page_id* pages, unsigned kv_head) {
     auto& tiles = *static_cast<shared_tiles<Width>*>(dynamic_shared_memory());
     const unsigned first_row = Pages == 1 ? threadIdx.x / warp_size * page_tokens : 0;
-    constexpr float log2_of_e = 1.44269504F;
-    const float scale = log2_of_e / sqrtf(static_cast<float>(cache.head_size));
+    const float scale = score_scale(cache.head_size);
     unsigned first = range.begin / attention_tile * attention_tile;
     if (first < range.end)
       start_fetch<Width>(tiles.keys, cache, pages, kv_head, first, range);
@@ -193,8 +198,28 @@ struct running_attention {
         start_fetch<Width>(tiles.keys, cache, pages, kv_head, first + attention_tile, range);
       add_values(scores, tiles.values, first_row);
     }
+    join_totals();
+  }
+
+  __device__ __forceinline__ void join_totals() {
     total[0] = reduce_lanes<4>(total[0], add());
     total[1] = reduce_lanes<4>(total[1], add());
+  }
+
+  /// Where the warps differ in their tokens, which for the block are `rows`.
+  __device__ __forceinline__ void store_tokens(const rows_view& out, row_span rows, unsigned head,
+                                               unsigned head_size) const {
+#pragma unroll
+    for (unsigned side = 0; side < 2; ++side) {
+      const unsigned token = threadIdx.x / warp_size * warp_queries + query_of(side);
+      const float factor = 1 / total[side];
+#pragma unroll
+      for (unsigned i = 0; i < Width / 4; ++i)
+        if (const unsigned column = column_of(i / 2) + i % 2;
+            token < rows.rows && column < head_size)
+          store(out, rows.first_row + token, head * head_size + column,
+                sums[i / 2][2 * side + i % 2] * factor);
+    }
   }
 };
 
@@ -225,17 +250,56 @@ __global__ void __launch_bounds__(attention_threads) prompt_kernel(attention_arg
   state.attend_to({seen_from(tile.position, job.window).begin, tile.position + tile.rows},
                   job.cache, job.pages + tile.page_table,
                   head / (job.query_heads / job.cache.kv_heads));
+  state.store_tokens(job.out, {tile.first_row, tile.rows}, head, head_size);
+}
+
+/// Rounds `head` of the first rows of `rows` into the tile, and fills the rest with zeros.
+template <unsigned Width>
+__device__ __forceinline__ void round_into(tile_rows<Width>& tile, const within_arguments& job,
+                                           row_span rows, std::size_t head) {
+#pragma unroll 4
+  for (unsigned pair = threadIdx.x; pair < attention_tile * Width / 2; pair += attention_threads) {
+    const unsigned token = pair / (Width / 2);
+    const unsigned column = pair % (Width / 2) * 2;
+    unsigned packed = 0;
+    if (token < rows.rows && column < job.head_size) {
+      const float* from = row_of(job.qkv, rows.first_row + token) + head * job.head_size + column;
+      packed = pack_bf16(from[0], from[1]);
+    }
+    *reinterpret_cast<unsigned*>(&tile[token][column]) = packed;
+  }
+}
+
+/// The grid is tiles by heads.
+template <unsigned Width>
+__global__ void __launch_bounds__(attention_threads) within_kernel(within_arguments job) {
+  const span_tile tile = job.tiles[blockIdx.x];
+  const row_span whole = tile.sequence;
+  const row_span own{whole.first_row + tile.position, whole.rows - tile.position};
+  const unsigned head = blockIdx.y;
+  running_attention<Width, attention_warps> state;
 #pragma unroll
   for (unsigned side = 0; side < 2; ++side) {
-    const unsigned token = first_token + state.query_of(side);
-    const float factor = 1 / state.total[side];
-#pragma unroll
-    for (unsigned i = 0; i < Width / 4; ++i)
-      if (const unsigned column = state.column_of(i / 2) + i % 2;
-          token < tile.rows && column < head_size)
-        store(job.out, tile.first_row + token, head * head_size + column,
-              state.sums[i / 2][2 * side + i % 2] * factor);
+    const unsigned token = threadIdx.x / warp_size * warp_queries + state.query_of(side);
+    const float* query = token < own.rows ? row_of(job.qkv, own.first_row + token) +
+                                                std::size_t{head} * job.head_size
+                                          : nullptr;
+    state.set_query(side, query, job.head_size, {0, whole.rows});
   }
+  auto& tiles = *static_cast<shared_tiles<Width>*>(dynamic_shared_memory());
+  for (unsigned first = 0; first < whole.rows; first += attention_tile) {
+    const row_span seen{whole.first_row + first, whole.rows - first};
+    round_into<Width>(tiles.keys, job, seen, job.heads + head);
+    round_into<Width>(tiles.values, job, seen, 2 * job.heads + head);
+    __syncthreads();
+    float scores[2 * attention_warps][4] = {};
+    state.score(scores, tiles.keys, 0);
+    state.weigh(scores, first, score_scale(job.head_size));
+    state.add_values(scores, tiles.values, 0);
+    __syncthreads();
+  }
+  state.join_totals();
+  state.store_tokens(job.out, own, head, job.head_size);
 }
 
 /// An equal share of the tiles that the token sees. A window can leave the last shares empty.
@@ -333,6 +397,7 @@ __global__ void join_parts_kernel(attention_arguments job) {
 struct attention_kernels {
   void (*prompt)(attention_arguments);
   void (*decode)(attention_arguments);
+  void (*within)(within_arguments);
   std::size_t shared_bytes;
 };
 
@@ -341,7 +406,8 @@ attention_kernels kernels_for(unsigned head_size) {
   if constexpr (Width < max_head_size)
     if (head_size > Width)
       return kernels_for<2 * Width>(head_size);
-  return {prompt_kernel<Width>, decode_kernel<Width>, sizeof(shared_tiles<Width>)};
+  return {prompt_kernel<Width>, decode_kernel<Width>, within_kernel<Width>,
+          sizeof(shared_tiles<Width>)};
 }
 
 } // namespace
@@ -349,13 +415,21 @@ attention_kernels kernels_for(unsigned head_size) {
 cudaError_t allow_attention(unsigned head_size) {
   // The widest tiles take 66 KiB, and a kernel gets 48 unless it asks.
   const attention_kernels kernels = kernels_for(head_size);
+  const auto allow = [&](auto kernel) {
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                static_cast<int>(kernels.shared_bytes));
+  };
   for (const auto kernel : {kernels.prompt, kernels.decode})
-    if (const cudaError_t status =
-            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                 static_cast<int>(kernels.shared_bytes));
-        status != cudaSuccess)
+    if (const cudaError_t status = allow(kernel); status != cudaSuccess)
       return status;
-  return cudaSuccess;
+  return allow(kernels.within);
+}
+
+cudaError_t queue_attention_within(cudaStream_t stream, unsigned tiles,
+                                   const within_arguments& arguments) {
+  const attention_kernels kernels = kernels_for(arguments.head_size);
+  return launch(kernels.within, dim3(tiles, arguments.heads), attention_threads, stream, arguments,
+                kernels.shared_bytes);
 }
 
 cudaError_t queue_prompt_attention(cudaStream_t stream, unsigned tiles,

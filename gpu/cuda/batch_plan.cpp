@@ -31,6 +31,10 @@ batch_plan::batch_plan(device& owner, const batch_limits& limits, const batch_ne
     reserve(tiles_, limits_.rows / attention_tile + limits_.sequences);
     reserve(parts_, most_decode_parts());
     reserve(pages_, std::size_t{limits_.sequences} * divide_up(limits_.context, page_tokens));
+  } else if (needs.whole_sequences) {
+    reserve(places_, limits_.rows);
+    reserve(spans_, limits_.sequences);
+    reserve(span_tiles_, limits_.rows / attention_tile + limits_.sequences);
   }
   memory_ = owner.allocate(bytes_.size(), "page tables");
 }
@@ -87,6 +91,22 @@ unsigned batch_plan::list_sequences(const batch& input, batch_extent& extent) {
   return page_table;
 }
 
+void batch_plan::list_whole_sequences(const batch& input, batch_extent& extent) {
+  unsigned row = 0;
+  for (const sequence_slice& sequence : input.sequences) {
+    ensure(sequence.first_row == row && sequence.position == 0 &&
+               sequence.rows <= needs_.position_end,
+           "whole sequences are in row order, and within their table of positions");
+    const row_span span{row, sequence.rows};
+    set(spans_, extent.spans++, span);
+    for (unsigned position = 0; position < span.rows; position += attention_tile)
+      set(span_tiles_, extent.span_tiles++, {span, position});
+    for (unsigned position = 0; position < span.rows; ++position)
+      set(places_, row++, {position, no_page});
+  }
+  ensure(row == input.rows, "sequences cover every row");
+}
+
 batch_extent batch_plan::send(const batch& input, unsigned padded_rows) {
   batch_extent extent{.rows = input.rows};
   ensure(input.rows <= limits_.rows, "a batch is within its program's limits");
@@ -106,6 +126,9 @@ batch_extent batch_plan::send(const batch& input, unsigned padded_rows) {
       set(places_, row, {0, no_page});
     for (unsigned part = extent.decode_parts; part < graph_extent(padded_rows).decode_parts; ++part)
       set(parts_, part, {});
+  } else if (needs_.whole_sequences) {
+    list_whole_sequences(input, extent);
+    used_bytes = span_tiles_.offset + extent.span_tiles * sizeof(span_tile);
   }
   device_.upload(memory_.get(), bytes_.data(), used_bytes);
   return extent;

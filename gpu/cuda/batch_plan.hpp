@@ -12,6 +12,8 @@ struct batch_extent {
   unsigned rows = 0;
   unsigned prompt_tiles = 0;
   unsigned decode_parts = 0;
+  unsigned spans = 0;
+  unsigned span_tiles = 0;
 };
 
 /// What a program's operations ask of its batches. A bad index or page would end all work on the
@@ -21,6 +23,9 @@ struct batch_needs {
   std::size_t index_end = std::numeric_limits<std::size_t>::max();
   bool sequences = false;
   std::size_t page_end = std::numeric_limits<std::size_t>::max();
+  /// An encoder's, in place of `sequences`.
+  bool whole_sequences = false;
+  std::size_t position_end = std::numeric_limits<std::size_t>::max();
 };
 
 /// A batch as the kernels read it: lists at fixed addresses, so that a graph can be replayed on any
@@ -42,6 +47,8 @@ public:
   [[nodiscard]] const prompt_tile* tiles() const { return on_device(tiles_); }
   [[nodiscard]] const decode_part* parts() const { return on_device(parts_); }
   [[nodiscard]] const page_id* pages() const { return on_device(pages_); }
+  [[nodiscard]] const row_span* spans() const { return on_device(spans_); }
+  [[nodiscard]] const span_tile* span_tiles() const { return on_device(span_tiles_); }
 
 private:
   template <class Item>
@@ -62,6 +69,7 @@ private:
   [[nodiscard]] unsigned positions_per_part(const batch& input) const;
   /// Returns the number of pages listed.
   unsigned list_sequences(const batch& input, batch_extent& extent);
+  void list_whole_sequences(const batch& input, batch_extent& extent);
 
   device& device_;
   batch_limits limits_;
@@ -73,6 +81,8 @@ private:
   list<prompt_tile> tiles_;
   list<decode_part> parts_;
   list<page_id> pages_;
+  list<row_span> spans_;
+  list<span_tile> span_tiles_;
   std::vector<std::byte> bytes_;
   device_memory memory_;
 };

@@ -50,6 +50,8 @@ public:
     return device_cache::page_bytes_in_layer(shape) * shape.layers;
   }
 
+  [[nodiscard]] std::string page_form() const override { return device_cache::form; }
+
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     device_.select();
     std::size_t rows = 0;
@@ -86,10 +88,7 @@ public:
   }
 
   std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) override {
-    if (shape.head_size % 2 != 0 || shape.head_size > max_head_size)
-      throw std::runtime_error(
-          fmt::format("{} takes even head sizes up to {}, and this model's is {}", name(),
-                      max_head_size, shape.head_size));
+    device_.check_head_size(shape.head_size);
     device_.select();
     return std::make_unique<device_cache>(device_, shape, pages);
   }
@@ -121,6 +120,24 @@ public:
       convert(source.view(first_row + done), packed, count, source.columns);
       device_.download(&values[done * source.columns], packed.data, count * row_bytes);
     }
+  }
+
+  void read_pages(const kv_cache& from, std::span<const page_id> pages,
+                  std::span<std::byte> bytes) override {
+    const device_cache& cache = cache_of(&from);
+    for_page_slices(cache, pages, bytes, [&](std::span<const page_id> slice, auto part) {
+      copy_pages(cache, slice, false);
+      device_.download(part.data(), device_.scratch(), part.size());
+    });
+  }
+
+  void write_pages(kv_cache& to, std::span<const page_id> pages,
+                   std::span<const std::byte> bytes) override {
+    const device_cache& cache = cache_of(&to);
+    for_page_slices(cache, pages, bytes, [&](std::span<const page_id> slice, auto part) {
+      device_.upload(device_.scratch(), part.data(), part.size());
+      copy_pages(cache, slice, true);
+    });
   }
 
   void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {
@@ -159,6 +176,34 @@ private:
       device_.upload(packed.data, from.data + done * row_bytes, count * row_bytes);
       convert(packed, to.view(first_row + done), count, to.columns);
     }
+  }
+
+  /// Calls `use(pages, bytes)` on slices that fit the scratch memory along with their ids.
+  template <class Byte, class Use>
+  void for_page_slices(const device_cache& cache, std::span<const page_id> pages,
+                       std::span<Byte> bytes, Use use) {
+    device_.select();
+    const std::size_t size = page_bytes(cache.shape);
+    ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
+    ensure(std::ranges::all_of(pages, [&](page_id page) { return page < cache.pages; }),
+           "a page is in its cache");
+    const std::size_t most = device_.scratch_rows(size + sizeof(page_id));
+    for (std::size_t done = 0; done < pages.size(); done += most) {
+      const std::size_t count = std::min(most, pages.size() - done);
+      use(pages.subspan(done, count), bytes.subspan(done * size, count * size));
+    }
+  }
+
+  /// Between the cache and the start of the scratch memory.
+  void copy_pages(const device_cache& cache, std::span<const page_id> pages, bool into_cache) {
+    auto* ids =
+        reinterpret_cast<page_id*>(device_.scratch() + pages.size() * page_bytes(cache.shape));
+    device_.upload(ids, pages.data(), pages.size_bytes());
+    device_.check(queue_page_copy(device_.stream(), static_cast<unsigned>(pages.size()),
+                                  {cache.memory.get(), device_.scratch(), ids, cache.pages,
+                                   cache.shape.layers,
+                                   device_cache::page_bytes_in_layer(cache.shape), into_cache}),
+                  "copying pages");
   }
 
   /// Applies their adjustments too.

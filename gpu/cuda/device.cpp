@@ -131,6 +131,13 @@ std::size_t device::scratch_rows(std::size_t row_bytes) const {
   return scratch_bytes_ / row_bytes;
 }
 
+void device::check_head_size(unsigned head_size) const {
+  if (head_size % 2 != 0 || head_size > max_head_size)
+    throw std::runtime_error(
+        fmt::format("{} takes even head sizes up to {}, and this model's is {}", name_,
+                    max_head_size, head_size));
+}
+
 std::uint64_t device::free_bytes() const {
   std::size_t free = 0;
   std::size_t total = 0;

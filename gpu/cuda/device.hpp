@@ -59,6 +59,9 @@ public:
   /// How many rows of this size the scratch memory holds. Throws std::runtime_error if none.
   [[nodiscard]] std::size_t scratch_rows(std::size_t row_bytes) const;
 
+  /// Throws std::runtime_error unless attention takes heads of this size.
+  void check_head_size(unsigned head_size) const;
+
   void select() const;
   /// Throws device_error, or std::runtime_error for a lack of memory.
   void check(cudaError_t status, const char* action) const;

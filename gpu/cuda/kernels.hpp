@@ -146,6 +146,76 @@ cudaError_t queue_prompt_attention(cudaStream_t stream, unsigned tiles,
 cudaError_t queue_decode_attention(cudaStream_t stream, unsigned parts,
                                    const attention_arguments& arguments);
 
+/// The rows of one whole sequence.
+struct row_span {
+  unsigned first_row;
+  unsigned rows;
+};
+
+/// Up to `attention_tile` rows of a whole sequence, from `position` on.
+struct span_tile {
+  row_span sequence;
+  unsigned position;
+};
+
+struct within_arguments {
+  f32_rows qkv;
+  rows_view out;
+  unsigned heads;
+  unsigned head_size;
+  const span_tile* tiles;
+};
+cudaError_t queue_attention_within(cudaStream_t stream, unsigned tiles,
+                                   const within_arguments& arguments);
+
+struct position_arguments {
+  f32_rows table;
+  f32_rows out;
+  const row_place* places;
+  unsigned columns;
+};
+cudaError_t queue_positions(cudaStream_t stream, unsigned rows,
+                            const position_arguments& arguments);
+
+struct layer_norm_arguments {
+  f32_rows values;
+  const float* scale;
+  const float* bias;
+  float epsilon;
+  unsigned columns;
+};
+cudaError_t queue_layer_norm(cudaStream_t stream, unsigned rows,
+                             const layer_norm_arguments& arguments);
+
+struct gelu_arguments {
+  f32_rows values;
+  unsigned columns;
+};
+cudaError_t queue_gelu(cudaStream_t stream, unsigned rows, const gelu_arguments& arguments);
+
+struct pool_arguments {
+  f32_rows in;
+  f32_rows out;
+  const row_span* sequences;
+  bool first_only;
+  unsigned columns;
+};
+cudaError_t queue_pool(cudaStream_t stream, unsigned sequences, const pool_arguments& arguments);
+
+/// Between a cache, which goes by layer and then page, and `packed`, which goes the other way.
+struct page_copy_arguments {
+  void* cache;
+  void* packed;
+  const page_id* pages;
+  unsigned cache_pages;
+  unsigned layers;
+  /// Of a page in one layer: a multiple of 16.
+  std::size_t bytes;
+  bool into_cache;
+};
+cudaError_t queue_page_copy(cudaStream_t stream, unsigned pages,
+                            const page_copy_arguments& arguments);
+
 /// Sampling adds weights as integers, which a longer row could overflow.
 inline constexpr std::size_t max_vocabulary = std::size_t{1} << 23;
 

@@ -16,6 +16,10 @@ const float* values_of(const parameter* constants) {
   return constants != nullptr ? table_of(constants).floats().data : nullptr;
 }
 
+unsigned head_size_of(const attend_within& op) {
+  return table_of(op.out).columns / op.heads;
+}
+
 /// Gathers what the operations need before they can be queued.
 struct survey {
   batch_needs needs;
@@ -39,7 +43,19 @@ struct survey {
                                std::size_t{attention->query_heads} * (cache.shape.head_size + 2));
         owner.check(allow_attention(cache.shape.head_size), "preparing attention");
       }
+      if (const auto* positions = std::get_if<add_positions>(&any)) {
+        needs.whole_sequences = true;
+        needs.position_end = std::min(needs.position_end, table_of(positions->table).rows);
+      }
+      if (const auto* attention = std::get_if<attend_within>(&any)) {
+        needs.whole_sequences = true;
+        owner.check_head_size(head_size_of(*attention));
+        owner.check(allow_attention(head_size_of(*attention)), "preparing attention");
+      }
+      if (std::holds_alternative<pool>(any))
+        needs.whole_sequences = true;
     }
+    ensure(!needs.sequences || !needs.whole_sequences, "a program is a decoder's or an encoder's");
   }
 
   void note_indices(const table& source) {
@@ -169,6 +185,44 @@ struct operation_queuer {
       gpu.check(queue_decode_attention(gpu.stream(), extent.decode_parts, arguments),
                 "attending to a context");
   }
+
+  void operator()(const add_positions& op) const {
+    const table& out = rows_in(op.out);
+    gpu.check(
+        queue_positions(gpu.stream(), extent.rows,
+                        {table_of(op.table).floats(), out.floats(), plan.places(), out.columns}),
+        "adding positions");
+  }
+
+  void operator()(const layer_norm& op) const {
+    const table& values = rows_in(op.values);
+    gpu.check(queue_layer_norm(gpu.stream(), extent.rows,
+                               {values.floats(), values_of(op.scale), values_of(op.bias),
+                                op.epsilon, values.columns}),
+              "normalising");
+  }
+
+  void operator()(const gelu& op) const {
+    const table& values = rows_in(op.values);
+    gpu.check(queue_gelu(gpu.stream(), extent.rows, {values.floats(), values.columns}),
+              "activating");
+  }
+
+  void operator()(const attend_within& op) const {
+    gpu.check(queue_attention_within(gpu.stream(), extent.span_tiles,
+                                     {rows_in(op.qkv).floats(), rows_in(op.out).view(), op.heads,
+                                      head_size_of(op), plan.span_tiles()}),
+              "attending within sequences");
+  }
+
+  void operator()(const pool& op) const {
+    const table& out = table_of(op.out);
+    ensure(extent.spans <= out.rows, "a pooled buffer has a row for each sequence");
+    gpu.check(queue_pool(gpu.stream(), extent.spans,
+                         {rows_in(op.in).floats(), out.floats(), plan.spans(),
+                          op.how == pooling::first, out.columns}),
+              "pooling");
+  }
 };
 
 class cuda_program final : public program {
@@ -178,6 +232,8 @@ public:
       : device_(owner), operations_(std::move(operations)), plan_(owner, limits, found.needs),
         partial_results_(owner.allocate(
             found.part_floats * sizeof(float) * plan_.most_decode_parts(), "attention")) {
+    if (found.needs.whole_sequences) // Graphs are for sequences of one row.
+      return;
     const unsigned most = std::min(
         {limits.rows, found.needs.sequences ? limits.sequences : limits.rows, most_graph_rows});
     // 1, 2, 4 ... 32, 64, 96 ...: products this small take as long as reading the weights does.

@@ -46,6 +46,9 @@ const table& table_of(const Kind* resource) {
 
 /// A layer's pages lie together, so that attention touches few of the GPU's own memory pages.
 struct device_cache final : kv_cache {
+  /// Pages move between machines under this name, so another layout needs another.
+  static constexpr const char* form = "bf16 by layer, head and token, in 8s";
+
   static std::size_t page_bytes_in_layer(const kv_shape& shape) {
     return 2 * sizeof(bf16) * shape.kv_heads * page_tokens * stride_for(shape.head_size);
   }

@@ -1,4 +1,4 @@
-// Kernels that treat each row by itself. blockIdx.x is the row.
+// Kernels that treat each row by itself. blockIdx.x is the row, sequence or page.
 
 #include "gpu/cuda/kernel_support.cuh"
 
@@ -139,6 +139,72 @@ __global__ void rotate_kernel(rotate_arguments job) {
   }
 }
 
+__global__ void position_kernel(position_arguments job) {
+  const float* added = row_of(job.table, job.places[blockIdx.x].position);
+  float* out = row_of(job.out, blockIdx.x);
+  for_own_columns(
+      job.columns, [&](unsigned column) { return out[column] + added[column]; },
+      [&](unsigned column, float value) { out[column] = value; });
+}
+
+/// A thread reads and writes only its own columns.
+__global__ void __launch_bounds__(max_threads) layer_norm_kernel(layer_norm_arguments job) {
+  float* values = row_of(job.values, blockIdx.x);
+  float sum = 0;
+#pragma unroll 4
+  for (unsigned column = threadIdx.x; column < job.columns; column += blockDim.x)
+    sum += values[column];
+  const float mean = reduce_block(sum, add()) / static_cast<float>(job.columns);
+  float squares = 0;
+#pragma unroll 4
+  for (unsigned column = threadIdx.x; column < job.columns; column += blockDim.x)
+    squares += (values[column] - mean) * (values[column] - mean);
+  const float variance = reduce_block(squares, add()) / static_cast<float>(job.columns);
+  const float factor = 1 / sqrtf(variance + job.epsilon);
+#pragma unroll 4
+  for (unsigned column = threadIdx.x; column < job.columns; column += blockDim.x)
+    values[column] = (values[column] - mean) * factor * job.scale[column] + job.bias[column];
+}
+
+__global__ void gelu_kernel(gelu_arguments job) {
+  float* values = row_of(job.values, blockIdx.x);
+  for_own_columns(
+      job.columns, [&](unsigned column) { return values[column]; },
+      [&](unsigned column, float value) {
+        values[column] = value * (1 + erff(value * 0.70710678F)) / 2;
+      });
+}
+
+__global__ void pool_kernel(pool_arguments job) {
+  const row_span sequence = job.sequences[blockIdx.x];
+  const unsigned rows = job.first_only ? 1 : sequence.rows;
+  for_own_columns(
+      job.columns,
+      [&](unsigned column) {
+        float sum = 0;
+#pragma unroll 4
+        for (unsigned row = 0; row < rows; ++row)
+          sum += row_of(job.in, sequence.first_row + row)[column];
+        return sum;
+      },
+      [&](unsigned column, float sum) {
+        row_of(job.out, blockIdx.x)[column] = sum / static_cast<float>(rows);
+      });
+}
+
+/// The grid is pages by layers.
+__global__ void page_copy_kernel(page_copy_arguments job) {
+  const std::size_t words = job.bytes / sizeof(uint4);
+  uint4* cached = static_cast<uint4*>(job.cache) +
+                  (std::size_t{blockIdx.y} * job.cache_pages + job.pages[blockIdx.x]) * words;
+  uint4* packed =
+      static_cast<uint4*>(job.packed) + (std::size_t{blockIdx.x} * job.layers + blockIdx.y) * words;
+  const uint4* from = job.into_cache ? packed : cached;
+  uint4* to = job.into_cache ? cached : packed;
+  for (std::size_t word = threadIdx.x; word < words; word += blockDim.x)
+    to[word] = from[word];
+}
+
 } // namespace
 
 cudaError_t queue_copy(cudaStream_t stream, unsigned rows, const copy_arguments& arguments) {
@@ -167,6 +233,32 @@ cudaError_t queue_rotate(cudaStream_t stream, unsigned rows, const rotate_argume
   const unsigned heads = arguments.query_heads + 2 * arguments.cache.kv_heads;
   return launch(rotate_kernel, dim3(rows, divide_up(heads, rotate_warps)), rotate_warps * warp_size,
                 stream, arguments);
+}
+
+cudaError_t queue_positions(cudaStream_t stream, unsigned rows,
+                            const position_arguments& arguments) {
+  return launch_over_columns(position_kernel, stream, rows, arguments);
+}
+
+cudaError_t queue_layer_norm(cudaStream_t stream, unsigned rows,
+                             const layer_norm_arguments& arguments) {
+  const unsigned threads = threads_for(arguments.columns, columns_per_thread, max_threads);
+  return launch(layer_norm_kernel, dim3(rows), threads, stream, arguments);
+}
+
+cudaError_t queue_gelu(cudaStream_t stream, unsigned rows, const gelu_arguments& arguments) {
+  return launch_over_columns(gelu_kernel, stream, rows, arguments);
+}
+
+cudaError_t queue_pool(cudaStream_t stream, unsigned sequences, const pool_arguments& arguments) {
+  return launch_over_columns(pool_kernel, stream, sequences, arguments);
+}
+
+cudaError_t queue_page_copy(cudaStream_t stream, unsigned pages,
+                            const page_copy_arguments& arguments) {
+  const auto words = static_cast<unsigned>(arguments.bytes / sizeof(uint4));
+  return launch(page_copy_kernel, dim3(pages, arguments.layers), threads_for(words, 4, 256), stream,
+                arguments);
 }
 
 } // namespace troupe::gpu::cuda

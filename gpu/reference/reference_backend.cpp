@@ -42,6 +42,11 @@ struct plain_cache final : kv_cache {
     return ((slot * shape.layers + layer) * shape.kv_heads + head) * shape.head_size;
   }
 
+  /// The keys that a page holds, and likewise the values.
+  [[nodiscard]] std::size_t page_floats() const {
+    return std::size_t{page_tokens} * shape.layers * shape.kv_heads * shape.head_size;
+  }
+
   kv_shape shape;
   std::vector<float> keys;
   std::vector<float> values;
@@ -57,6 +62,24 @@ void normalise(std::span<const float> in, std::span<const float> scale, float ep
   const double root = std::sqrt(dot(in, in.data()) / static_cast<double>(in.size()) + epsilon);
   for (std::size_t i = 0; i < in.size(); ++i)
     out[i] = static_cast<float>(in[i] / root * scale[i]);
+}
+
+/// The values, each weighed by the softmax of its key's score.
+void weigh_values(std::span<const float> query, std::span<const float* const> keys,
+                  std::span<const float* const> values, std::span<float> out) {
+  std::vector<double> scores;
+  for (const float* key : keys)
+    scores.push_back(dot(query, key) / std::sqrt(query.size()));
+  const double highest = std::ranges::max(scores);
+  for (double& score : scores)
+    score = std::exp(score - highest);
+  const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    double sum = 0;
+    for (std::size_t seen = 0; seen < scores.size(); ++seen)
+      sum += scores[seen] * values[seen][i];
+    out[i] = static_cast<float>(sum / total);
+  }
 }
 
 /// Applies an operation to one row.
@@ -148,22 +171,63 @@ struct row_kernel {
     for (std::size_t head = 0; head < op.query_heads; ++head) {
       const auto query = row_of(op.qkv, row).subspan(head * size, size);
       const std::size_t kv_head = head / (op.query_heads / cache.shape.kv_heads);
-      std::vector<std::size_t> offsets;
-      std::vector<double> scores;
+      std::vector<const float*> keys;
+      std::vector<const float*> values;
       for (std::size_t seen = begin; seen < end; ++seen) {
-        offsets.push_back(cache.offset(sequence(), seen, op.layer, kv_head));
-        scores.push_back(dot(query, &cache.keys[offsets.back()]) / std::sqrt(size));
+        const std::size_t offset = cache.offset(sequence(), seen, op.layer, kv_head);
+        keys.push_back(&cache.keys[offset]);
+        values.push_back(&cache.values[offset]);
       }
-      const double highest = std::ranges::max(scores);
-      for (double& score : scores)
-        score = std::exp(score - highest);
-      const double total = std::accumulate(scores.begin(), scores.end(), 0.0);
-      for (std::size_t i = 0; i < size; ++i) {
-        double sum = 0;
-        for (std::size_t seen = 0; seen < scores.size(); ++seen)
-          sum += scores[seen] * cache.values[offsets[seen] + i];
-        row_of(op.out, row)[head * size + i] = static_cast<float>(sum / total);
+      weigh_values(query, keys, values, row_of(op.out, row).subspan(head * size, size));
+    }
+  }
+
+  void operator()(const add_positions& op) const {
+    const auto out = row_of(op.out, row);
+    std::ranges::transform(out, row_of(op.table, position()), out.begin(), std::plus<>());
+  }
+
+  void operator()(const layer_norm& op) const {
+    const auto values = row_of(op.values, row);
+    const double mean =
+        std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+    for (float& value : values)
+      value = static_cast<float>(value - mean);
+    normalise(values, row_of(op.scale), op.epsilon, values);
+    std::ranges::transform(values, row_of(op.bias), values.begin(), std::plus<>());
+  }
+
+  void operator()(const gelu& op) const {
+    for (float& value : row_of(op.values, row))
+      value = static_cast<float>(value * (1 + std::erf(value / std::sqrt(2.0))) / 2);
+  }
+
+  void operator()(const attend_within& op) const {
+    const auto out = row_of(op.out, row);
+    const std::size_t size = out.size() / op.heads;
+    for (std::size_t column = 0; column < out.size(); column += size) {
+      std::vector<const float*> keys;
+      std::vector<const float*> values;
+      for (std::size_t seen = 0; seen < sequence().rows; ++seen) {
+        keys.push_back(&row_of(op.qkv, sequence().first_row + seen)[out.size() + column]);
+        values.push_back(keys.back() + out.size());
       }
+      weigh_values(row_of(op.qkv, row).subspan(column, size), keys, values,
+                   out.subspan(column, size));
+    }
+  }
+
+  /// A sequence's first row does the work.
+  void operator()(const pool& op) const {
+    if (position() != 0)
+      return;
+    const auto out = row_of(op.out, &sequence() - input.sequences.data());
+    const std::size_t rows = op.how == pooling::mean ? sequence().rows : 1;
+    for (std::size_t i = 0; i < out.size(); ++i) {
+      double sum = 0;
+      for (std::size_t seen = row; seen < row + rows; ++seen)
+        sum += row_of(op.in, seen)[i];
+      out[i] = static_cast<float>(sum / static_cast<double>(rows));
     }
   }
 };
@@ -223,6 +287,7 @@ public:
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
     return 2 * sizeof(float) * page_tokens * shape.layers * shape.kv_heads * shape.head_size;
   }
+  [[nodiscard]] std::string page_form() const override { return "f32 by token, layer and head"; }
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     std::vector<float> values;
@@ -261,6 +326,26 @@ public:
 
   void read(const buffer& from, std::size_t first_row, std::span<float> values) override {
     std::copy_n(row_of(&from, first_row).data(), values.size(), values.begin());
+  }
+
+  void read_pages(const kv_cache& from, std::span<const page_id> pages,
+                  std::span<std::byte> bytes) override {
+    const auto& cache = static_cast<const plain_cache&>(from);
+    const std::size_t size = cache.page_floats() * sizeof(float);
+    for (std::size_t i = 0; i < pages.size(); ++i) {
+      std::memcpy(&bytes[2 * i * size], &cache.keys[pages[i] * cache.page_floats()], size);
+      std::memcpy(&bytes[(2 * i + 1) * size], &cache.values[pages[i] * cache.page_floats()], size);
+    }
+  }
+
+  void write_pages(kv_cache& to, std::span<const page_id> pages,
+                   std::span<const std::byte> bytes) override {
+    auto& cache = static_cast<plain_cache&>(to);
+    const std::size_t size = cache.page_floats() * sizeof(float);
+    for (std::size_t i = 0; i < pages.size(); ++i) {
+      std::memcpy(&cache.keys[pages[i] * cache.page_floats()], &bytes[2 * i * size], size);
+      std::memcpy(&cache.values[pages[i] * cache.page_floats()], &bytes[(2 * i + 1) * size], size);
+    }
   }
 
   void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {

@@ -3,7 +3,32 @@
 #include "gpu/self_test.hpp"
 #include "tests/support/catch.hpp"
 
+#include <numeric>
+#include <random>
+
 namespace troupe::test {
+
+/// Any bytes come back from the page that they went to, and no other page changes.
+inline void check_pages(gpu::backend& device, const gpu::kv_shape& shape, std::uint32_t pages) {
+  const auto cache = device.allocate_cache(shape, pages);
+  const std::size_t size = device.page_bytes(shape);
+  std::vector<gpu::page_id> ids(pages);
+  std::iota(ids.rbegin(), ids.rend(), 0);
+  std::vector<std::byte> written(pages * size);
+  std::ranges::generate(
+      written, [random = std::mt19937(1)]() mutable { return static_cast<std::byte>(random()); });
+  device.write_pages(*cache, ids, written);
+  std::fill_n(written.data() + size, size, std::byte{0xFF});
+  device.write_pages(*cache, std::span(ids).subspan(1, 1), std::span(written).subspan(size, size));
+  device.write_pages(*cache, {}, {});
+
+  std::ranges::reverse(ids);
+  std::vector<std::byte> read(written.size());
+  device.read_pages(*cache, ids, read);
+  for (std::size_t page = 0; page < pages; ++page)
+    CHECK(std::ranges::equal(std::span(read).subspan(page * size, size),
+                             std::span(written).subspan((pages - 1 - page) * size, size)));
+}
 
 /// What every back end must get right: odd sizes, each element type, and each form of attention.
 inline void check_backend(gpu::backend& device, float tolerance) {
@@ -29,6 +54,7 @@ inline void check_backend(gpu::backend& device, float tolerance) {
     INFO("vocabulary " << vocabulary);
     CHECK_NOTHROW(gpu::compare_sampling(device, vocabulary, vocabulary));
   }
+  check_pages(device, {3, 2, 10}, 5);
 }
 
 } // namespace troupe::test

@@ -2,6 +2,7 @@
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/thread_team.hpp"
 #include "gpu/elements.hpp"
+#include "gpu/reference/reference_backend.hpp"
 #include "tests/gpu/backend_cases.hpp"
 #include "tests/support/scratch_folder.hpp"
 
@@ -37,6 +38,29 @@ TEST_CASE("sampling agrees with the reference for many seeds") {
 TEST_CASE("a comparison names the operation that is off") {
   CHECK_THROWS_WITH(gpu::compare_operations(*gpu::make_cpu_backend(1), {.tolerance = 1e-5F}),
                     mentions("disagrees with the reference in attention"));
+}
+
+TEST_CASE("the reference's pages move too, under another form than the CPU's") {
+  const auto reference = gpu::make_reference_backend();
+  test::check_pages(*reference, {2, 3, 6}, 4);
+  CHECK(reference->page_form() != gpu::make_cpu_backend(1)->page_form());
+}
+
+TEST_CASE("GELU follows the error function from end to end") {
+  std::vector<float> inputs{-1e30F, 1e30F};
+  for (int step = -2000; step <= 2000; ++step)
+    inputs.push_back(static_cast<float>(step) / 100);
+  const auto device = gpu::make_cpu_backend(1);
+  const auto values = device->allocate_buffer(1, inputs.size(), gpu::buffer_use::general);
+  device->write(*values, 0, inputs);
+  device->prepare({gpu::gelu{values.get()}}, {1, 1, 1})->run({.rows = 1});
+  std::vector<float> outputs(inputs.size());
+  device->read(*values, 0, outputs);
+  double worst = 0;
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    worst = std::max(worst,
+                     std::abs(outputs[i] - inputs[i] * std::erfc(-inputs[i] / std::sqrt(2.0)) / 2));
+  CHECK(worst < 2e-6);
 }
 
 TEST_CASE("f16 is widened as IEEE 754 says") {

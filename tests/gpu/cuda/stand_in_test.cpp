@@ -1,7 +1,7 @@
 // Needs a machine that can be told what to be, and when to fail.
 
 #include "base/errors.hpp"
-#include "gpu/self_test.hpp"
+#include "tests/gpu/backend_cases.hpp"
 #include "tests/gpu/cuda/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
@@ -112,6 +112,7 @@ TEST_CASE("work that exceeds the scratch and staging memory goes in slices") {
   const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "2MiB");
   const auto device = make_cuda_backend(0);
   CHECK_NOTHROW(compare_operations(*device, {.inputs = 131, .outputs = 150, .head_size = 8}));
+  test::check_pages(*device, {2, 1, 8}, 70);
 
   const auto outputs_on = [](backend& on) {
     one_layer model(on, 1);
