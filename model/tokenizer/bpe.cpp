@@ -14,10 +14,6 @@
 namespace troupe::tokenizing {
 namespace {
 
-/// Tables are indexed by id, so one absurd id must not size them. Real vocabularies stay below
-/// 2^19.
-constexpr std::int64_t id_limit = 1 << 22;
-
 constexpr std::int32_t none = -1;
 
 std::uint64_t pack(std::int32_t high, std::int32_t low) {
@@ -40,14 +36,12 @@ std::optional<std::array<std::string_view, 2>> halves_of(const boost::json::valu
 
 } // namespace
 
-bpe_model::bpe_model(const setting& model) {
-  model["type"].require_one_of({R"("BPE")"}); // The oldest files leave it out.
+bpe_model::bpe_model(const setting& model, const vocabulary& words) : words_(&words) {
   model["dropout"].require_one_of({"0", "0E0"});
   model["continuing_subword_prefix"].require_one_of({R"("")"});
   model["end_of_word_suffix"].require_one_of({R"("")"});
   fuses_unknown_ = model["fuse_unk"].flag(false);
   takes_whole_words_ = model["ignore_merges"].flag(false);
-  read_vocabulary(model["vocab"]);
   read_merges(model["merges"]);
 
   for (std::size_t byte = 0; byte < ascii_tokens_.size(); ++byte)
@@ -58,29 +52,6 @@ bpe_model::bpe_model(const setting& model) {
   // Some byte-level files name an unknown token that they neither hold nor ever need.
   if (const auto unknown = model["unk_token"]; unknown.present())
     unknown_ = find(unknown.text());
-}
-
-void bpe_model::read_vocabulary(const setting& vocab) {
-  const auto& entries = vocab.object();
-  if (entries.empty())
-    vocab.refuse("is empty");
-  for (const auto& entry : entries)
-    spellings_ += entry.key();
-  vocabulary_.reserve(entries.size());
-  std::vector<bool> taken(id_limit);
-  std::string_view rest = spellings_;
-  for (const auto& [spelling, value] : entries) {
-    const auto* id = value.if_int64();
-    if (id == nullptr || *id < 0 || *id >= id_limit)
-      vocab.refuse(fmt::format("gives {} the id {}; ids run from 0 to {}",
-                               excerpt(boost::json::value(spelling)), excerpt(value),
-                               id_limit - 1));
-    if (taken[*id])
-      vocab.refuse(fmt::format("uses the id {} twice", *id));
-    taken[*id] = true;
-    vocabulary_.emplace(rest.substr(0, spelling.size()), static_cast<token_id>(*id));
-    rest.remove_prefix(spelling.size());
-  }
 }
 
 void bpe_model::read_merges(const setting& merges) {
@@ -102,11 +73,6 @@ void bpe_model::read_merges(const setting& merges) {
         static_cast<std::int32_t>(merged_by_rank_.size());
     merged_by_rank_.push_back(id_of(std::string(left).append(right)));
   }
-}
-
-std::optional<token_id> bpe_model::find(std::string_view spelling) const {
-  const auto entry = vocabulary_.find(spelling);
-  return entry == vocabulary_.end() ? std::nullopt : std::optional(entry->second);
 }
 
 void bpe_model::encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const {

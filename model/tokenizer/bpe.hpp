@@ -1,8 +1,6 @@
 #pragma once
 
-#include "base/token.hpp"
-
-#include <boost/unordered/unordered_flat_map.hpp>
+#include "model/tokenizer/vocabulary.hpp"
 
 #include <array>
 #include <cstdint>
@@ -12,8 +10,6 @@
 #include <vector>
 
 namespace troupe::tokenizing {
-
-class setting;
 
 /// Byte-pair encoding: a word starts as its characters, and neighbours merge by rank.
 class bpe_model {
@@ -31,27 +27,21 @@ public:
     std::vector<std::uint64_t> candidates; ///< A heap of (rank, index), some of them stale.
   };
 
-  using vocabulary_map =
-      boost::unordered_flat_map<std::string_view, token_id, std::hash<std::string_view>>;
-
-  explicit bpe_model(const setting& model);
-  bpe_model(const bpe_model&) = delete;
-  bpe_model& operator=(const bpe_model&) = delete;
+  /// `words` must outlive this.
+  bpe_model(const setting& model, const vocabulary& words);
 
   /// Appends the word's tokens to `ids`, in O(n log n).
   void encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const;
 
-  [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const;
-  [[nodiscard]] const vocabulary_map& vocabulary() const { return vocabulary_; }
-
 private:
-  void read_vocabulary(const setting& vocab);
+  [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const {
+    return words_->find(spelling);
+  }
   void read_merges(const setting& merges);
   void spell_out(std::string_view word, workspace& room) const;
   void merge_all(workspace& room) const;
 
-  std::string spellings_; ///< Holds the keys of `vocabulary_`.
-  vocabulary_map vocabulary_;
+  const vocabulary* words_;
   boost::unordered_flat_map<std::uint64_t, std::int32_t> rank_of_pair_;
   std::vector<token_id> merged_by_rank_;
   std::array<std::optional<token_id>, 128> ascii_tokens_;

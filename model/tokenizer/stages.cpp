@@ -1,5 +1,6 @@
 #include "model/tokenizer/stages.hpp"
 
+#include "model/tokenizer/bert_text.hpp"
 #include "model/tokenizer/pattern.hpp"
 #include "model/tokenizer/setting.hpp"
 #include "model/tokenizer/unicode.hpp"
@@ -90,6 +91,15 @@ normalizer::normalizer(const setting& stage) {
       steps_.emplace_back(to_nfc);
     } else if (type == "Replace") {
       steps_.push_back(read_replace(step));
+    } else if (type == "BertNormalizer") {
+      const bool lowers_case = step["lowercase"].flag(true);
+      steps_.emplace_back(
+          bert_normalizer{.cleans = step["clean_text"].flag(true),
+                          .parts_ideographs = step["handle_chinese_chars"].flag(true),
+                          .strips_accents = step["strip_accents"].flag(lowers_case),
+                          .lowers_case = lowers_case});
+    } else if (type == "Lowercase") {
+      steps_.emplace_back(bert_normalizer{.lowers_case = true});
     } else if (type == "Prepend") {
       steps_.emplace_back([prefix = std::string(step["prepend"].text())](std::string_view text) {
         return text.empty() ? std::string() : prefix + std::string(text);
@@ -117,6 +127,8 @@ pre_tokenizer::pre_tokenizer(const setting& stage) {
       add_byte_level(step);
     } else if (type == "Metaspace") {
       add_metaspace(step);
+    } else if (type == "BertPreTokenizer") {
+      steps_.emplace_back(split_as_bert);
     } else if (type == "Digits") {
       const bool one_by_one = step["individual_digits"].flag(false);
       steps_.emplace_back(splitting_by(pattern(one_by_one ? R"(\p{N})" : R"(\p{N}+)")));
@@ -182,13 +194,29 @@ void pre_tokenizer::run_from(std::size_t step, piece text, const piece_sink& wor
 }
 
 post_processor::post_processor(const setting& stage, std::size_t vocabulary_size) {
+  const auto known = [&](const setting& id) {
+    if (id.integer() < 0 || std::cmp_greater_equal(id.integer(), vocabulary_size))
+      id.refuse("is not in the vocabulary");
+    return static_cast<token_id>(id.integer());
+  };
+  const auto id_in = [&](const setting& pair) {
+    if (pair.items().size() != 2)
+      pair.refuse("must be a token and its id");
+    return known(pair.items().back());
+  };
   int templates = 0;
   for (const auto& step : stage.steps("processors")) {
-    step["type"].require_one_of({R"("ByteLevel")", R"("TemplateProcessing")"});
+    step["type"].require_one_of(
+        {R"("ByteLevel")", R"("TemplateProcessing")", R"("BertProcessing")"});
     if (step["type"].text() == "ByteLevel")
       continue; // It only adjusts offsets.
     if (++templates > 1)
-      stage.refuse("has more than one TemplateProcessing");
+      stage.refuse("has more than one step that adds tokens");
+    if (step["type"].text() == "BertProcessing") {
+      before_ = {id_in(step["cls"])};
+      after_ = {id_in(step["sep"])};
+      continue;
+    }
     int texts = 0;
     for (const auto& item : step["single"].items()) {
       if (item["Sequence"].present()) {
@@ -196,20 +224,17 @@ post_processor::post_processor(const setting& stage, std::size_t vocabulary_size
         continue;
       }
       for (const auto& id :
-           step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items()) {
-        if (id.integer() < 0 || std::cmp_greater_equal(id.integer(), vocabulary_size))
-          id.refuse("is not in the vocabulary");
-        (texts == 0 ? before_ : after_).push_back(static_cast<token_id>(id.integer()));
-      }
+           step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items())
+        (texts == 0 ? before_ : after_).push_back(known(id));
     }
     if (texts != 1)
       step["single"].refuse("must hold the text exactly once");
   }
 }
 
-void post_processor::apply(std::vector<token_id>& ids) const {
+void post_processor::apply(std::vector<token_id>& ids, bool doubling) const {
   const bool already_opened = std::ranges::mismatch(before_, ids).in1 == before_.end();
-  if (!already_opened)
+  if (doubling || !already_opened)
     ids.insert(ids.begin(), before_.begin(), before_.end());
   ids.insert(ids.end(), after_.begin(), after_.end());
 }
@@ -230,6 +255,16 @@ decoder::decoder(const setting& stage) {
     } else if (type == "ByteLevel") {
       steps_.emplace_back(decode_byte_level);
       fused = true;
+    } else if (type == "WordPiece") {
+      steps_.emplace_back([prefix = std::string(step["prefix"].text())](std::string_view token) {
+        return token.starts_with(prefix) ? std::string(token.substr(prefix.size()))
+                                         : " " + std::string(token);
+      });
+      if (step["cleanup"].flag(true))
+        for (const std::string_view spaced :
+             {" .", " ?", " !", " ,", " n't", " 'm", " 's", " 've", " 're"})
+          steps_.push_back(replacing(spaced, spaced.substr(1)));
+      strips_leading_space_ = true;
     } else if (type == "ByteFallback") {
       steps_.emplace_back(decode_byte_fallback);
     } else if (type == "Replace") {

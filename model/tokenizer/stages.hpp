@@ -59,7 +59,10 @@ class post_processor {
 public:
   post_processor(const setting& stage, std::size_t vocabulary_size);
 
-  void apply(std::vector<token_id>& ids) const;
+  /// Adds no opening tokens to a text that starts with them, unless `doubling`.
+  void apply(std::vector<token_id>& ids, bool doubling) const;
+
+  [[nodiscard]] const std::vector<token_id>& closing() const { return after_; }
 
 private:
   std::vector<token_id> before_;

@@ -6,6 +6,7 @@
 #include "model/tokenizer/setting.hpp"
 #include "model/tokenizer/stages.hpp"
 #include "model/tokenizer/unicode.hpp"
+#include "model/tokenizer/wordpiece.hpp"
 
 #include <boost/json/monotonic_resource.hpp>
 #include <boost/json/parse.hpp>
@@ -19,6 +20,17 @@ namespace troupe {
 using tokenizing::piece;
 using tokenizing::setting;
 
+namespace {
+
+/// The oldest files leave the type out.
+bool is_wordpiece(const setting& model) {
+  model["type"].require_one_of({R"("BPE")", R"("WordPiece")"});
+  return model["type"].present() ? model["type"].text() == "WordPiece"
+                                 : model["max_input_chars_per_word"].present();
+}
+
+} // namespace
+
 struct tokenizer::pipeline {
   struct token {
     std::size_t offset = 0; ///< Into `all_bytes`.
@@ -26,10 +38,14 @@ struct tokenizer::pipeline {
     bool special = false;
   };
 
-  explicit pipeline(const setting& file)
-      : model(file["model"]), normalizer(file["normalizer"]), pre_tokenizer(file["pre_tokenizer"]),
-        decoder(file["decoder"]) {
-    for (const auto& [spelling, id] : model.vocabulary())
+  pipeline(const setting& file, bool by_pieces)
+      : words(file["model"]["vocab"]), normalizer(file["normalizer"]),
+        pre_tokenizer(file["pre_tokenizer"]), decoder(file["decoder"]) {
+    if (by_pieces)
+      wordpiece.emplace(file["model"], words);
+    else
+      bpe.emplace(file["model"], words);
+    for (const auto& [spelling, id] : words.entries())
       define(id, decoder.bytes_of(spelling), false);
     if (file["added_tokens"].present())
       read_added_tokens(file["added_tokens"]);
@@ -46,7 +62,7 @@ struct tokenizer::pipeline {
   void read_added_tokens(const setting& list) {
     // Like `tokenizers`, with which the model was trained, this numbers new tokens in the order
     // listed and does not read their "id".
-    auto next_id = static_cast<token_id>(model.vocabulary().size());
+    auto next_id = static_cast<token_id>(words.entries().size());
     for (const auto& entry : list.items()) {
       const auto content = entry["content"].text();
       const bool special = entry["special"].flag(false);
@@ -69,14 +85,17 @@ struct tokenizer::pipeline {
 
   [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const {
     const auto added = added_ids.find(spelling);
-    return added != added_ids.end() ? added->second : model.find(spelling);
+    return added != added_ids.end() ? added->second : words.find(spelling);
   }
 
   [[nodiscard]] token at(token_id id) const {
     return id >= 0 && id < std::ssize(tokens) ? tokens[id] : token{};
   }
 
-  tokenizing::bpe_model model;
+  tokenizing::vocabulary words;
+  /// One of these two is the model.
+  std::optional<tokenizing::bpe_model> bpe;
+  std::optional<tokenizing::wordpiece_model> wordpiece;
   tokenizing::normalizer normalizer;
   tokenizing::pre_tokenizer pre_tokenizer;
   tokenizing::decoder decoder;
@@ -96,7 +115,7 @@ tokenizer::tokenizer(std::string_view tokenizer_json) {
   const auto file = boost::json::parse(tokenizer_json, error, &memory);
   if (error)
     throw std::runtime_error("tokenizer.json is not valid JSON: " + error.message());
-  pipeline_ = std::make_shared<const pipeline>(setting(file));
+  pipeline_ = std::make_shared<const pipeline>(setting(file), is_wordpiece(setting(file)["model"]));
 }
 
 std::vector<token_id> tokenizer::encode(std::string_view text, bool add_special) const {
@@ -106,7 +125,10 @@ std::vector<token_id> tokenizer::encode(std::string_view text, bool add_special)
   std::vector<token_id> ids;
   tokenizing::bpe_model::workspace room;
   const tokenizing::piece_sink encode_word = [&](piece word) {
-    stages.model.encode(word.text, room, ids);
+    if (stages.bpe)
+      stages.bpe->encode(word.text, room, ids);
+    else
+      stages.wordpiece->encode(word.text, ids);
   };
   stages.in_raw_text.split({text, true}, ids, [&](piece raw) {
     const auto normalized = stages.normalizer.apply(raw.text);
@@ -115,8 +137,12 @@ std::vector<token_id> tokenizer::encode(std::string_view text, bool add_special)
     });
   });
   if (add_special)
-    stages.post_processor->apply(ids);
+    stages.post_processor->apply(ids, stages.wordpiece.has_value());
   return ids;
+}
+
+const std::vector<token_id>& tokenizer::closing_tokens() const {
+  return pipeline_->post_processor->closing();
 }
 
 std::string_view tokenizer::bytes(token_id id) const {

@@ -19,8 +19,11 @@ public:
   explicit tokenizer(std::string_view tokenizer_json);
 
   /// Added tokens in the text are recognised. `add_special` applies the post-processor (BOS...),
-  /// but never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
+  /// but BPE never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
   [[nodiscard]] std::vector<token_id> encode(std::string_view text, bool add_special) const;
+
+  /// What `add_special` puts after a text, such as BERT's [SEP].
+  [[nodiscard]] const std::vector<token_id>& closing_tokens() const;
 
   /// The raw bytes that the token contributes in mid-text, which may be part of a character; for a
   /// special token, its own text. Empty for an id with no token, as models pad their vocabulary.

@@ -11,61 +11,24 @@
 namespace troupe::tokenizing {
 namespace {
 
-using code_point = utf8proc_int32_t;
-
 constexpr auto nfc_options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
 
 bool is_ascii(char byte) {
   return static_cast<unsigned char>(byte) < 0x80;
 }
 
-/// Removes the first character from `text`. Negative, with `text` untouched, if it is malformed.
-code_point take_code_point(std::string_view& text) {
-  code_point point = -1;
-  const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
-                                       std::ssize(text), &point);
-  if (length < 0)
-    return -1;
-  text.remove_prefix(length);
-  return point;
-}
-
-void append_code_point(code_point point, std::string& text) {
-  std::array<char, 4> bytes{};
-  text.append(bytes.data(),
-              utf8proc_encode_char(point, reinterpret_cast<utf8proc_uint8_t*>(bytes.data())));
-}
-
 int combining_class(code_point point) {
   return utf8proc_get_property(point)->combining_class;
-}
-
-/// utf8proc's own decomposition orders marks by bubble sort, which a prompt could make run for
-/// minutes.
-std::vector<code_point> decompose(std::string_view text) {
-  std::vector<code_point> points;
-  points.reserve(text.size());
-  while (!text.empty()) {
-    std::array<code_point, 8> parts{};
-    const auto count = utf8proc_decompose_char(take_code_point(text), parts.data(), parts.size(),
-                                               nfc_options, nullptr);
-    ensure(count >= 0 && count <= std::ssize(parts), "a valid character decomposes into a few");
-    points.insert(points.end(), parts.begin(), parts.begin() + count);
-  }
-  for (auto marks = points.begin(); marks != points.end();) {
-    marks = std::find_if(marks, points.end(), combining_class);
-    const auto end = std::find_if_not(marks, points.end(), combining_class);
-    if (end - marks > 1)
-      std::ranges::stable_sort(marks, end, {}, combining_class);
-    marks = end;
-  }
-  return points;
 }
 
 void append_nfc(std::string_view text, std::string& composed) {
   // utf8proc 2.8 deletes this vowel after a Hangul syllable. Nothing composes across it.
   constexpr code_point jungseong_o_yae = 0x11A7;
-  auto points = decompose(text);
+  std::vector<code_point> points;
+  points.reserve(text.size());
+  while (!text.empty())
+    append_decomposed(take_code_point(text), points);
+  order_marks(points);
   for (auto begin = points.begin(); begin != points.end();) {
     const auto end = std::find(begin + 1, points.end(), jungseong_o_yae);
     const auto count = utf8proc_normalize_utf32(&*begin, end - begin, nfc_options);
@@ -96,10 +59,15 @@ constexpr byte_alphabet alphabet;
 std::size_t valid_utf8_length(std::string_view text) {
   auto rest = text;
   while (!rest.empty()) {
-    if (is_ascii(rest.front()))
-      rest.remove_prefix(1);
-    else if (take_code_point(rest) < 0)
+    code_point point = 0;
+    const auto length =
+        is_ascii(rest.front())
+            ? 1
+            : utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(rest.data()),
+                               std::ssize(rest), &point);
+    if (length < 0)
       break;
+    rest.remove_prefix(length);
   }
   return text.size() - rest.size();
 }
@@ -110,6 +78,32 @@ std::string_view last_character(std::string_view text) {
   const auto lead =
       std::find_if(text.rbegin(), text.rend(), [](char byte) { return (byte & 0xC0) != 0x80; });
   return {lead.base() - 1, text.end()};
+}
+
+void append_code_point(code_point point, std::string& text) {
+  std::array<char, 4> bytes{};
+  text.append(bytes.data(),
+              utf8proc_encode_char(point, reinterpret_cast<utf8proc_uint8_t*>(bytes.data())));
+}
+
+void append_decomposed(code_point point, std::vector<code_point>& points) {
+  std::array<code_point, 8> parts{};
+  const auto count =
+      utf8proc_decompose_char(point, parts.data(), parts.size(), nfc_options, nullptr);
+  ensure(count >= 0 && count <= std::ssize(parts), "a valid character decomposes into a few");
+  points.insert(points.end(), parts.begin(), parts.begin() + count);
+}
+
+/// utf8proc's own decomposition orders marks by bubble sort, which a prompt could make run for
+/// minutes.
+void order_marks(std::vector<code_point>& points) {
+  for (auto marks = points.begin(); marks != points.end();) {
+    marks = std::find_if(marks, points.end(), combining_class);
+    const auto end = std::find_if_not(marks, points.end(), combining_class);
+    if (end - marks > 1)
+      std::ranges::stable_sort(marks, end, {}, combining_class);
+    marks = end;
+  }
 }
 
 std::string to_nfc(std::string_view text) {
@@ -141,6 +135,8 @@ std::string to_byte_alphabet(std::string_view bytes) {
 }
 
 std::optional<std::string> from_byte_alphabet(std::string_view spelling) {
+  if (valid_utf8_length(spelling) < spelling.size()) // An earlier step may have made raw bytes.
+    return std::nullopt;
   std::string bytes;
   while (!spelling.empty()) {
     const auto letter = static_cast<std::size_t>(take_code_point(spelling));

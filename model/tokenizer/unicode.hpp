@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace troupe::tokenizing {
+
+using code_point = std::int32_t;
 
 /// The length of the longest prefix that is valid UTF-8.
 std::size_t valid_utf8_length(std::string_view text);
@@ -19,6 +23,24 @@ inline std::string_view first_character(std::string_view text) {
 }
 
 std::string_view last_character(std::string_view text);
+
+/// Removes the first character from `text`, which is not empty.
+inline code_point take_code_point(std::string_view& text) {
+  const std::string_view bytes = first_character(text);
+  text.remove_prefix(bytes.size());
+  if (bytes.size() == 1)
+    return bytes.front();
+  code_point point = bytes.front() & (0x7F >> bytes.size());
+  for (const char byte : bytes.substr(1))
+    point = point << 6 | (byte & 0x3F);
+  return point;
+}
+
+void append_code_point(code_point point, std::string& text);
+
+/// These two make normalisation form D.
+void append_decomposed(code_point point, std::vector<code_point>& points);
+void order_marks(std::vector<code_point>& points);
 
 /// Normalisation form C, in O(n log n) for any text.
 std::string to_nfc(std::string_view text);

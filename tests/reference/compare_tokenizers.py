@@ -19,7 +19,12 @@ import tokenizer_families as families
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
-HUB_MODELS = ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"]
+HUB_MODELS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "openai-community/gpt2",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "google-bert/bert-base-multilingual-cased",
+]
 MEGABYTE = 1_000_000
 
 
@@ -30,7 +35,10 @@ class Subject:
     driver: Path
 
     def reference(self) -> Tokenizer:
-        return Tokenizer.from_file(str(self.file))
+        tokenizer = Tokenizer.from_file(str(self.file))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        return tokenizer
 
     def run(self, texts: Sequence[str]) -> tuple[float, list[dict[str, Any]]]:
         """Troupe's time to load, and its answer to each text."""
@@ -52,11 +60,14 @@ def subjects(driver: Path, scratch: Path) -> Iterator[Subject]:
 
 def differing(subject: Subject, texts: Sequence[str]) -> list[str]:
     reference = subject.reference()
+    decodes = not families.is_wordpiece(reference)  # An encoder writes no text.
     found = []
     for text, answer in zip(texts, subject.run(texts)[1], strict=True):
         ids = families.expected_ids(reference, text)
         decoded = bytes.fromhex(answer["hex"]).decode(errors="replace")
-        if (answer["ids"], decoded) != (ids, reference.decode(ids, skip_special_tokens=False)):
+        if answer["ids"] != ids or (
+            decodes and decoded != reference.decode(ids, skip_special_tokens=False)
+        ):
             found.append(text)
     return found
 

@@ -26,7 +26,8 @@ EDGES = [
 def describe(tokenizer: Tokenizer, text: str) -> str:
     ids = families.expected_ids(tokenizer, text)
     case: dict[str, object] = {"text": text, "ids": ids}
-    if (decoded := tokenizer.decode(ids, skip_special_tokens=False)) != text:
+    decoded = tokenizer.decode(ids, skip_special_tokens=False)
+    if decoded != text and not families.is_wordpiece(tokenizer):
         case["decoded"] = decoded
     return json.dumps(case, ensure_ascii=False, separators=(",", ":"))
 

@@ -200,6 +200,44 @@ def llama2_normalized(corpus: Sequence[str], size: int) -> Tokenizer:
     return tokenizer
 
 
+def _train_wordpiece(normalizer: Any, corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(unk_token="[UNK]", max_input_chars_per_word=20))
+    tokenizer.normalizer = normalizer
+    tokenizer.pre_tokenizer = pre.BertPreTokenizer()
+    tokenizer.decoder = decoders.WordPiece()
+    trainer = trainers.WordPieceTrainer(
+        vocab_size=size,
+        special_tokens=["[PAD]", "[UNK]", "[CLS]", "[SEP]"],
+        limit_alphabet=size // 3,
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(corpus, trainer)
+    return tokenizer
+
+
+def bert(corpus: Sequence[str], size: int) -> Tokenizer:
+    tokenizer = _train_wordpiece(normalizers.BertNormalizer(), corpus, size)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="[CLS] $A [SEP]",
+        pair="[CLS] $A [SEP] $B:1 [SEP]:1",
+        special_tokens=[("[CLS]", 2), ("[SEP]", 3)],
+    )
+    return tokenizer
+
+
+def bert_options(corpus: Sequence[str], size: int) -> Tokenizer:
+    """BERT's normaliser with nothing but its accents, and the older post-processor."""
+    steps = [normalizers.Lowercase(), normalizers.BertNormalizer(False, False, True, False)]
+    tokenizer = _train_wordpiece(normalizers.Sequence(steps), corpus, size)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.add_tokens(_flagged_tokens())
+    return tokenizer
+
+
+def is_wordpiece(tokenizer: Tokenizer) -> bool:
+    return isinstance(tokenizer.model, models.WordPiece)
+
+
 TRAINERS = [
     smollm2,
     llama3,
@@ -210,12 +248,16 @@ TRAINERS = [
     byte_level_options,
     sentencepiece_options,
     llama2_normalized,
+    bert,
+    bert_options,
 ]
 
 
 def with_crossing_merges(tokenizer: Tokenizer, corpus: Sequence[str], count: int) -> Tokenizer:
     """Training never merges across words, so a missed split would not show in the ids. This adds
     merges for the commonest neighbours that stayed apart."""
+    if is_wordpiece(tokenizer):
+        return tokenizer
     file = json.loads(tokenizer.to_str())
     vocabulary = file["model"]["vocab"]
     pairs: Counter[tuple[str, str]] = Counter()
@@ -235,7 +277,7 @@ def added_tokens(tokenizer: Tokenizer) -> list[str]:
 
 
 def expected_ids(tokenizer: Tokenizer, text: str) -> list[int]:
-    """The package's ids, less the second BOS that it gives a text that starts with one."""
+    """The package's ids, less the second BOS that its BPE gives a text that starts with one."""
     ids: list[int] = tokenizer.encode(text).ids
     bos = tokenizer.encode("").ids[:1]
-    return ids[1:] if bos and ids[:2] == bos * 2 else ids
+    return ids[1:] if bos and ids[:2] == bos * 2 and not is_wordpiece(tokenizer) else ids

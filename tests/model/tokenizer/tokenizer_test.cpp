@@ -74,7 +74,7 @@ void collect_values(json::value& value, std::vector<json::value*>& all) {
 TEST_CASE("every pipeline gives the ids and the text that the tokenizers package gives") {
   const std::string name =
       GENERATE("smollm2", "llama3", "qwen2", "tekken", "llama2", "mistral", "byte_level_options",
-               "sentencepiece_options", "llama2_normalized");
+               "sentencepiece_options", "llama2_normalized", "bert", "bert_options");
   const auto vocabulary = load(name);
   const auto cases = fixture(name + ".cases").as_array();
   REQUIRE(cases.size() > 40);
@@ -85,6 +85,8 @@ TEST_CASE("every pipeline gives the ids and the text that the tokenizers package
     for (const auto& id : expected.at("ids").as_array())
       expected_ids.push_back(id.to_number<token_id>());
     CHECK(vocabulary.encode(text, true) == expected_ids);
+    if (name.starts_with("bert"))
+      continue;
     const auto* decoded = expected.as_object().if_contains("decoded");
     CHECK(decode(vocabulary, expected_ids) == (decoded ? std::string(decoded->as_string()) : text));
   }
@@ -148,6 +150,28 @@ TEST_CASE("a Metaspace decoder drops the space that encoding put in front") {
   file.at("decoder") = file.at("pre_tokenizer");
   const tokenizer vocabulary(json::serialize(file));
   CHECK(decode(vocabulary, vocabulary.encode("the test", false)) == "the test");
+}
+
+TEST_CASE("WordPiece takes the longest pieces, and gives up on a word as a whole") {
+  const tokenizer vocabulary(R"({
+    "pre_tokenizer": {"type": "BertPreTokenizer"}, "decoder": {"type": "WordPiece", "prefix": "##"},
+    "post_processor": {"type": "BertProcessing", "cls": ["<", 1], "sep": [">", 2]},
+    "model": {"unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 4,
+              "vocab": {"?": 0, "<": 1, ">": 2, "a": 3, "ab": 4, "##b": 5, "##é": 6, ".": 7}}})");
+  CHECK(vocabulary.encode("abb aééé.", false) == ids{4, 5, 3, 6, 6, 6, 7});
+  CHECK(vocabulary.encode("aéééé abx b", false) == ids{0, 0, 0});
+  CHECK(vocabulary.encode(repeated("a", 1'000'000), false) == ids{0});
+  CHECK(vocabulary.encode("<a", true) == ids{1, 1, 3, 2});
+  CHECK(vocabulary.closing_tokens() == ids{2});
+  CHECK(decode(vocabulary, {4, 5, 3, 6, 7}) == "abb aé.");
+}
+
+TEST_CASE("BERT's rules know the characters that the tokenizers package knows") {
+  const auto vocabulary = load("bert");
+  CHECK(vocabulary.encode("a\u0301", false) == vocabulary.encode("a", false));
+  CHECK(vocabulary.encode("a\u1ABF", false) == ids{vocabulary.find("[UNK]").value()});
+  CHECK(vocabulary.encode("a\u2E42a", false).size() == 3);
+  CHECK(vocabulary.encode("a\u2E43a", false).size() == 1);
 }
 
 TEST_CASE("text that is not UTF-8 is the sender's fault") {
@@ -248,7 +272,8 @@ TEST_CASE("a malformed file is refused with the place and the cause") {
 }
 
 TEST_CASE("a file with any one value spoilt either works or is refused") {
-  const std::string name = GENERATE("llama3", "llama2_normalized", "sentencepiece_options");
+  const std::string name =
+      GENERATE("llama3", "llama2_normalized", "sentencepiece_options", "bert_options");
   auto file = fixture(name);
   const auto spoilt = json::parse(R"([null, true, -1, 1e30, "", "é", [], {}, [[]]])").as_array();
   std::vector<json::value*> values;
