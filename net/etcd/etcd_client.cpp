@@ -1,5 +1,6 @@
 #include "net/etcd/etcd_client.hpp"
 
+#include "base/base64.hpp"
 #include "base/files.hpp"
 
 #include <boost/json/parse.hpp>
@@ -72,14 +73,6 @@ void check_tls_files(const cluster_settings& settings) {
                        ? SSL_CTX_check_private_key(tls)
                        : 0;
           });
-}
-
-std::string to_base64(std::string_view bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
-  text.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
-                              reinterpret_cast<const unsigned char*>(bytes.data()),
-                              static_cast<int>(bytes.size())));
-  return text;
 }
 
 [[noreturn]] void refuse_reply() {
