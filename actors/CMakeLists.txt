@@ -4,13 +4,17 @@ troupe_library(admission dispatcher/admission.cpp LINK troupe_base)
 troupe_library(policies
   balancer/balance_policy.cpp balancer/instance_model.cpp
   catalog/model_choice.cpp
-  dispatcher/dispatch_policy.cpp dispatcher/generation.cpp
+  device/run_items.cpp
+  dispatcher/batch_pace.cpp dispatcher/batch_policy.cpp dispatcher/cost_line.cpp
+  dispatcher/dispatch_policy.cpp dispatcher/generation.cpp dispatcher/item_queue.cpp
+  dispatcher/request_policy.cpp
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
   gateway/directory.cpp gateway/log_probability_format.cpp gateway/prompts.cpp
   gateway/request_fields.cpp gateway/router.cpp
-  instance/chunked_scheduler.cpp instance/page_pool.cpp instance/reserving_scheduler.cpp
-  instance/scheduler.cpp
-  link/membership.cpp
+  instance/batcher.cpp instance/chunked_scheduler.cpp instance/kv_transfer.cpp
+  instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
+  instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
+  link/membership.cpp link/packet_cutting.cpp
   registry/record_table.cpp
   LINK troupe_admission troupe_model)
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "base/units.hpp"
+#include "messages/kinds.hpp"
+#include "messages/tokens.hpp"
 
 #include <map>
 #include <optional>
@@ -18,12 +20,20 @@ struct device_choice {
   auto operator<=>(const device_choice&) const = default;
 };
 
+enum class quantization : std::uint8_t { none, int8 };
+
 /// What is left unset follows from the model and the device.
 struct engine_settings {
   std::optional<std::uint64_t> kv_memory;
   std::optional<std::uint32_t> max_context;
   std::optional<std::uint32_t> max_batch_size;
   std::optional<std::uint32_t> max_batch_tokens;
+  quantization quantize = quantization::none;
+  /// For the weights and the KV pool together, on each device.
+  std::optional<std::uint64_t> max_memory;
+  /// Unset for all, or if `automatic_layers`.
+  std::optional<layer_range> layers;
+  bool automatic_layers = false;
 };
 
 enum class scheduler_kind : std::uint8_t { chunked, splitwise, orca, fifo };
@@ -32,13 +42,15 @@ struct scheduling_settings {
   scheduler_kind scheduler = scheduler_kind::chunked;
   /// For `splitwise`: a task that has been passed over this often goes first.
   std::uint32_t max_preemptions = 4;
+  instance_role role = instance_role::mixed;
 };
 
 enum class balancer_kind : std::uint8_t {
   earliest_finish,
   virtual_time,
   round_robin,
-  least_tokens
+  least_tokens,
+  mixed_pool
 };
 
 struct admission_settings {
@@ -49,6 +61,8 @@ struct admission_settings {
   std::optional<duration> max_latency;
   /// The longest wait without progress.
   duration request_timeout = std::chrono::minutes(10);
+  /// For `mixed_pool`: with more prompt tokens than this, a prefill instance is overloaded.
+  std::uint32_t prefill_queue_tokens = 8192;
 };
 
 struct service_settings {
@@ -60,6 +74,8 @@ struct service_settings {
   engine_settings engine;
   scheduling_settings scheduling;
   admission_settings admission;
+  /// Whether an encoder cuts inputs that are too long.
+  bool truncate = false;
 
   /// What clients put in `model`.
   [[nodiscard]] const std::string& name() const { return alias.empty() ? source : alias; }

@@ -6,6 +6,7 @@
 #include "messages/replies.hpp"
 #include "messages/step_cost.hpp"
 #include "messages/steps.hpp"
+#include "messages/traffic.hpp"
 
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/typed_actor.hpp>
@@ -103,6 +104,18 @@ struct http_call {
   std::shared_ptr<net::http_exchange> exchange;
 };
 
+/// A request from the program that the node is part of; defined beside the gateway.
+class direct_request;
+struct direct_call {
+  std::shared_ptr<direct_request> request;
+};
+
+struct place_layers {
+  std::size_t device = 0;
+  std::string service;
+  layer_range layers;
+};
+
 struct loaded_engine {
   engine_limits limits;
   /// As its warm-up measured it.
@@ -124,6 +137,8 @@ using registry_actor =
                      takes<withdraw_records>,
                      // From another node. The updater is told if anything changed.
                      takes<record_news>,
+                     // From the updater, whenever a node comes or goes.
+                     takes<peer_list>,
                      // For each uid in order, the records that will live at least that long.
                      answers<look_up, found_records>,
                      // The live records below a prefix.
@@ -151,6 +166,11 @@ using catalog_actor =
                      // From other catalogs: tokenizers and templates, a chunk at a time.
                      takes<card_request>, takes<card_chunk>>;
 
+using placer_actor = caf::typed_actor<takes<wiring>,
+                                      // Chooses the layers of `--layers auto`, and tells the node,
+                                      // now and whenever a move is worth it.
+                                      takes<cluster_view>, takes<tick>>;
+
 using balancer_actor = caf::typed_actor<takes<wiring>,
                                         // Replaces the instances that it knows.
                                         takes<cluster_view>,
@@ -161,9 +181,9 @@ using balancer_actor = caf::typed_actor<takes<wiring>,
 using dispatcher_actor =
     caf::typed_actor<takes<wiring>,
                      // The client is answered exactly once, unless the request is cancelled. A
-                     // dispatcher takes one of these two kinds, by its service's fingerprint.
-                     takes<submit_request>, takes<submit_relay>, takes<resume_request>,
-                     takes<cancel_request>,
+                     // dispatcher takes one of these three kinds, by its service's fingerprint.
+                     takes<submit_request>, takes<submit_relay>, takes<submit_batch>,
+                     takes<resume_request>, takes<cancel_request>,
                      // Starts that work on its routes.
                      takes<lease_grants>,
                      // From the link: results, and instances whose work must be done again.
@@ -172,10 +192,11 @@ using dispatcher_actor =
 /// What every kind of instance shows to the node and the link.
 using instance_actor =
     caf::typed_actor<takes<wiring>,
-                     // From the link: work, and dispatchers whose work must be dropped.
-                     takes<orders>, takes<peer_lost>, takes<tick>>;
+                     // From the link: work, and peers whose work must be dropped.
+                     takes<orders>, takes<instance_traffic>, takes<peer_lost>, takes<tick>>;
 
-using generator_actor = instance_actor::extend<
+/// A generator or a batcher.
+using engine_actor = instance_actor::extend<
     // From the device: the result of the one step in flight.
     takes<step_result>>;
 
@@ -205,7 +226,7 @@ using link_actor =
                           // `peer_lost`.
                           takes<attach_instance>, takes<attach_dispatcher>,
                           // Delivered in order, or else the sender hears `peer_lost`.
-                          takes<orders>, takes<step_report>,
+                          takes<orders>, takes<step_report>, takes<instance_traffic>,
                           // To every other node's registry.
                           takes<record_news>,
                           // To the catalog of node `to`, if it can be reached.
@@ -213,7 +234,7 @@ using link_actor =
 
 using gateway_actor = caf::typed_actor<takes<wiring>,
                                        // Answers it, or hands it to its service's dispatcher.
-                                       takes<http_call>,
+                                       takes<http_call>, takes<direct_call>,
                                        // What the status routes and the length checks go by.
                                        takes<cluster_view>, takes<ban_list>>;
 
@@ -224,6 +245,8 @@ using node_actor = caf::typed_actor<
     takes<device_ready>,
     // From the catalog: starts a balancer and a dispatcher, in place of any under that name.
     takes<service_plan>,
+    // From the placer: loads those layers, in place of any that the device has.
+    takes<place_layers>,
     // From etcd: the nodes to connect to.
     takes<endpoint_list>,
     // Withdraws, lets the work finish or moves it, and ends.
@@ -242,7 +265,7 @@ struct attach_dispatcher {
 struct run_step {
   std::size_t engine = 0;
   step work;
-  generator_actor reply_to;
+  engine_actor reply_to;
 };
 
 struct service_wiring {
@@ -263,6 +286,8 @@ struct wiring {
   node_state state;
   /// The nodes that etcd names.
   endpoint_list discovered;
+  /// Null unless a service has `--layers auto`.
+  placer_actor placer;
 };
 
 } // namespace troupe
@@ -283,6 +308,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::deployment)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::device_ready)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::dial)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::dial_failed)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::direct_call)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::drain)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::drained)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::endpoint_list)
@@ -296,6 +322,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::list_records)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::look_up)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_lost)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::place_layers)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::record_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::refresh)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::resume_request)
@@ -303,6 +330,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::run_step)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::send_frame)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_plan)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::step_result)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_batch)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_relay)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::survey)

@@ -2,6 +2,8 @@
 
 #include "messages/packets.hpp"
 
+#include <optional>
+
 /// What a dispatcher and its balancer tell each other. These never leave the node.
 namespace troupe {
 
@@ -12,6 +14,7 @@ constexpr std::uint32_t expected_reply(std::uint32_t limit) {
 
 struct lease_request {
   lease_id lease = 0;
+  /// Or a batch's cost.
   std::uint32_t prompt_tokens = 0;
   /// An estimate; see `expected_reply`.
   std::uint32_t reply_tokens = 0;
@@ -21,6 +24,12 @@ struct lease_request {
   std::vector<std::uint64_t> prefixes;
   /// Instances that have said that they are full, to be used only if there is no other.
   std::vector<address> avoid;
+  /// The most tokens that the reply can still have.
+  std::uint32_t reply_limit = 0;
+  /// A replay, which does without a KV transfer in case that is what failed.
+  bool keeps_together = false;
+  /// That of the reply so far, which it keeps if it can.
+  std::optional<std::string> precision;
 };
 
 enum class lease_outcome : std::uint8_t {
@@ -38,6 +47,8 @@ struct lease_end {
   std::uint32_t size = 0;
   /// On failure, what the status page gives as the cause of the ban.
   std::string reason;
+  /// On failure, the instance at fault; unset for the first stage.
+  address culprit;
 };
 
 /// The ends apply first, so that a replay avoids the instance that has just failed it.
@@ -45,15 +56,20 @@ struct lease_changes {
   std::vector<lease_end> ends;
   std::vector<lease_request> requests;
   std::vector<lease_id> first_tokens;
+  /// Their keys and values have reached their decoders.
+  std::vector<lease_id> transfers;
 
   [[nodiscard]] bool empty() const {
-    return ends.empty() && requests.empty() && first_tokens.empty();
+    return ends.empty() && requests.empty() && first_tokens.empty() && transfers.empty();
   }
 };
 
 struct lease_grant {
   lease_id lease = 0;
   route stages;
+  /// See `sequence_start`.
+  address decoder;
+  std::string precision;
 };
 
 struct ban {
@@ -63,8 +79,22 @@ struct ban {
   bool operator==(const ban&) const = default;
 };
 
+/// What a service's instances offer, as a whole.
+struct service_capacity {
+  /// Those that would be given work now; at least 1 while any might be.
+  std::uint32_t instances = 0;
+  /// For a batch service, the tightest among them.
+  batch_terms terms;
+  /// If layers are missing, a sentence that names them.
+  std::string shortage;
+
+  bool operator==(const service_capacity&) const = default;
+};
+
 struct lease_grants {
   std::vector<lease_grant> grants;
+  /// Set when it has changed.
+  std::optional<service_capacity> capacity;
 };
 
 } // namespace troupe

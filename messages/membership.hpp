@@ -1,12 +1,12 @@
 #pragma once
 
-#include "messages/packets.hpp"
+#include "messages/records.hpp"
 
 /// How nodes find each other, and what a link and its wire tell each other.
 namespace troupe {
 
 /// Raised with any change to a struct that crosses machines. Nodes that differ do not mix.
-inline constexpr std::uint32_t protocol_version = 1;
+inline constexpr std::uint32_t protocol_version = 2;
 
 /// The first that each end of a connection says.
 struct node_hello {
@@ -33,6 +33,14 @@ template <class Inspector>
 typename Inspector::result_type inspect(Inspector& inspector, heartbeat&) {
   return inspector();
 }
+
+/// Measures a round trip: the receiver sends it back as an `answer`.
+struct echo {
+  /// By the clock of the node that asks.
+  std::int64_t asked_ns = 0;
+  bool answer = false;
+};
+TROUPE_INSPECT(echo, asked_ns, answer)
 
 /// An instance or a dispatcher of the sender has ended.
 struct farewell {
@@ -66,6 +74,8 @@ struct peer_list {
   std::vector<node_hello> connected;
   /// Why others are not, one sentence each.
   std::vector<std::string> problems;
+  /// Measured only by a node that holds part of a model.
+  std::vector<round_trip_time> round_trips;
 };
 
 /// Never reused by a wire.

@@ -2,6 +2,7 @@
 
 #include "messages/records.hpp"
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -9,10 +10,13 @@ namespace troupe {
 
 struct model_card;
 
+/// An item's cost. It is called from the gateway, and may throw.
+using cost_function = std::function<std::uint32_t(const std::string& item)>;
+
 struct service_state {
   /// Of the model that this node serves under that name; empty while it is being fetched.
   std::string fingerprint;
-  /// Null for upstream engines.
+  /// Null for upstream engines and users' functions.
   std::shared_ptr<const model_card> card;
   /// Whether this node was told to load it.
   bool own = false;
@@ -20,6 +24,8 @@ struct service_state {
   std::vector<std::string> joining;
   /// Why no device can serve it any more; empty while one can.
   std::string failure;
+  /// Set if this node's own function has one; otherwise each item counts as 1.
+  cost_function item_cost;
 };
 
 enum class draining : std::uint8_t {
@@ -38,6 +44,8 @@ struct node_state {
   bool loaded = false;
   draining phase = draining::no;
   std::map<std::string, service_state> services;
+  /// It holds part of a model, or may come to.
+  bool has_spans = false;
 };
 
 } // namespace troupe

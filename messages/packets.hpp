@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/batches.hpp"
 #include "messages/tokens.hpp"
 
 #include <string>
@@ -19,6 +20,7 @@ struct address {
   [[nodiscard]] bool covers(address other) const {
     return node == other.node && (id == 0 || id == other.id);
   }
+  [[nodiscard]] bool is_set() const { return *this != address{}; }
   auto operator<=>(const address&) const = default;
 };
 TROUPE_INSPECT(address, node, id)
@@ -29,7 +31,8 @@ struct stage {
 };
 TROUPE_INSPECT(stage, instance, layers)
 
-/// Stages that cover each of a model's layers once, in order.
+/// Stages that cover each of a model's layers once, in order. Memory is taken stage by stage, so to
+/// rule out deadlock, the (end, begin) of the instances' own spans must rise along every route.
 using route = std::vector<stage>;
 
 /// One attempt at one sequence, unique to its dispatcher. A replay takes a new lease, so tokens of
@@ -40,8 +43,16 @@ struct sequence_start {
   lease_id lease = 0;
   route stages;
   sequence work;
+  /// If set, the instance that takes the sequence over after its first token.
+  address decoder;
 };
-TROUPE_INSPECT(sequence_start, lease, stages, work)
+TROUPE_INSPECT(sequence_start, lease, stages, work, decoder)
+
+struct batch_start {
+  lease_id lease = 0;
+  std::vector<batch_item> items;
+};
+TROUPE_INSPECT(batch_start, lease, items)
 
 /// A client's own request, for an upstream engine.
 struct relay_start {
@@ -70,15 +81,16 @@ struct orders {
   std::vector<sequence_credit> credits;
   std::vector<lease_id> cancels;
   std::vector<relay_start> relays;
+  std::vector<batch_start> batches;
 };
-TROUPE_INSPECT(orders, from, to, starts, credits, cancels, relays)
+TROUPE_INSPECT(orders, from, to, starts, credits, cancels, relays, batches)
 
 /// Why an instance has dropped work that another could do.
 enum class hand_back : std::uint8_t {
   no,
-  /// It is stopping, which is nobody's fault.
+  /// It is stopping, or has no room, which is nobody's fault.
   moved,
-  /// Its own fault.
+  /// Its own fault, or that of the instance which it names.
   failed,
 };
 
@@ -91,8 +103,23 @@ struct sequence_update {
   /// Why it was handed back; or else, if not empty, why it cannot run on any instance.
   std::string failure;
   hand_back returned = hand_back::no;
+  /// The instance that failed it, if not the sender.
+  address culprit;
+  /// The sender is the sequence's `decoder`, and now has its keys and values.
+  bool taken_over = false;
 };
-TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, returned)
+TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, returned, culprit,
+               taken_over)
+
+struct batch_update {
+  lease_id lease = 0;
+  /// For the batch's next items, in order.
+  std::vector<item_result> results;
+  /// Why it was handed back.
+  std::string failure;
+  hand_back returned = hand_back::no;
+};
+TROUPE_INSPECT(batch_update, lease, results, failure, returned)
 
 /// The next part of an upstream engine's response.
 struct relay_update {
@@ -115,7 +142,8 @@ struct step_report {
   address to;
   std::vector<sequence_update> updates;
   std::vector<relay_update> relayed;
+  std::vector<batch_update> batches;
 };
-TROUPE_INSPECT(step_report, from, to, updates, relayed)
+TROUPE_INSPECT(step_report, from, to, updates, relayed, batches)
 
 } // namespace troupe

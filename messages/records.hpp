@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/kinds.hpp"
 #include "messages/packets.hpp"
 
 /// What the registry holds: who serves what.
@@ -14,7 +15,8 @@ struct uid {
 };
 TROUPE_INSPECT(uid, service, coordinates)
 
-/// The work that an instance has yet to do for one front door.
+/// The work that an instance has yet to do for one front door. For a batcher, `sequences` are
+/// batches and `prompt_tokens` their cost.
 struct backlog {
   std::uint64_t node = 0;
   std::uint32_t sequences = 0;
@@ -41,11 +43,27 @@ struct instance_load {
   /// These two count from its start. An eviction is a preemption too.
   std::uint64_t busy_ns = 0;
   std::uint64_t preemptions = 0;
+  /// The sequences in the step under way.
+  std::uint32_t batched = 0;
+  /// The KV transfers that it has received, their bytes, and their time from reservation to end.
+  std::uint64_t transfers = 0;
+  std::uint64_t transfer_bytes = 0;
+  std::uint64_t transfer_ns = 0;
 
   bool operator==(const instance_load&) const = default;
 };
 TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs, step_seconds,
-               token_seconds, recent_prefixes, busy_ns, preemptions)
+               token_seconds, recent_prefixes, busy_ns, preemptions, batched, transfers,
+               transfer_bytes, transfer_ns)
+
+/// To another node and back.
+struct round_trip_time {
+  std::uint64_t node = 0;
+  std::uint32_t microseconds = 0;
+
+  bool operator==(const round_trip_time&) const = default;
+};
+TROUPE_INSPECT(round_trip_time, node, microseconds)
 
 enum class instance_state : std::uint8_t {
   online,
@@ -53,10 +71,19 @@ enum class instance_state : std::uint8_t {
   draining,
   /// It knows that it cannot work; `problem` says why.
   failing,
+  /// A claim on layers that are still loading. It gets no work.
+  joining,
 };
 
 /// The fingerprint of every upstream engine's models, which therefore pool by name alone.
 inline constexpr std::string_view upstream_fingerprint = "upstream";
+/// Those of users' functions, which pool by name and by the form of their items.
+inline constexpr std::string_view json_function_fingerprint = "json items";
+inline constexpr std::string_view byte_function_fingerprint = "byte items";
+
+inline bool is_function(std::string_view fingerprint) {
+  return fingerprint == json_function_fingerprint || fingerprint == byte_function_fingerprint;
+}
 
 struct instance_record {
   uid id;
@@ -75,12 +102,34 @@ struct instance_record {
   instance_load load;
   /// Its owner's count of declarations when this one was made: the order needs no clock.
   std::uint64_t version = 0;
+  instance_kind kind = instance_kind::generator;
 
-  [[nodiscard]] bool is_upstream() const { return fingerprint == upstream_fingerprint; }
+  /// These are a generator's.
+  instance_role role = instance_role::mixed;
+  std::uint32_t model_layers = 0;
+  /// Empty for the weights as they are stored.
+  std::string precision;
+  /// Keys and values move only between equal forms.
+  std::string page_form;
+  /// Whether it can be one stage among several.
+  bool takes_stages = false;
+  /// With `--layers auto`: for each layer, the end of the longest span from there that fits.
+  std::vector<std::uint32_t> reach;
+  /// From its node, if it holds only some of the layers.
+  std::vector<round_trip_time> round_trips;
+
+  /// A batcher's.
+  batch_terms terms;
+  /// A declaration's.
+  std::string value;
+
+  [[nodiscard]] bool is_upstream() const { return kind == instance_kind::upstream; }
+  [[nodiscard]] bool is_partial() const { return layers.end - layers.begin < model_layers; }
   bool operator==(const instance_record&) const = default;
 };
 TROUPE_INSPECT(instance_record, id, instance, node_name, device, fingerprint, layers, context,
-               batch_size, kv_total_tokens, state, problem, load, version)
+               batch_size, kv_total_tokens, state, problem, load, version, kind, role, model_layers,
+               precision, page_form, takes_stages, reach, round_trips, terms, value)
 
 /// What one node's registry tells the others of its own records.
 struct record_news {

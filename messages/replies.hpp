@@ -1,9 +1,11 @@
 #pragma once
 
 #include "base/units.hpp"
+#include "messages/batches.hpp"
 #include "messages/tokens.hpp"
 
 #include <memory>
+#include <optional>
 
 /// What a front door gives a dispatcher, and gets back. These never leave the node.
 namespace troupe {
@@ -85,6 +87,29 @@ struct submit_relay {
   std::string path;
   std::string body;
   std::shared_ptr<net::http_exchange> client;
+};
+
+/// Where a batch service's answer goes, on the terms of `reply_sink`.
+class batch_sink {
+public:
+  batch_sink() = default;
+  batch_sink(const batch_sink&) = delete;
+  batch_sink& operator=(const batch_sink&) = delete;
+  virtual ~batch_sink() = default;
+
+  /// One result for each item, in order. With `fallback`, the request was shed, and each is the
+  /// service's fallback value.
+  virtual void finish(std::vector<item_result> results, bool fallback) = 0;
+  virtual void fail(const request_failure& failure) = 0;
+};
+
+struct submit_batch {
+  request_id id = 0;
+  /// At least one.
+  std::vector<batch_item> items;
+  std::shared_ptr<batch_sink> sink;
+  /// The caller's own limit, from arrival. Unlike the service's, it also ends work that has begun.
+  std::optional<duration> deadline;
 };
 
 struct resume_request {

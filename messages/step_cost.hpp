@@ -29,6 +29,11 @@ struct step_cost {
   /// sane when every step has the same size.
   void observe(std::size_t tokens, duration time) {
     constexpr double rate = 0.2;
+    if (step_seconds == shortest_seconds && token_seconds == shortest_seconds) { // No warm-up.
+      step_seconds = std::max(to_seconds(time) / 2, shortest_seconds);
+      token_seconds = step_seconds / static_cast<double>(tokens);
+      return;
+    }
     const double predicted = step_seconds + static_cast<double>(tokens) * token_seconds;
     const double ratio = std::max(to_seconds(time), shortest_seconds) / predicted;
     const double fixed_share = step_seconds / predicted;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "base/units.hpp"
+#include "messages/batches.hpp"
+#include "messages/kinds.hpp"
 #include "messages/tokens.hpp"
 
 #include <memory>
@@ -16,10 +18,21 @@ struct engine_limits {
   std::uint32_t context = 0;
   std::uint32_t pages = 0;
   std::uint32_t page_tokens = 0;
+  /// For a batcher, the items of a batch and their cost.
   std::uint32_t batch_size = 0;
   std::uint32_t batch_tokens = 0;
   /// Off for an engine that stores nothing: its pages are only counted, and no prefix is cached.
   bool has_pages = true;
+  /// `generator` or `batcher`.
+  instance_kind kind = instance_kind::generator;
+  /// The floats in one token's activations.
+  std::uint32_t width = 0;
+  /// See `instance_record`.
+  std::string precision;
+  std::string page_form;
+  std::uint64_t page_bytes = 0;
+  /// Without pages, a KV transfer only takes this long for each token.
+  double transfer_seconds = 0;
 };
 
 /// Consecutive tokens of one sequence. It carries all that the engine needs, which therefore keeps
@@ -44,8 +57,23 @@ struct step_entry {
   std::uint32_t prompt_tokens = 0;
 };
 
+/// Pages on their way to or from another instance.
+struct page_copy {
+  std::vector<std::uint32_t> pages;
+  /// `page_bytes` for each; empty in a read.
+  std::string bytes;
+};
+
+/// A generator's step has entries or else copies; a batcher's has items.
 struct step {
   std::vector<step_entry> entries;
+  std::vector<page_copy> reads;
+  std::vector<page_copy> writes;
+  std::vector<batch_item> items;
+
+  [[nodiscard]] bool empty() const {
+    return entries.empty() && reads.empty() && writes.empty() && items.empty();
+  }
 };
 
 struct entry_result {
@@ -63,6 +91,9 @@ struct step_result {
   /// A simulated engine returns at once and says here how long the step is to take. For others,
   /// the device fills in the time that it measured.
   duration time{};
+  /// One for each read, and one for each item.
+  std::vector<std::string> read;
+  std::vector<item_result> items;
 };
 
 } // namespace troupe

@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// A model on a device: a step in, tokens out. Only its device's thread touches it.
+/// A model on a device: a step in, tokens or results out. Only its device's thread touches it.
 class engine {
 public:
   engine() = default;
@@ -16,6 +16,9 @@ public:
 
   /// An entry's result does not depend on the others. Throws `device_error` if the device fails.
   virtual step_result run(const step& work) = 0;
+
+  /// What a batcher is warmed up with: the first item alone, and then all as one batch.
+  [[nodiscard]] virtual std::vector<batch_item> sample_items() const { return {}; }
 };
 
 } // namespace troupe

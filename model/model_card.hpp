@@ -23,9 +23,13 @@ struct card_text {
   std::map<std::string, std::string> named_tokens;
   std::vector<token_id> stop_tokens;
   sampling_options sampling_defaults;
+  /// The length of an encoder's vectors; 0 for a decoder.
+  std::uint32_t embedding_width = 0;
+  /// `--truncate`, on the node that the card came from.
+  bool truncates = false;
 };
 TROUPE_INSPECT(card_text, fingerprint, vocabulary, layers, tokenizer_json, template_text,
-               named_tokens, stop_tokens, sampling_defaults)
+               named_tokens, stop_tokens, sampling_defaults, embedding_width, truncates)
 
 /// The same, ready for use.
 struct model_card : card_text {

@@ -1,6 +1,7 @@
 #include "actors/balancer/balance_policy.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 namespace {
@@ -46,7 +47,8 @@ void balance_policy::refresh(const std::vector<instance_record>& records) {
   std::map<address, member> live;
   for (const instance_record& record : records) {
     if (record.id.service != service_.name || record.fingerprint != service_.fingerprint ||
-        record.layers != service_.layers)
+        record.state == instance_state::joining ||
+        (record.kind == instance_kind::generator && record.layers != service_.layers))
       continue;
     member& kept = live[record.instance];
     if (auto known = members_.extract(record.instance))
@@ -220,7 +222,11 @@ balance_policy::member* balance_policy::finishing_first(const std::vector<member
     cached.push_back(candidate->prefixes.cached_tokens(request.prefixes));
     const std::uint64_t tokens =
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
-    finishes.push_back(candidate->record.is_upstream()
+    const instance_load& load = candidate->record.load;
+    finishes.push_back(candidate->record.kind == instance_kind::batcher
+                           ? (ahead.sequences + 1) * double{load.step_seconds} +
+                                 static_cast<double>(tokens) * load.token_seconds
+                       : candidate->record.is_upstream()
                            ? static_cast<double>(tokens) * pace_of(*candidate)
                            : predict_finish(candidate->record,
                                             settled_cost(candidate->record.load, fastest), ahead,
@@ -265,10 +271,27 @@ std::vector<lease_grant> balance_policy::grant(instant now) {
       continue;
     }
     start(*chosen, place->second, now);
-    grants.push_back({place->first, {{chosen->record.instance, service_.layers}}});
+    grants.push_back(
+        {place->first, {{chosen->record.instance, service_.layers}}, {}, chosen->record.precision});
     place = waiting_.erase(place);
   }
   return grants;
+}
+
+service_capacity balance_policy::capacity(instant now) const {
+  service_capacity offered;
+  bool any = false;
+  for (const auto& [instance, known] : members_) {
+    offered.instances += standing_of(known, {}, now) == standing::good ? 1 : 0;
+    const batch_terms& own = known.record.terms;
+    batch_terms& terms = offered.terms;
+    if (!std::exchange(any, true))
+      terms = own;
+    terms.max_items = std::min(terms.max_items, own.max_items);
+    terms.max_cost = std::min(terms.max_cost, own.max_cost);
+  }
+  offered.instances = std::max(offered.instances, any ? 1U : 0U);
+  return offered;
 }
 
 std::vector<ban> balance_policy::bans(instant now) const {

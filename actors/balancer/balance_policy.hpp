@@ -31,6 +31,7 @@ public:
   /// Grants what can be granted; the other requests go on waiting.
   std::vector<lease_grant> grant(instant now);
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
+  [[nodiscard]] service_capacity capacity(instant now) const;
   [[nodiscard]] std::vector<ban> bans(instant now) const;
 
 private:

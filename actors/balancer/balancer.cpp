@@ -16,29 +16,42 @@ public:
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
               if (const auto& holder = current.services.at(service_).dispatcher;
-                  std::exchange(dispatcher_, holder) != holder)
+                  std::exchange(dispatcher_, holder) != holder) {
                 policy_.drop_leases();
+                offered_ = {};
+              }
               updater_ = current.updater;
               gateway_ = current.gateway;
               self_->send(gateway_, ban_list{service_, banned_});
+              decide(true);
             },
             [this](const cluster_view& live) {
               policy_.refresh(live.records);
-              decide();
+              decide(true);
             },
             [this](const lease_changes& changes) {
               policy_.apply(changes, self_->clock().now());
-              decide();
+              decide(std::ranges::count(changes.ends, lease_outcome::failure, &lease_end::outcome) >
+                     0);
               if (policy_.has_waiting() && !changes.requests.empty())
                 self_->send(updater_, refresh{});
             }};
   }
 
 private:
-  void decide() {
+  void decide(bool instances_changed) {
     const instant now = self_->clock().now();
-    if (std::vector<lease_grant> grants = policy_.grant(now); !grants.empty())
-      self_->send(dispatcher_, lease_grants{std::move(grants)});
+    lease_grants granted{policy_.grant(now)};
+    if (instances_changed) {
+      service_capacity capacity = policy_.capacity(now);
+      // The limits and the fallback outlast the last instance, for the requests that wait.
+      if (capacity.instances == 0)
+        capacity.terms = offered_.terms;
+      if (capacity != offered_)
+        granted.capacity = offered_ = std::move(capacity);
+    }
+    if (!granted.grants.empty() || granted.capacity)
+      self_->send(dispatcher_, std::move(granted));
     if (std::vector<ban> banned = policy_.bans(now); banned != banned_) {
       banned_ = std::move(banned);
       self_->send(gateway_, ban_list{service_, banned_});
@@ -49,6 +62,7 @@ private:
   std::string service_;
   balance_policy policy_;
   std::vector<ban> banned_;
+  service_capacity offered_;
   dispatcher_actor dispatcher_;
   updater_actor updater_;
   gateway_actor gateway_;

@@ -51,10 +51,11 @@ private:
     for (const auto& [service, fingerprint] : choose_models(records_, wiring_.state)) {
       wanted.insert(downloads_.extract(fingerprint));
       auto card = find_card(fingerprint);
-      if (!card && fingerprint != upstream_fingerprint)
+      const bool needs_card = fingerprint != upstream_fingerprint && !is_function(fingerprint);
+      if (!card && needs_card)
         card = fetch(fingerprint, wanted[fingerprint]);
-      if (card || fingerprint == upstream_fingerprint)
-        self_->send(wiring_.node, service_plan{service, card, settings_});
+      if (card || !needs_card)
+        self_->send(wiring_.node, service_plan{service, card, settings_, fingerprint});
     }
     downloads_ = std::move(wanted);
 

@@ -8,6 +8,8 @@ namespace troupe {
 namespace {
 
 std::string describe(const std::string& fingerprint) {
+  if (is_function(fingerprint))
+    return "a function of " + fingerprint;
   return fingerprint == upstream_fingerprint ? "an upstream engine"
                                              : fmt::format("fingerprint {:.12}", fingerprint);
 }

@@ -1,6 +1,7 @@
 #include "actors/device/device.hpp"
 
 #include "actors/device/fair_turns.hpp"
+#include "actors/device/run_items.hpp"
 #include "actors/hosting.hpp"
 #include "base/errors.hpp"
 
@@ -39,7 +40,7 @@ private:
   /// A simulated step, whose result waits until its time is up.
   struct held_result {
     instant due;
-    generator_actor to;
+    engine_actor to;
     step_result result;
   };
 
@@ -56,16 +57,40 @@ private:
   /// So that the first request pays for no lazy start, and the balancers know the speed at once.
   step_cost warm_up(engine& loaded) {
     const engine_limits limits = loaded.limits();
+    return limits.kind == instance_kind::batcher ? warm_up(loaded, loaded.sample_items())
+                                                 : warm_up(loaded, limits);
+  }
+
+  duration time_step(engine& loaded, const step& work) const {
+    const instant start = now();
+    const duration simulated = loaded.run(work).time;
+    return simulated + (now() - start);
+  }
+
+  step_cost warm_up(engine& loaded, const std::vector<batch_item>& items) {
+    if (items.empty())
+      return {};
+    const step one{.items = {items.front()}};
+    const duration first = time_step(loaded, one);
+    const duration alone = std::min(first, time_step(loaded, one));
+    std::uint64_t cost = 0;
+    for (const batch_item& item : items)
+      cost += item.cost;
+    return step_cost::through(alone, cost - items.front().cost + 1,
+                              time_step(loaded, {.items = items}));
+  }
+
+  step_cost warm_up(engine& loaded, const engine_limits& limits) {
     const auto time_for = [&](std::uint32_t tokens) {
       step_entry entry{.layers = limits.layers,
                        .tokens = std::vector<token_id>(tokens),
+                       .activations = std::vector<float>(
+                           limits.layers.begin > 0 ? std::size_t{tokens} * limits.width : 0),
                        .pages = std::vector<std::uint32_t>((tokens - 1) / limits.page_tokens + 1),
                        .samples = true,
                        .sampling = std::make_shared<sampling_options>()};
       std::iota(entry.pages.begin(), entry.pages.end(), 0);
-      const instant start = now();
-      const duration simulated = loaded.run({{entry}}).time;
-      return simulated + (now() - start);
+      return time_step(loaded, {{entry}});
     };
     const duration first = time_for(1);
     const std::uint32_t many = std::min({16U, limits.batch_tokens, limits.context});
@@ -79,7 +104,7 @@ private:
     }
     const instant start = now();
     if (const auto engine = held_ ? std::nullopt : turns_.next(start)) {
-      const run_step order = std::exchange(waiting_[*engine], {});
+      run_step order = std::exchange(waiting_[*engine], {});
       step_result result = run(order);
       const bool simulated = result.time > duration::zero();
       result.time = std::max(result.time, now() - start);
@@ -95,7 +120,9 @@ private:
       alarm_.set(self_, now() + fair_turns::patience);
   }
 
-  step_result run(const run_step& order) {
+  step_result run(run_step& order) {
+    if (!order.work.items.empty())
+      return run_items(*engines_[order.engine], std::move(order.work.items));
     try {
       return engines_[order.engine]->run(order.work);
     } catch (const device_error&) {

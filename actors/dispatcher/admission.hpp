@@ -8,9 +8,6 @@
 
 namespace troupe {
 
-/// Instances that may fail under one reply, so that a request which crashes them is stopped.
-inline constexpr std::uint32_t max_retries = 3;
-
 /// A service's queue limit, and its requests' deadlines.
 class admission {
 public:

@@ -13,11 +13,9 @@ using cause = request_failure::kind;
 
 dispatch_policy::dispatch_policy(address self, const admission_settings& settings,
                                  const tokenizer& tokens)
-    // Leases differ from a predecessor's too, since a balancer may still grant those.
-    : self_(self), admission_(settings), tokenizer_(&tokens), last_lease_(lease_id{self.id} << 40) {
-}
+    : request_policy(self), admission_(settings), tokenizer_(&tokens) {}
 
-void dispatch_policy::submit(submit_request submission, instant now) {
+void dispatch_policy::generate(submit_request submission, instant now) {
   if (closed_) {
     submission.sink->fail({cause::unavailable, *closed_});
     return;
@@ -56,58 +54,92 @@ void dispatch_policy::begin(request_id id, request_state& state, std::uint32_t c
 void dispatch_policy::ask_for_lease(lease_id lease) {
   const attempt& waiting = attempts_.at(lease);
   const request_state& state = *waiting.state;
-  const generation& reply = state.choices[waiting.choice].reply;
+  const choice_state& choice = state.choices[waiting.choice];
+  const generation& reply = choice.reply;
   const prompt& asked = state.request.prompts[waiting.choice / state.request.choices];
   // Room for the whole limit would tie every open-ended chat to the largest instance. One that is
   // outgrown hands the sequence back.
   const std::uint32_t expected = expected_reply(reply.end() - reply.length());
-  decisions_.leases.requests.push_back(
-      {lease, reply.length(), expected, reply.length() + expected, prefix_hashes(asked.tokens)});
+  decisions_.leases.requests.push_back({.lease = lease,
+                                        .prompt_tokens = reply.length(),
+                                        .reply_tokens = expected,
+                                        .context = reply.length() + expected,
+                                        .prefixes = prefix_hashes(asked.tokens),
+                                        .reply_limit = reply.end() - reply.length(),
+                                        .keeps_together = choice.attempts > 1,
+                                        .precision = choice.precision});
 }
 
-void dispatch_policy::start(const lease_grant& grant) {
+void dispatch_policy::start(const lease_grant& grant, instant) {
   const auto found = attempts_.find(grant.lease);
   if (found == attempts_.end()) {
     decisions_.leases.ends.push_back({grant.lease});
     return;
   }
   attempt& granted = found->second;
-  if (granted.instance) // Both a balancer that died and its successor granted it.
+  if (!granted.stages.empty()) // Both a balancer that died and its successor granted it.
     return;
   choice_state& choice = granted.state->choices[granted.choice];
-  granted.instance = grant.stages.front().instance;
+  granted.stages = grant.stages;
+  granted.decoder = grant.decoder;
+  choice.precision = grant.precision;
   choice.credit = choice.reply.length() + credit_window;
-  orders_for(*granted.instance)
-      .starts.push_back({grant.lease, grant.stages, choice.reply.remaining_work(choice.credit)});
+  orders_for(grant.stages.front().instance)
+      .starts.push_back(
+          {grant.lease, grant.stages, choice.reply.remaining_work(choice.credit), grant.decoder});
 }
 
 void dispatch_policy::receive(step_report report, instant now) {
-  for (sequence_update& update : report.updates) {
-    const auto found = attempts_.find(update.lease);
-    if (found == attempts_.end())
-      continue;
-    const request_id id = found->second.request;
-    const std::uint32_t choice = found->second.choice;
-    if (update.returned != hand_back::no) {
-      const bool fault = update.returned == hand_back::failed;
-      replay(update.lease, fault ? lease_outcome::failure : lease_outcome::cancelled,
-             update.failure, fault);
-      continue;
-    }
-    if (!update.failure.empty()) {
-      fail(id, {cause::internal, update.failure});
-      continue;
-    }
-    request_state& state = *found->second.state;
-    *state.last_progress = now;
-    if (!update.tokens.empty() && !std::exchange(found->second.has_first_token, true))
-      decisions_.leases.first_tokens.push_back(update.lease);
-    // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
-    if (choice % state.request.choices == 0 && state.choices[choice].attempts == 1)
-      state.usage.cached += update.cached_tokens;
-    advance(id, state, choice, std::move(update.tokens));
-    finish_if_done(id, state);
+  for (sequence_update& update : report.updates)
+    follow(report.from, std::move(update), now);
+}
+
+void dispatch_policy::follow(address from, sequence_update update, instant now) {
+  const auto found = attempts_.find(update.lease);
+  if (found == attempts_.end()) {
+    if (update.taken_over) // The cancellation got there before the sequence did.
+      orders_for(from).cancels.push_back(update.lease);
+    return;
   }
+  attempt& current = found->second;
+  const request_id id = current.request;
+  const std::uint32_t choice = current.choice;
+  request_state& state = *current.state;
+  if (update.returned != hand_back::no) {
+    const bool fault = update.returned == hand_back::failed;
+    replay({update.lease, fault ? lease_outcome::failure : lease_outcome::cancelled, 0,
+            update.failure, update.culprit.is_set() ? update.culprit : from},
+           fault);
+    return;
+  }
+  if (!update.failure.empty()) {
+    fail(id, {cause::internal, update.failure});
+    return;
+  }
+  if (current.decoder.is_set() && from == current.decoder && !current.has_first_token) {
+    current.early.push_back(std::move(update));
+    return;
+  }
+  if (update.taken_over) {
+    current.stages.front().instance = std::exchange(current.decoder, {});
+    decisions_.leases.transfers.push_back(update.lease);
+  }
+  *state.last_progress = now;
+  // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
+  if (choice % state.request.choices == 0 && state.choices[choice].attempts == 1)
+    state.usage.cached += update.cached_tokens;
+  std::vector<sequence_update> early;
+  if (!current.has_first_token &&
+      state.choices[choice].reply.is_answered_by(update.tokens.size())) {
+    current.has_first_token = true;
+    decisions_.leases.first_tokens.push_back(update.lease);
+    early.swap(current.early);
+  }
+  const address decoder = current.decoder;
+  advance(id, state, choice, std::move(update.tokens));
+  finish_if_done(id, state);
+  for (sequence_update& held : early)
+    follow(decoder, std::move(held), now);
 }
 
 void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t choice,
@@ -123,7 +155,7 @@ void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t
     state.reader_behind = true;
   if (chosen.reply.finished()) {
     --state.unfinished;
-    end_attempt(chosen, lease_outcome::success);
+    end_attempt(chosen, {.outcome = lease_outcome::success});
   } else if (!state.reader_behind) {
     top_up(chosen);
   }
@@ -140,7 +172,8 @@ void dispatch_policy::top_up(choice_state& choice) {
       choice.credit > length + credit_window / 2)
     return;
   choice.credit = length + credit_window;
-  orders_for(*attempts_.at(choice.lease).instance).credits.push_back({choice.lease, choice.credit});
+  orders_for(attempts_.at(choice.lease).stages.front().instance)
+      .credits.push_back({choice.lease, choice.credit});
 }
 
 void dispatch_policy::resume(request_id id, instant now) {
@@ -153,28 +186,31 @@ void dispatch_policy::resume(request_id id, instant now) {
     top_up(choice);
 }
 
-void dispatch_policy::end_attempt(choice_state& choice, lease_outcome outcome, std::string reason) {
+void dispatch_policy::end_attempt(choice_state& choice, lease_end ending) {
   choice.credit = 0;
   const auto ended = attempts_.extract(std::exchange(choice.lease, 0));
   if (!ended)
     return;
-  decisions_.leases.ends.push_back(
-      {ended.key(), outcome, choice.reply.length(), std::move(reason)});
+  const attempt& was = ended.mapped();
   // Only the dispatcher knows of stop strings, so any end short of the limit is passed on.
-  const bool ran_out = outcome == lease_outcome::success && !choice.reply.needs_instance();
-  if (ended.mapped().instance && outcome != lease_outcome::failure && !ran_out)
-    orders_for(*ended.mapped().instance).cancels.push_back(ended.key());
+  const bool ran_out = ending.outcome == lease_outcome::success && !choice.reply.needs_instance();
+  if (!was.stages.empty() && !ran_out)
+    for (const address holder : {was.stages.front().instance, was.decoder})
+      if (holder.is_set() && (ending.outcome != lease_outcome::failure || holder != ending.culprit))
+        orders_for(holder).cancels.push_back(ended.key());
+  ending.lease = ended.key();
+  ending.size = choice.reply.length();
+  decisions_.leases.ends.push_back(std::move(ending));
 }
 
-void dispatch_policy::replay(lease_id lease, lease_outcome outcome, const std::string& reason,
-                             bool counts) {
-  const auto found = attempts_.find(lease);
+void dispatch_policy::replay(const lease_end& ending, bool counts) {
+  const auto found = attempts_.find(ending.lease);
   if (found == attempts_.end()) // Its request has just failed.
     return;
   const attempt lost = found->second;
   request_state& state = *lost.state;
   choice_state& choice = state.choices[lost.choice];
-  end_attempt(choice, outcome, reason);
+  end_attempt(choice, ending);
   choice.failures += counts ? 1 : 0;
   if (choice.failures <= max_retries)
     begin(lost.request, state, lost.choice);
@@ -182,7 +218,7 @@ void dispatch_policy::replay(lease_id lease, lease_outcome outcome, const std::s
     fail(lost.request,
          {cause::internal,
           fmt::format("The request was given up after {} instances failed under it. The last: {}.",
-                      choice.failures, reason)});
+                      choice.failures, ending.reason)});
 }
 
 std::vector<lease_id>
@@ -195,22 +231,29 @@ dispatch_policy::leases_where(const std::function<bool(const attempt&)>& test) c
   return leases;
 }
 
-void dispatch_policy::lose_instance(address lost, bool began) {
-  const auto is_there = [lost](const attempt& each) {
-    return each.instance && lost.covers(*each.instance);
+void dispatch_policy::lose_instances(address lost, bool bounced, instant) {
+  const auto lost_part = [lost](const attempt& each) {
+    for (const stage& part : each.stages)
+      if (lost.covers(part.instance))
+        return part.instance;
+    return lost.covers(each.decoder) ? each.decoder : address{};
   };
-  for (const lease_id lease : leases_where(is_there))
-    replay(lease, lease_outcome::failure, "it ended or went out of reach", began);
+  for (const lease_id lease :
+       leases_where([&lost_part](const attempt& each) { return lost_part(each).is_set(); }))
+    if (const auto found = attempts_.find(lease); found != attempts_.end())
+      replay({lease, lease_outcome::failure, 0, "it ended or went out of reach",
+              lost_part(found->second)},
+             !bounced);
 }
 
-void dispatch_policy::lose_link() {
+void dispatch_policy::lose_link(instant) {
   for (const lease_id lease :
-       leases_where([](const attempt& each) { return each.instance.has_value(); }))
-    replay(lease, lease_outcome::cancelled, "the link crashed", true);
+       leases_where([](const attempt& each) { return !each.stages.empty(); }))
+    replay({lease, lease_outcome::cancelled, 0, "the link crashed"}, true);
 }
 
 void dispatch_policy::lose_balancer() {
-  for (const lease_id lease : leases_where([](const attempt& each) { return !each.instance; }))
+  for (const lease_id lease : leases_where([](const attempt& each) { return each.stages.empty(); }))
     ask_for_lease(lease);
 }
 
@@ -234,7 +277,7 @@ void dispatch_policy::fail(request_id id, const request_failure& failure) {
 void dispatch_policy::remove(request_id id) {
   request_state& state = requests_.at(id);
   for (choice_state& choice : state.choices)
-    end_attempt(choice, lease_outcome::cancelled);
+    end_attempt(choice, {});
   admission_.remove(id);
   requests_.erase(id);
 }
@@ -246,16 +289,11 @@ void dispatch_policy::close(const std::string& reason) {
 }
 
 void dispatch_policy::expire(instant now) {
-  for (const auto& [id, failure] : admission_.expire(now))
+  for (auto& [id, failure] : admission_.expire(now)) {
+    if (!capacity_.shortage.empty())
+      failure.message += " " + capacity_.shortage;
     fail(id, failure);
-}
-
-orders& dispatch_policy::orders_for(address instance) {
-  return decisions_.mail.try_emplace(instance, orders{self_, instance}).first->second;
-}
-
-dispatch_decisions dispatch_policy::take_decisions() {
-  return std::exchange(decisions_, {});
+  }
 }
 
 } // namespace troupe

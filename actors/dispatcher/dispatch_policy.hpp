@@ -2,22 +2,15 @@
 
 #include "actors/dispatcher/admission.hpp"
 #include "actors/dispatcher/generation.hpp"
-#include "messages/leases.hpp"
+#include "actors/dispatcher/request_policy.hpp"
 
 #include <functional>
-#include <map>
 #include <unordered_map>
 
 namespace troupe {
 
-/// What the events so far require the dispatcher to send.
-struct dispatch_decisions {
-  lease_changes leases;
-  std::map<address, orders> mail;
-};
-
-/// One service's requests, from arrival to answer: admission, deadlines, credit and replay.
-class dispatch_policy {
+/// A language model's requests: admission, deadlines, credit and replay.
+class dispatch_policy final : public request_policy {
 public:
   /// Tokens that an instance may make beyond those that the reader has taken.
   static constexpr std::uint32_t credit_window = 256;
@@ -25,28 +18,20 @@ public:
   /// `tokens` must outlive it.
   dispatch_policy(address self, const admission_settings& settings, const tokenizer& tokens);
 
-  void submit(submit_request submission, instant now);
-  void resume(request_id id, instant now);
-  void cancel(request_id id);
-
-  void start(const lease_grant& grant);
-  void receive(step_report report, instant now);
-  /// Replays elsewhere the sequences of the instances that `lost` covers. If they never `began`
-  /// there, that does not count against them.
-  void lose_instance(address lost, bool began = true);
-  /// Replays every sequence, since packets may have been lost.
-  void lose_link();
-  /// Asks again for the leases that a balancer which died had not granted.
-  void lose_balancer();
-
-  /// Fails every request, now and from now on.
-  void close(const std::string& reason);
-  void expire(instant now);
-  /// `expire` need not be called before this.
-  [[nodiscard]] std::optional<instant> next_deadline() const { return admission_.next_deadline(); }
-  [[nodiscard]] bool idle() const { return requests_.empty(); }
-
-  dispatch_decisions take_decisions();
+  void generate(submit_request submission, instant now) override;
+  void resume(request_id id, instant now) override;
+  void cancel(request_id id) override;
+  void start(const lease_grant& grant, instant now) override;
+  void receive(step_report report, instant now) override;
+  void lose_instances(address lost, bool bounced, instant now) override;
+  void lose_link(instant now) override;
+  void lose_balancer() override;
+  void close(const std::string& reason) override;
+  void expire(instant now) override;
+  [[nodiscard]] std::optional<instant> next_deadline() const override {
+    return admission_.next_deadline();
+  }
+  [[nodiscard]] bool idle() const override { return requests_.empty(); }
 
 private:
   struct choice_state {
@@ -57,6 +42,7 @@ private:
     std::uint32_t credit = 0;
     std::uint32_t attempts = 0;
     std::uint32_t failures = 0;
+    std::optional<std::string> precision;
   };
 
   struct request_state {
@@ -74,14 +60,20 @@ private:
     request_id request = 0;
     request_state* state = nullptr;
     std::uint32_t choice = 0;
-    std::optional<address> instance;
+    /// Empty until it is granted. The first takes credit, and passes a cancellation on.
+    route stages;
+    /// Set until it has taken the sequence over.
+    address decoder;
+    /// From the decoder, whose packets can overtake the first token.
+    std::vector<sequence_update> early;
     bool has_first_token = false;
   };
 
   void begin(request_id id, request_state& state, std::uint32_t choice);
   void ask_for_lease(lease_id lease);
-  void end_attempt(choice_state& choice, lease_outcome outcome, std::string reason = {});
-  void replay(lease_id lease, lease_outcome outcome, const std::string& reason, bool counts);
+  void follow(address from, sequence_update update, instant now);
+  void end_attempt(choice_state& choice, lease_end ending);
+  void replay(const lease_end& ending, bool counts);
   void advance(request_id id, request_state& state, std::uint32_t choice,
                std::vector<scored_token> tokens);
   void top_up(choice_state& choice);
@@ -90,17 +82,13 @@ private:
   void remove(request_id id);
   [[nodiscard]] std::vector<lease_id>
   leases_where(const std::function<bool(const attempt&)>& test) const;
-  orders& orders_for(address instance);
 
-  address self_;
   admission admission_;
   const tokenizer* tokenizer_;
   std::optional<std::string> closed_;
   std::unordered_map<request_id, request_state> requests_;
   /// Looked up for every token. `leases_where` gives an order to go by.
   std::unordered_map<lease_id, attempt> attempts_;
-  lease_id last_lease_;
-  dispatch_decisions decisions_;
 };
 
 } // namespace troupe

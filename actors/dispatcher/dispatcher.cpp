@@ -1,22 +1,30 @@
 #include "actors/dispatcher/dispatcher.hpp"
 
+#include "actors/dispatcher/batch_policy.hpp"
 #include "actors/dispatcher/dispatch_policy.hpp"
 #include "actors/hosting.hpp"
-#include "base/ensure.hpp"
+#include "actors/upstream/relay_policy.hpp"
 #include "model/model_card.hpp"
 
 namespace troupe {
 namespace {
+
+std::unique_ptr<request_policy> make_policy(const service_plan& service, address own) {
+  if (service.card && service.card->embedding_width == 0)
+    return std::make_unique<dispatch_policy>(own, service.admission, service.card->tokens);
+  if (service.card || is_function(service.fingerprint))
+    return std::make_unique<batch_policy>(own, service.admission);
+  return std::make_unique<relay_policy>(service.name, own, service.admission);
+}
 
 class dispatcher {
 public:
   using handle = dispatcher_actor;
   static constexpr const char* name = "dispatcher";
 
-  dispatcher(handle::pointer self, std::string service, address own,
-             const admission_settings& settings, std::shared_ptr<const model_card> card)
-      : self_(self), service_(std::move(service)), card_(std::move(card)), own_(own),
-        policy_(own, settings, card_->tokens) {}
+  dispatcher(handle::pointer self, const service_plan& service, address own)
+      : self_(self), service_(service.name), card_(service.card), own_(own),
+        policy_(make_policy(service, own)) {}
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
@@ -24,33 +32,42 @@ public:
               act();
             },
             [this](submit_request& submission) {
-              policy_.submit(std::move(submission), now());
+              policy_->generate(std::move(submission), now());
               act();
             },
-            [](const submit_relay&) { ensure(false, "a native model gets no relays"); },
+            [this](submit_relay& submission) {
+              policy_->relay(std::move(submission), now());
+              act();
+            },
+            [this](submit_batch& submission) {
+              policy_->batch(std::move(submission), now());
+              act();
+            },
             [this](resume_request request) {
-              policy_.resume(request.id, now());
+              policy_->resume(request.id, now());
               act();
             },
             [this](cancel_request request) {
-              policy_.cancel(request.id);
+              policy_->cancel(request.id);
               act();
             },
             [this](const lease_grants& granted) {
+              if (granted.capacity)
+                policy_->set_capacity(*granted.capacity);
               for (const lease_grant& grant : granted.grants)
-                policy_.start(grant);
+                policy_->start(grant, now());
               act();
             },
             [this](step_report& report) {
-              policy_.receive(std::move(report), now());
+              policy_->receive(std::move(report), now());
               act();
             },
             [this](peer_lost lost) {
-              policy_.lose_instance(lost.peer, !lost.bounced);
+              policy_->lose_instances(lost.peer, lost.bounced, now());
               act();
             },
             [this](tick) {
-              policy_.expire(now());
+              policy_->expire(now());
               act();
             }};
   }
@@ -61,32 +78,34 @@ private:
   void rewire(const wiring& current) {
     if (const auto& balancer = current.services.at(service_).balancer;
         std::exchange(balancer_, balancer) != balancer)
-      policy_.lose_balancer();
+      policy_->lose_balancer();
     if (std::exchange(link_, current.link) != current.link)
-      policy_.lose_link();
+      policy_->lose_link(now());
     if (const std::string& failure = current.state.services.at(service_).failure; !failure.empty())
-      policy_.close(failure);
+      policy_->close(failure);
     if (current.state.phase != draining::no)
       awaiting_idle_ = current.node;
   }
 
   void act() {
-    dispatch_decisions decided = policy_.take_decisions();
+    policy_->proceed(now());
+    dispatch_decisions decided = policy_->take_decisions();
     for (auto& [instance, packet] : decided.mail)
       self_->send(link_, std::move(packet));
     if (!decided.leases.empty())
       self_->send(balancer_, std::move(decided.leases));
-    if (const auto due = policy_.next_deadline())
+    if (const auto due = policy_->next_deadline())
       alarm_.set(self_, *due);
-    if (awaiting_idle_ && policy_.idle())
+    if (awaiting_idle_ && policy_->idle())
       self_->send(std::exchange(awaiting_idle_, nullptr), drained{own_});
   }
 
   handle::pointer self_;
   std::string service_;
+  /// Keeps the tokenizer for the policy.
   std::shared_ptr<const model_card> card_;
   address own_;
-  dispatch_policy policy_;
+  std::unique_ptr<request_policy> policy_;
   link_actor link_;
   balancer_actor balancer_;
   /// Set while the node drains.
@@ -96,10 +115,9 @@ private:
 
 } // namespace
 
-dispatcher_actor spawn_dispatcher(caf::actor_system& system, std::string service, address self,
-                                  const admission_settings& settings,
-                                  std::shared_ptr<const model_card> card) {
-  return spawn_hosted<dispatcher>(system, std::move(service), self, settings, std::move(card));
+dispatcher_actor spawn_dispatcher(caf::actor_system& system, const service_plan& service,
+                                  address self) {
+  return spawn_hosted<dispatcher>(system, service, self);
 }
 
 } // namespace troupe

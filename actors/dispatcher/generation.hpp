@@ -24,6 +24,10 @@ public:
 
   /// False for an empty reply to a prompt that needs no scores; `accept({})` then finishes it.
   [[nodiscard]] bool needs_instance() const { return reported_ < end(); }
+  /// Whether that many more positions go beyond the prompt's scores.
+  [[nodiscard]] bool is_answered_by(std::size_t positions) const {
+    return positions > 0 && reported_ + positions > prompt_length_;
+  }
   [[nodiscard]] bool finished() const { return finished_; }
   /// The prompt and the reply so far.
   [[nodiscard]] std::uint32_t length() const { return prompt_length_ + reply_length(); }

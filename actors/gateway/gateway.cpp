@@ -29,9 +29,12 @@ public:
             submit(std::move(*wanted), *call.exchange);
           else if (auto* relayed = std::get_if<router::wants_relay>(&outcome))
             submit(std::move(*relayed), *call.exchange);
+          else if (auto* batched = std::get_if<router::wants_batch>(&outcome))
+            submit(std::move(*batched), *call.exchange);
           else if (std::holds_alternative<router::wants_status>(outcome))
             report_status(call.exchange);
         },
+        [](const direct_call&) { spdlog::error("this node takes no direct calls"); },
         [this](cluster_view& live) { see(std::move(live)); },
         [this](ban_list& bans) { router_.known().set_bans(bans.service, std::move(bans.bans)); }};
   }

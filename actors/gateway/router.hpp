@@ -23,7 +23,11 @@ public:
     std::string service;
     submit_relay submission;
   };
-  using outcome = std::variant<answered, wants_status, wants_generation, wants_relay>;
+  struct wants_batch {
+    std::string service;
+    submit_batch submission;
+  };
+  using outcome = std::variant<answered, wants_status, wants_generation, wants_relay, wants_batch>;
 
   /// Request ids start above `last_id`; `seed` gives seeds to requests that have none.
   router(request_id last_id, std::uint64_t seed) : last_id_(last_id), random_(seed) {}

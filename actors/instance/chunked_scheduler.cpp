@@ -1,6 +1,8 @@
 #include "actors/instance/scheduler.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 
 namespace troupe {
 namespace {
@@ -11,19 +13,51 @@ public:
 
 private:
   void plan() override {
-    if (const bool evicted = schedule_decodes(); !evicted || running_.empty())
-      admit();
+    if (const bool evicted = schedule_decodes(); !evicted || in_flight_.empty())
+      admit_what_fits();
     if (in_flight_.size() < running_.size())
       schedule_prompts();
+  }
+
+  [[nodiscard]] bool takes_stages() const override { return true; }
+
+  [[nodiscard]] bool has_place() const {
+    return running_.size() + receiver_.size() < limits_.batch_size;
+  }
+
+  /// A spare page for each running sequence keeps a newcomer from being evicted at once.
+  bool reserve(job& incoming) override {
+    return has_place() && pool_.grow(incoming.chain, incoming.target(), running_.size());
+  }
+
+  /// The stages of a route work at the same time only on different groups of its sequences, so a
+  /// step takes one stage's share of them. Returns the `ready_since` of the last to be taken.
+  [[nodiscard]] std::uint64_t end_of_group() const {
+    std::vector<std::uint64_t> decodes;
+    double share = 0;
+    for (const job_id id : running_)
+      if (const job& each = jobs_.at(id); each.split) {
+        share += 1 / static_cast<double>(each.split->stages.size());
+        if (each.ready() == 1)
+          decodes.push_back(each.split->ready_since);
+      }
+    const auto group = static_cast<std::ptrdiff_t>(std::ceil(share - 1e-6));
+    if (std::ssize(decodes) <= group)
+      return std::numeric_limits<std::uint64_t>::max();
+    std::ranges::nth_element(decodes, decodes.begin() + group - 1);
+    return decodes[group - 1];
   }
 
   /// Returns whether any sequence was evicted.
   bool schedule_decodes() {
     bool evicted = false;
+    std::optional<std::uint64_t> last_of_group;
     for (auto place = running_.begin(); place != running_.end();) {
       const job_id id = *place;
       job& next = jobs_.at(id);
-      if (next.gap() > 1) {
+      if (next.split && !last_of_group)
+        last_of_group = end_of_group();
+      if (next.ready() != 1 || (next.split && next.split->ready_since > *last_of_group)) {
         ++place;
       } else if (pool_.grow(next.chain, next.target())) {
         in_flight_.push_back({id, 1});
@@ -37,16 +71,15 @@ private:
     return evicted;
   }
 
-  void admit() {
-    while (!waiting_.empty() && running_.size() < limits_.batch_size) {
+  void admit_what_fits() {
+    while (!waiting_.empty() && has_place()) {
       job& oldest = jobs_.at(*waiting_.begin());
       pool_.take_cached(oldest.chain, oldest.reusable());
-      // A spare page for each running sequence keeps a newcomer from being evicted at once.
-      if (!pool_.grow(oldest.chain, oldest.target(), running_.size())) {
+      if (!reserve(oldest)) {
         pool_.release(oldest.chain);
         return;
       }
-      running_.insert(waiting_.extract(waiting_.begin()));
+      admit(*waiting_.begin());
     }
   }
 
@@ -55,11 +88,16 @@ private:
   void schedule_prompts() {
     std::vector<std::pair<std::uint32_t, piece>> prompts; // With their gaps.
     for (const job_id id : running_) {
-      if (std::ranges::binary_search(in_flight_, id, {}, &piece::id))
+      job& each = jobs_.at(id);
+      if (each.split ? each.ready() < 2
+                     : std::ranges::binary_search(in_flight_, id, {}, &piece::id))
         continue;
-      take_cached(jobs_.at(id)); // Another sequence may have computed its prefix meanwhile.
-      prompts.push_back({jobs_.at(id).gap(), {id, 0}});
+      if (!each.split) // Another sequence may have computed its prefix meanwhile.
+        take_cached(each);
+      prompts.push_back({each.ready(), {id, 0}});
     }
+    if (prompts.empty())
+      return;
     auto budget = static_cast<std::uint32_t>(limits_.batch_tokens - in_flight_.size());
     const auto give = [&budget](std::pair<std::uint32_t, piece>& prompt, std::uint32_t most) {
       const std::uint32_t tokens = std::min(prompt.first - prompt.second.tokens, most);

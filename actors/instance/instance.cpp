@@ -1,6 +1,7 @@
 #include "actors/instance/instance.hpp"
 
 #include "actors/hosting.hpp"
+#include "actors/instance/batcher.hpp"
 #include "actors/instance/scheduler.hpp"
 
 namespace troupe {
@@ -10,21 +11,47 @@ using namespace std::chrono_literals;
 
 constexpr auto load_period = 100ms;
 
-class generator {
+instance_record describe(instance_record record, const engine_limits& limits,
+                         const scheduling_settings& scheduling) {
+  record.kind = limits.kind;
+  record.layers = limits.layers;
+  record.context = limits.context;
+  record.batch_size = limits.batch_size;
+  record.precision = limits.precision;
+  if (limits.kind == instance_kind::batcher) {
+    record.terms.max_items = limits.batch_size;
+    record.terms.max_cost = limits.batch_tokens;
+    return record;
+  }
+  record.terms = {};
+  record.kv_total_tokens = std::uint64_t{limits.pages} * limits.page_tokens;
+  record.role = scheduling.role;
+  record.page_form = limits.page_form;
+  record.takes_stages =
+      scheduling.scheduler == scheduler_kind::chunked && scheduling.role == instance_role::mixed;
+  return record;
+}
+
+class instance {
 public:
-  using handle = generator_actor;
+  using handle = engine_actor;
   static constexpr const char* name = "instance";
 
-  generator(handle::pointer self, instance_record record, device_actor device, std::size_t engine,
-            const loaded_engine& loaded, const scheduling_settings& scheduling)
-      : self_(self), record_(std::move(record)), device_(std::move(device)), engine_(engine),
-        scheduler_(make_scheduler(loaded.limits, scheduling)), cost_(loaded.cost) {}
+  instance(handle::pointer self, instance_record record, device_actor device, std::size_t engine,
+           const loaded_engine& loaded, const scheduling_settings& scheduling)
+      : self_(self), record_(describe(std::move(record), loaded.limits, scheduling)),
+        device_(std::move(device)), engine_(engine), cost_(loaded.cost) {
+    if (loaded.limits.kind == instance_kind::batcher)
+      policy_ = std::make_unique<batcher>(loaded.limits);
+    else
+      policy_ = make_scheduler(loaded.limits, scheduling);
+  }
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
               // The dispatchers replay all that a lost link may have garbled.
               if (std::exchange(link_, current.link) != current.link)
-                scheduler_->drop_all(hand_back::no, "");
+                policy().drop_all(hand_back::no, "");
               updater_ = current.updater;
               phase_ = current.state.phase;
               if (phase_ != draining::no)
@@ -33,30 +60,31 @@ public:
               publish();
             },
             [this](orders& received) {
-              const address dispatcher = received.from;
-              if (auto refusals = scheduler_->apply(std::move(received)); !refusals.empty())
-                report({{dispatcher, std::move(refusals)}});
+              policy().apply(std::move(received));
+              proceed();
+            },
+            [this](instance_traffic& received) {
+              policy().receive(std::move(received));
               proceed();
             },
             [this](peer_lost lost) {
-              scheduler_->drop(lost.peer);
+              policy().drop(lost.peer);
               proceed();
             },
             [this](tick) {
               watch_step();
               if (unpublished_)
                 publish();
+              if (const auto due = policy_->next_deadline(); due && *due <= now()) {
+                policy_->advance(now());
+                proceed();
+              }
+              set_alarm();
             },
             [this](step_result& result) {
-              const flight landed = *std::exchange(in_flight_, std::nullopt);
-              last_round_trip_ = now() - landed.start;
-              busy_ += result.time;
-              if (result.failure.empty())
-                cost_.observe(landed.tokens, result.time);
-              scheduler::updates made = scheduler_->complete(std::move(result));
+              learn(*std::exchange(in_flight_, std::nullopt), result);
+              policy().complete(std::move(result));
               const bool recovered = !std::exchange(record_.problem, {}).empty();
-              start_step(); // First, so that the device works while the tokens travel.
-              report(std::move(made));
               proceed();
               if (recovered)
                 publish();
@@ -66,39 +94,63 @@ public:
 private:
   struct flight {
     instant start;
-    std::size_t tokens = 0;
+    /// Tokens, or the cost of items; 0 for copies of pages.
+    std::size_t size = 0;
+    /// Of this instance's layers, since a route may use only some.
+    double depth = 1;
     instant overdue;
   };
 
   [[nodiscard]] instant now() const { return self_->clock().now(); }
 
+  instance_policy& policy() {
+    policy_->advance(now());
+    return *policy_;
+  }
+
   void start_step() {
     if (in_flight_)
       return;
-    step next = scheduler_->next_step();
-    if (next.entries.empty())
+    step next = policy_->next_step();
+    if (next.empty())
       return;
-    std::size_t tokens = 0;
-    for (const step_entry& entry : next.entries)
-      tokens += entry.tokens.size();
-    if (spdlog::should_log(spdlog::level::debug))
+    flight& leaving = in_flight_.emplace(now());
+    double layer_tokens = 0;
+    for (const step_entry& entry : next.entries) {
+      leaving.size += entry.tokens.size();
+      layer_tokens +=
+          static_cast<double>(entry.tokens.size() * (entry.layers.end - entry.layers.begin));
+    }
+    if (leaving.size > 0)
+      leaving.depth =
+          layer_tokens /
+          static_cast<double>(leaving.size * (record_.layers.end - record_.layers.begin));
+    for (const batch_item& item : next.items)
+      leaving.size += item.cost;
+    if (leaving.size > 0 && spdlog::should_log(spdlog::level::debug))
       spdlog::debug("{} on {}: step of {}", record_.id.service, record_.device,
-                    scheduler_->describe_step());
+                    policy_->describe_step());
     // The round trip includes waiting for the device's other engines.
-    const duration expected = std::max(cost_.predict(tokens), last_round_trip_);
-    in_flight_ = {now(), tokens, now() + std::max<duration>(5s, 5 * expected)};
+    const duration expected = std::max(cost_.predict(leaving.size), last_round_trip_);
+    leaving.overdue = now() + std::max<duration>(5s, 5 * expected);
     self_->send(device_, run_step{engine_, std::move(next), handle(self_)});
-    alarm_.set(self_, in_flight_->overdue);
+  }
+
+  void learn(const flight& landed, const step_result& result) {
+    busy_ += result.time;
+    if (landed.size == 0)
+      return;
+    last_round_trip_ = now() - landed.start;
+    if (result.failure.empty())
+      cost_.observe(landed.size, landed.depth == 1
+                                     ? result.time
+                                     : from_seconds(to_seconds(result.time) / landed.depth));
   }
 
   /// A device that hangs blocks its own thread, but not this actor.
   void watch_step() {
-    if (!in_flight_ || !record_.problem.empty())
+    if (!in_flight_ || !record_.problem.empty() || now() < in_flight_->overdue)
       return;
-    if (now() < in_flight_->overdue) {
-      alarm_.set(self_, in_flight_->overdue);
-      return;
-    }
     record_.problem = fmt::format("it stalled: a step has not ended after {}",
                                   format_duration(in_flight_->overdue - in_flight_->start));
     spdlog::error("{} on {}: {}", record_.id.service, record_.device, record_.problem);
@@ -108,23 +160,34 @@ private:
 
   void proceed() {
     if (!record_.problem.empty())
-      report(scheduler_->drop_all(hand_back::failed, record_.problem));
+      policy_->drop_all(hand_back::failed, record_.problem);
     else if (phase_ == draining::leaving)
-      report(scheduler_->drop_all(hand_back::moved, "its node is stopping"));
-    start_step();
-    if (scheduler_->idle() || now() >= last_published_ + load_period)
+      policy_->drop_all(hand_back::moved, "its node is stopping");
+    start_step(); // First, so that the device works while the results travel.
+    send_mail();
+    unpublished_ = true;
+    if (policy_->idle() || now() >= last_published_ + load_period)
       publish();
-    else if (!std::exchange(unpublished_, true))
-      alarm_.set(self_, last_published_ + load_period);
-    if (awaiting_idle_ && scheduler_->idle())
+    set_alarm();
+    if (awaiting_idle_ && policy_->idle())
       self_->send(std::exchange(awaiting_idle_, nullptr), drained{record_.instance});
+  }
+
+  void set_alarm() {
+    instant due = policy_->next_deadline().value_or(instant::max());
+    if (in_flight_ && record_.problem.empty())
+      due = std::min(due, in_flight_->overdue);
+    if (unpublished_)
+      due = std::min(due, last_published_ + load_period);
+    if (due != instant::max())
+      alarm_.set(self_, due);
   }
 
   void publish() {
     record_.state = !record_.problem.empty() ? instance_state::failing
                     : phase_ != draining::no ? instance_state::draining
                                              : instance_state::online;
-    record_.load = scheduler_->load();
+    record_.load = policy_->load();
     record_.load.step_seconds = static_cast<float>(cost_.step_seconds);
     record_.load.token_seconds = static_cast<float>(cost_.token_seconds);
     record_.load.busy_ns = busy_.count();
@@ -133,16 +196,24 @@ private:
     self_->send(updater_, announce{record_.instance, {record_}});
   }
 
-  void report(scheduler::updates made) {
-    for (auto& [dispatcher, updates] : made)
-      self_->send(link_, step_report{record_.instance, dispatcher, std::move(updates)});
+  void send_mail() {
+    instance_mail mail = policy_->take_mail();
+    const auto send_all = [this](auto& packets) {
+      for (auto& [receiver, packet] : packets) {
+        packet.from = record_.instance;
+        packet.to = receiver;
+        self_->send(link_, std::move(packet));
+      }
+    };
+    send_all(mail.reports);
+    send_all(mail.traffic);
   }
 
   handle::pointer self_;
   instance_record record_;
   device_actor device_;
   std::size_t engine_;
-  std::unique_ptr<scheduler> scheduler_;
+  std::unique_ptr<instance_policy> policy_;
   step_cost cost_;
   link_actor link_;
   updater_actor updater_;
@@ -159,12 +230,11 @@ private:
 
 } // namespace
 
-generator_actor spawn_generator(caf::actor_system& system, instance_record record,
-                                device_actor device, std::size_t engine,
-                                const loaded_engine& loaded,
-                                const scheduling_settings& scheduling) {
-  return spawn_hosted<generator>(system, std::move(record), std::move(device), engine, loaded,
-                                 scheduling);
+engine_actor spawn_instance(caf::actor_system& system, instance_record record, device_actor device,
+                            std::size_t engine, const loaded_engine& loaded,
+                            const scheduling_settings& scheduling) {
+  return spawn_hosted<instance>(system, std::move(record), std::move(device), engine, loaded,
+                                scheduling);
 }
 
 } // namespace troupe

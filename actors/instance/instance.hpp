@@ -6,9 +6,9 @@
 namespace troupe {
 
 /// Runs the step loop of one service on one device, as engine number `engine` there, and announces
-/// itself as `record`.
-generator_actor spawn_generator(caf::actor_system& system, instance_record record,
-                                device_actor device, std::size_t engine,
-                                const loaded_engine& loaded, const scheduling_settings& scheduling);
+/// itself as `record`, which it completes from the engine's limits.
+engine_actor spawn_instance(caf::actor_system& system, instance_record record, device_actor device,
+                            std::size_t engine, const loaded_engine& loaded,
+                            const scheduling_settings& scheduling);
 
 } // namespace troupe

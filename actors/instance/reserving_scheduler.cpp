@@ -34,8 +34,23 @@ private:
   void on_arrival(job_id id) override {
     put_outside(id, tasks_[id] = {});
     // Its decode, of weight 1, arrives along with its prompt.
-    woken_ = woken_ || (batch_.size() < max_tasks_ && weight_ < max_weight_) ||
-             (preempts_ && jobs_.at(id).gap() <= max_weight_);
+    woken_ = woken_ || has_room() || (preempts_ && jobs_.at(id).gap() <= max_weight_);
+  }
+
+  bool reserve(job& incoming) override {
+    return pool_.grow(incoming.chain, incoming.work.tokens.size());
+  }
+
+  void on_takeover(job_id id) override {
+    put_outside(id, tasks_[id] = {});
+    woken_ = woken_ || has_room();
+  }
+
+  void on_release() override { woken_ = woken_ || (!outside_.empty() && has_room()); }
+
+  /// For a decode.
+  [[nodiscard]] bool has_room() const {
+    return batch_.size() < max_tasks_ && weight_ < max_weight_;
   }
 
   void on_leave(job_id id) override {
@@ -84,7 +99,8 @@ private:
     }
     take_while_they_fit(batch_);
     take_while_they_fit(outside_);
-    if (taken_.empty() && !outside_.empty())
+    // Memory that a transfer holds will come free by itself.
+    if (taken_.empty() && !outside_.empty() && sender_.size() + receiver_.size() == 0)
       break_deadlock();
     form_batch();
     woken_ = false;
@@ -177,8 +193,8 @@ private:
     for (const job_id id : taken_) {
       bring_inside(id, tasks_.at(id));
       batch_.push_back(id);
-      if (auto admitted = waiting_.extract(id)) {
-        running_.insert(std::move(admitted));
+      if (waiting_.contains(id)) {
+        admit(id);
         take_cached(jobs_.at(id));
         prompts_.push_back(id);
       }

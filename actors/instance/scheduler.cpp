@@ -10,21 +10,26 @@
 #include <utility>
 
 namespace troupe {
+namespace {
+
+std::uint32_t reply_left(const sequence& work) {
+  return expected_reply(work.end - static_cast<std::uint32_t>(work.tokens.size()));
+}
+
+} // namespace
 
 scheduler::scheduler(const engine_limits& limits)
-    : limits_(limits), pool_(limits.pages, limits.page_tokens, limits.has_pages) {
+    : limits_(limits), pool_(limits.pages, limits.page_tokens, limits.has_pages), sender_(limits),
+      receiver_(limits) {
   ensure(limits.batch_size <= limits.batch_tokens, "every running decode fits in a step");
   ensure(limits.context <= std::uint64_t{limits.pages} * limits.page_tokens,
          "a sequence that runs alone fits the pool");
 }
 
-const char* scheduler::problem_with(const sequence_start& start) const {
-  const sequence& work = start.work;
+const char* scheduler::problem_with(const sequence& work) const {
   const auto is_known = [this](token_id token) {
     return static_cast<std::uint32_t>(token) < limits_.vocabulary;
   };
-  if (start.stages.size() != 1 || start.stages.front().layers != limits_.layers)
-    return "The route does not match the layers of its instance.";
   if (std::min<std::size_t>(work.tokens.size() + 1, work.end) > limits_.context)
     return "The sequence is longer than its instance's context.";
   if (work.reported == 0 || work.reported > work.tokens.size() || work.reported >= work.end ||
@@ -36,55 +41,120 @@ const char* scheduler::problem_with(const sequence_start& start) const {
   return nullptr;
 }
 
-std::vector<sequence_update> scheduler::apply(orders received) {
-  std::vector<sequence_update> refusals;
-  for (sequence_start& start : received.starts) {
-    if (const char* problem = problem_with(start)) {
-      refusals.push_back({.lease = start.lease, .failure = problem});
-    } else if (by_lease_.try_emplace({received.from, start.lease}, ++last_job_).second) {
-      auto sampling = std::make_shared<const sampling_options>(start.work.sampling);
-      jobs_[last_job_] = {received.from,
-                          start.lease,
-                          std::move(start.work),
-                          std::move(sampling),
-                          {start.stages.front().layers}};
-      enqueue(last_job_);
-    }
+scheduler::job_id scheduler::add_job(const sequence_key& key, sequence work, layer_range layers) {
+  if (!by_key_.try_emplace(key, ++last_job_).second)
+    return 0;
+  auto sampling = std::make_shared<const sampling_options>(work.sampling);
+  jobs_[last_job_] = {key, std::move(work), std::move(sampling), {layers}};
+  return last_job_;
+}
+
+scheduler::job_id scheduler::find(const sequence_key& key) const {
+  const auto found = by_key_.find(key);
+  return found == by_key_.end() ? 0 : found->second;
+}
+
+void scheduler::start(stage_start order, address decoder) {
+  const bool whole = order.stages.size() == 1;
+  const layer_range layers =
+      order.place < order.stages.size() ? order.stages[order.place].layers : layer_range{};
+  const bool fits = whole ? layers == limits_.layers
+                          : takes_stages() && limits_.layers.contains(layers) && !decoder.is_set();
+  if (const char* problem = fits && (layers.begin == 0) == (order.place == 0)
+                                ? problem_with(order.work)
+                                : "The route does not match the layers of its instance.") {
+    mail_.reports[order.key.dispatcher].updates.push_back(
+        {.lease = order.key.lease, .failure = problem});
+  } else if (const job_id id = add_job(order.key, std::move(order.work), layers)) {
+    job& added = jobs_.at(id);
+    added.partner = decoder;
+    if (!whole)
+      added.split =
+          std::make_unique<stage_state>(std::move(order.stages), order.place, order.cached);
+    enqueue(id);
   }
+}
+
+void scheduler::apply(orders received) {
+  for (sequence_start& order : received.starts)
+    start({{received.from, order.lease}, std::move(order.stages), 0, std::move(order.work)},
+          order.decoder);
   for (const auto& [lease, credit] : received.credits)
-    if (const auto found = by_lease_.find({received.from, lease}); found != by_lease_.end()) {
-      jobs_.at(found->second).work.credit = credit;
-      if (!running_.contains(found->second) && !waiting_.contains(found->second))
-        enqueue(found->second);
+    if (const job_id id = find({received.from, lease})) {
+      job& credited = jobs_.at(id);
+      credited.work.credit = credit;
+      if (!running_.contains(id) && !waiting_.contains(id) &&
+          credited.transfer == transfer_side::none)
+        enqueue(id);
     }
   for (const lease_id lease : received.cancels)
-    if (const auto found = by_lease_.find({received.from, lease}); found != by_lease_.end())
-      remove(found->second);
-  return refusals;
+    if (const job_id id = find({received.from, lease}))
+      remove(id);
+  move_transfers();
+}
+
+void scheduler::receive(instance_traffic&& received) {
+  for (const sequence_key& key : received.ends)
+    if (const job_id id = find(key))
+      remove(id);
+  for (stage_start& order : received.starts)
+    start(std::move(order), {});
+  for (const route_ready& ready : received.ready)
+    take_ready(ready);
+  for (stage_rows& rows : received.rows)
+    take_rows(std::move(rows));
+  for (const drawn_token& drawn : received.drawn)
+    take_token(drawn);
+  for (kv_offer& offered : received.offers)
+    take_offer(received.from, std::move(offered));
+  for (kv_chunk& chunk : received.chunks)
+    receiver_.take(received.from, std::move(chunk), now_);
+  for (const kv_receipt& receipt : received.receipts)
+    take_receipt(received.from, receipt);
+  move_transfers();
 }
 
 void scheduler::drop(address lost) {
-  for (auto place = by_lease_.begin(); place != by_lease_.end();) {
-    const auto [owner, id] = *place++;
-    if (lost.covers(owner.first))
+  for (auto place = by_key_.begin(); place != by_key_.end();) {
+    const auto [key, id] = *place++;
+    const job& each = jobs_.at(id);
+    const bool needs_partner = each.transfer != transfer_side::none && !receiver_.has_all(key);
+    const address needed =
+        needs_partner && lost.covers(each.partner) ? each.partner : lost_neighbour(each, lost);
+    if (lost.covers(key.dispatcher))
       remove(id);
+    else if (needed.is_set())
+      hand_back_job(id, hand_back::failed, "another instance of its route lost touch with it",
+                    needed);
   }
+  move_transfers();
 }
 
-scheduler::updates scheduler::drop_all(hand_back how, const std::string& reason) {
-  updates dropped;
-  while (!by_lease_.empty()) {
-    const auto [owner, id] = *by_lease_.begin();
-    dropped[owner.first].push_back({.lease = owner.second, .failure = reason, .returned = how});
-    remove(id);
-  }
-  return dropped;
+void scheduler::drop_all(hand_back how, const std::string& reason) {
+  while (!by_key_.empty())
+    hand_back_job(by_key_.begin()->second, how, reason);
+}
+
+void scheduler::hand_back_job(job_id id, hand_back how, std::string reason, address culprit) {
+  if (how != hand_back::no)
+    report(jobs_.at(id), {.failure = std::move(reason), .returned = how, .culprit = culprit});
+  remove(id);
+}
+
+void scheduler::report(const job& source, sequence_update update) {
+  update.lease = source.key.lease;
+  std::vector<sequence_update>& list = mail_.reports[source.key.dispatcher].updates;
+  if (list.empty())
+    list.reserve(in_flight_.size());
+  list.push_back(std::move(update));
 }
 
 /// A conversation's next turn starts with this prompt, though a template may rewrite its very end.
-void scheduler::remember_prefix(const sequence& work) {
+void scheduler::note_answered(job& done) {
+  if (std::exchange(done.answered, true) || !limits_.has_pages)
+    return;
   constexpr std::ptrdiff_t most = 128;
-  const auto hashes = prefix_hashes(std::span(work.tokens).first(work.prompt_tokens));
+  const auto hashes = prefix_hashes(std::span(done.work.tokens).first(done.work.prompt_tokens));
   recent_prefixes_.insert(recent_prefixes_.end(),
                           hashes.end() - std::min<std::ptrdiff_t>(std::ssize(hashes), 2),
                           hashes.end());
@@ -92,33 +162,67 @@ void scheduler::remember_prefix(const sequence& work) {
     recent_prefixes_.erase(recent_prefixes_.begin(), recent_prefixes_.end() - most);
 }
 
-/// Pages that a step in flight still writes may be released: they are not handed out again until
-/// the next step is planned.
-void scheduler::set_aside(job_id id) {
-  job& leaving = jobs_.at(id);
-  pool_.release(leaving.chain);
-  leaving.computed = 0;
-  leaving.evicted = true;
-  if (running_.erase(id) + waiting_.erase(id) > 0)
-    on_leave(id);
+void scheduler::count_waiting(const job& counted, int sign) {
+  const std::uint64_t node = counted.key.dispatcher.node;
+  backlog& work = waiting_work_[node];
+  work = {node, work.sequences + sign,
+          work.prompt_tokens + std::int64_t{sign} * (counted.target() - 1),
+          work.reply_tokens + std::int64_t{sign} * reply_left(counted.work)};
+  if (work.sequences == 0)
+    waiting_work_.erase(node);
 }
 
 void scheduler::enqueue(job_id id) {
   waiting_.insert(id);
+  count_waiting(jobs_.at(id), 1);
   on_arrival(id);
 }
 
+void scheduler::admit(job_id id) {
+  job& admitted = jobs_.at(id);
+  running_.insert(waiting_.extract(id));
+  count_waiting(admitted, -1);
+  if (admitted.split)
+    pass_start_on(admitted);
+}
+
+void scheduler::unschedule(job_id id) {
+  const bool waited = waiting_.erase(id) > 0;
+  if (waited)
+    count_waiting(jobs_.at(id), -1);
+  if (waited || running_.erase(id) > 0)
+    on_leave(id);
+}
+
+/// Pages that a step in flight still writes may be released: their next owner writes them in a
+/// later step.
+void scheduler::set_aside(job_id id) {
+  job& leaving = jobs_.at(id);
+  unschedule(id);
+  if (leaving.transfer != transfer_side::none)
+    leave_transfer(id);
+  if (leaving.split)
+    leave_route(leaving);
+  pool_.release(leaving.chain);
+  leaving.computed = 0;
+  leaving.evicted = true;
+}
+
 void scheduler::evict(job_id id) {
+  ++preemptions_;
+  if (jobs_.at(id).split) { // Only the dispatcher knows how far it has got.
+    hand_back_job(id, hand_back::moved, "a stage ran out of KV memory");
+    return;
+  }
   set_aside(id);
   enqueue(id);
-  ++preemptions_;
 }
 
 void scheduler::remove(job_id id) {
   set_aside(id);
   const job& removed = jobs_.at(id);
-  served_ += removed.answered ? 1 : 0;
-  by_lease_.erase({removed.dispatcher, removed.lease});
+  totals_.served += removed.answered ? 1 : 0;
+  by_key_.erase(removed.key);
   jobs_.erase(id);
 }
 
@@ -131,7 +235,7 @@ void scheduler::take_cached(job& taker) {
   taker.computed = cached;
 }
 
-step_entry scheduler::entry_for(const job& source, std::uint32_t tokens) {
+step_entry scheduler::entry_for(job& source, std::uint32_t tokens) const {
   const sequence& work = source.work;
   const auto known = static_cast<std::uint32_t>(work.tokens.size());
   const std::uint32_t reach = source.computed + tokens;
@@ -142,67 +246,95 @@ step_entry scheduler::entry_for(const job& source, std::uint32_t tokens) {
                    .position = source.computed,
                    .tokens = between(source.computed, reach),
                    .pages = source.chain.pages,
-                   .successors = between(work.reported, std::min(reach + 1, known)),
-                   .samples = reach == known,
                    .sampling = source.sampling,
                    .prompt_tokens = work.prompt_tokens};
+  if (source.split && source.split->place > 0)
+    entry.activations = take_input(*source.split, tokens);
+  if (source.split && !source.split->is_last())
+    return entry;
+  entry.successors = between(work.reported, std::min(reach + 1, known));
+  entry.samples = reach == known;
   if (entry.samples && source.sampling->penalises())
     entry.history = work.tokens;
   return entry;
 }
 
+/// Copies and arithmetic take turns.
 step scheduler::next_step() {
   ensure(in_flight_.empty(), "one step runs at a time");
-  plan();
-  step planned;
+  const bool copied_last = copying_;
+  step planned = copied_last ? step{} : plan_copies();
+  if (planned.empty())
+    plan();
+  if (copied_last && in_flight_.empty())
+    planned = plan_copies();
+  copying_ = !planned.empty();
   planned.entries.reserve(in_flight_.size());
   for (const auto& [id, tokens] : in_flight_)
     planned.entries.push_back(entry_for(jobs_.at(id), tokens));
   return planned;
 }
 
-scheduler::updates scheduler::complete(step_result result) {
+void scheduler::complete(step_result result) {
   ensure(!result.failure.empty() || result.entries.size() == in_flight_.size(),
          "each entry has a result");
-  updates made;
   for (std::size_t index = 0; index < in_flight_.size(); ++index) {
     const job_id id = in_flight_[index].id;
-    const auto found = jobs_.find(id);
-    if (found == jobs_.end())
+    if (!jobs_.contains(id))
       continue;
-    job& done = found->second;
-    sequence& work = done.work;
-    std::vector<sequence_update>& list = made[done.dispatcher];
-    if (list.empty())
-      list.reserve(in_flight_.size() - index);
-    sequence_update& update = list.emplace_back(
-        sequence_update{done.lease, std::exchange(done.unreported_hits, 0), {}, result.failure});
-    if (!result.failure.empty()) {
+    if (result.failure.empty()) {
+      finish_piece(in_flight_[index], std::move(result.entries[index]));
+    } else {
+      report(jobs_.at(id), {.failure = result.failure});
       remove(id);
-      continue;
-    }
-    update.tokens = std::move(result.entries[index].tokens);
-    done.computed += in_flight_[index].tokens;
-    if (!update.tokens.empty() && !std::exchange(done.answered, true) && limits_.has_pages)
-      remember_prefix(work);
-    pool_.seal(done.chain, std::span(work.tokens).first(done.computed));
-    work.reported += static_cast<std::uint32_t>(update.tokens.size());
-    bool stopped = false;
-    if (work.reported > work.tokens.size()) {
-      work.tokens.push_back(update.tokens.back().token);
-      stopped = std::ranges::find(work.stop_tokens, work.tokens.back()) != work.stop_tokens.end();
-    }
-    if (stopped || work.reported == work.end) {
-      remove(id);
-    } else if (work.reported == limits_.context) { // A larger instance can go on with it.
-      list.push_back({.lease = done.lease, .returned = hand_back::moved});
-      remove(id);
-    } else if (work.reported >= work.credit) { // A slow reader holds neither pages nor a place.
-      set_aside(id);
     }
   }
   in_flight_.clear();
-  return made;
+  if (copying_)
+    finish_copies(std::move(result));
+  move_transfers();
+}
+
+void scheduler::finish_piece(const piece& done, entry_result result) {
+  job& owner = jobs_.at(done.id);
+  sequence& work = owner.work;
+  owner.computed += done.tokens;
+  pool_.seal(owner.chain, std::span(work.tokens).first(owner.computed));
+  if (owner.split && !owner.split->is_last()) {
+    pass_rows_on(owner, done.tokens, result.activations);
+    if (owner.gap() == 0)
+      note_answered(owner);
+    return;
+  }
+  if (!result.tokens.empty())
+    note_answered(owner);
+  work.reported += static_cast<std::uint32_t>(result.tokens.size());
+  const bool drew = work.reported > work.tokens.size();
+  if (drew)
+    work.tokens.push_back(result.tokens.back().token);
+  report(owner, {0, std::exchange(owner.unreported_hits, 0), std::move(result.tokens)});
+  if (work.reported == work.end ||
+      (drew && std::ranges::count(work.stop_tokens, work.tokens.back()) > 0)) {
+    if (owner.split)
+      mail_.traffic[owner.split->stages.front().instance].ends.push_back(owner.key);
+    remove(done.id);
+  } else if (drew) {
+    go_on(done.id);
+  }
+}
+
+/// For a job that has just gained a token, and is not finished.
+void scheduler::go_on(job_id id) {
+  const job& next = jobs_.at(id);
+  if (next.work.reported >= limits_.context) // A larger instance can go on with it.
+    hand_back_job(id, hand_back::moved, "");
+  else if (next.split && next.split->is_last())
+    mail_.traffic[next.split->stages.front().instance].drawn.push_back(
+        {next.key, next.work.tokens.back()});
+  else if (next.partner.is_set())
+    offer(id);
+  else if (next.work.reported >= next.work.credit) // A slow reader holds neither pages nor a place.
+    set_aside(id);
 }
 
 std::string scheduler::describe_step() const {
@@ -216,23 +348,23 @@ std::string scheduler::describe_step() const {
 }
 
 instance_load scheduler::load() const {
-  instance_load load{.running = static_cast<std::uint32_t>(running_.size()),
-                     .waiting = static_cast<std::uint32_t>(jobs_.size() - running_.size()),
-                     .served = served_,
-                     .kv_used_tokens = std::uint64_t{pool_.used()} * limits_.page_tokens,
-                     .recent_prefixes = recent_prefixes_,
-                     .preemptions = preemptions_};
-  for (const auto* ids : {&running_, &waiting_})
-    for (const job_id id : *ids) {
-      const job& each = jobs_.at(id);
-      auto share = std::ranges::find(load.backlogs, each.dispatcher.node, &backlog::node);
-      if (share == load.backlogs.end())
-        share = load.backlogs.insert(share, {each.dispatcher.node});
-      ++share->sequences;
-      share->prompt_tokens += each.gap() - 1;
-      share->reply_tokens +=
-          expected_reply(each.work.end - static_cast<std::uint32_t>(each.work.tokens.size()));
-    }
+  instance_load load = totals_;
+  load.running = static_cast<std::uint32_t>(running_.size());
+  load.waiting = static_cast<std::uint32_t>(jobs_.size() - running_.size() - sender_.size());
+  load.kv_used_tokens = std::uint64_t{pool_.used()} * limits_.page_tokens;
+  load.recent_prefixes = recent_prefixes_;
+  load.preemptions = preemptions_;
+  load.batched = static_cast<std::uint32_t>(in_flight_.size());
+  std::map<std::uint64_t, backlog> shares = waiting_work_;
+  for (const job_id id : running_) {
+    const job& each = jobs_.at(id);
+    backlog& share = shares[each.key.dispatcher.node];
+    share = {each.key.dispatcher.node, share.sequences + 1,
+             share.prompt_tokens + std::max(each.gap(), 1U) - 1,
+             share.reply_tokens + reply_left(each.work)};
+  }
+  for (const auto& [node, share] : shares)
+    load.backlogs.push_back(share);
   return load;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "messages/membership.hpp"
-#include "messages/records.hpp"
+#include "messages/traffic.hpp"
 
 #include <variant>
 
@@ -13,7 +13,7 @@ struct card_text;
 /// fields as CAF serialises them. In every version of the protocol, the first frame is the byte 0
 /// and then the version, as four big-endian bytes.
 using frame = std::variant<node_hello, introductions, heartbeat, farewell, orders, step_report,
-                           record_news, card_request, card_chunk>;
+                           record_news, card_request, card_chunk, instance_traffic, echo>;
 
 std::string encode_frame(frame message);
 /// Throws std::runtime_error for a malformed frame, or a hello of another protocol version.

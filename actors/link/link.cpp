@@ -3,6 +3,7 @@
 #include "actors/hosting.hpp"
 #include "actors/link/frames.hpp"
 #include "actors/link/membership.hpp"
+#include "actors/link/packet_cutting.hpp"
 
 namespace troupe {
 namespace {
@@ -23,36 +24,41 @@ public:
       detach(down.source, instances_);
       detach(down.source, dispatchers_);
     });
-    return {[this](const connection_opened& opened) {
-              members_.open(opened, now());
-              send(opened.connection, hello_);
-            },
-            [this](const frame_received& received) { receive(received); },
-            [this](const connection_closed& closed) {
-              members_.close(closed.connection, closed.reason, now());
-              act();
-            },
-            [this](const dial_failed& failure) {
-              members_.fail_dial(failure, now());
-              act();
-            },
-            [this](const wiring& current) { rewire(current); },
-            [this](const attach_instance& peer) {
-              self_->monitor(instances_[peer.at] = peer.instance);
-            },
-            [this](const attach_dispatcher& peer) {
-              self_->monitor(dispatchers_[peer.at] = peer.dispatcher);
-            },
-            [this](orders& packet) { forward(std::move(packet), instances_, dispatchers_); },
-            [this](step_report& packet) { forward(std::move(packet), dispatchers_, instances_); },
-            [this](record_news& news) { broadcast(std::move(news)); },
-            [this](card_request& request) { send_to_node(std::move(request)); },
-            [this](card_chunk& chunk) { send_to_node(std::move(chunk)); },
-            [this](tick) {
-              self_->delayed_send(self_, membership::tick_period, tick{});
-              members_.tick(now());
-              act();
-            }};
+    return {
+        [this](const connection_opened& opened) {
+          members_.open(opened, now());
+          send(opened.connection, hello_);
+        },
+        [this](const frame_received& received) { receive(received); },
+        [this](const connection_closed& closed) {
+          members_.close(closed.connection, closed.reason, now());
+          act();
+        },
+        [this](const dial_failed& failure) {
+          members_.fail_dial(failure, now());
+          act();
+        },
+        [this](const wiring& current) { rewire(current); },
+        [this](const attach_instance& peer) {
+          self_->monitor(instances_[peer.at] = peer.instance);
+        },
+        [this](const attach_dispatcher& peer) {
+          self_->monitor(dispatchers_[peer.at] = peer.dispatcher);
+        },
+        [this](orders& packet) { forward(std::move(packet), instances_, dispatchers_); },
+        [this](step_report& packet) { forward(std::move(packet), dispatchers_, instances_); },
+        [this](instance_traffic& packet) { forward(std::move(packet), instances_, instances_); },
+        [this](record_news& news) { broadcast(std::move(news)); },
+        [this](card_request& request) { send_to_node(std::move(request)); },
+        [this](card_chunk& chunk) { send_to_node(std::move(chunk)); },
+        [this](tick) {
+          self_->delayed_send(self_, membership::tick_period, tick{});
+          members_.tick(now());
+          if (has_spans_)
+            for (const connection_id connection : members_.due_for_echo(now()))
+              send(connection, echo{now().time_since_epoch().count()});
+          act();
+        }};
   }
 
 private:
@@ -61,6 +67,7 @@ private:
   void rewire(const wiring& current) {
     registry_ = current.registry;
     catalog_ = current.catalog;
+    has_spans_ = current.state.has_spans;
     if (std::exchange(updater_, current.updater) != current.updater)
       self_->send(updater_, members_.peers());
     if (cluster_.spawn_wire && !wire_) {
@@ -76,17 +83,6 @@ private:
 
   void send(connection_id connection, frame message) {
     self_->send(wire_, send_frame{connection, encode_frame(std::move(message))});
-  }
-
-  /// Each prompt goes alone, so that no frame is as large as a whole request's worth.
-  void send(connection_id connection, orders packet) {
-    if (packet.starts.size() + packet.relays.size() > 1) {
-      for (sequence_start& start : std::exchange(packet.starts, {}))
-        send(connection, frame(orders{packet.from, packet.to, {std::move(start)}}));
-      for (relay_start& relay : std::exchange(packet.relays, {}))
-        send(connection, frame(orders{packet.from, packet.to, {}, {}, {}, {std::move(relay)}}));
-    }
-    send(connection, frame(std::move(packet)));
   }
 
   template <class Message>
@@ -108,7 +104,8 @@ private:
     if (const auto receiver = receivers.find(packet.to); receiver != receivers.end())
       self_->send(receiver->second, std::move(packet));
     else if (const auto onward = members_.route_to(packet.to.node, now()))
-      send(*onward, std::move(packet));
+      for (Packet& piece : cut_for_wire(std::move(packet)))
+        send(*onward, std::move(piece));
     else if (const auto sender = senders.find(packet.from); sender != senders.end())
       self_->send(sender->second, peer_lost{packet.to, true});
     else if (const auto back = members_.route_to(packet.from.node, now()))
@@ -159,10 +156,21 @@ private:
       forward(std::move(message), instances_, dispatchers_);
     else if constexpr (std::is_same_v<Message, step_report>)
       forward(std::move(message), dispatchers_, instances_);
+    else if constexpr (std::is_same_v<Message, instance_traffic>)
+      forward(std::move(message), instances_, instances_);
+    else if constexpr (std::is_same_v<Message, echo>)
+      take_echo(connection, message);
     else if constexpr (std::is_same_v<Message, record_news>)
       self_->send(registry_, std::move(message));
     else if constexpr (std::is_same_v<Message, card_request> || std::is_same_v<Message, card_chunk>)
       self_->send(catalog_, std::move(message));
+  }
+
+  void take_echo(connection_id connection, echo heard) {
+    if (heard.answer)
+      members_.note_round_trip(connection, now().time_since_epoch() - duration(heard.asked_ns));
+    else
+      send(connection, echo{heard.asked_ns, true});
   }
 
   void act() {
@@ -191,6 +199,7 @@ private:
   node_hello hello_;
   cluster_plan cluster_;
   membership members_;
+  bool has_spans_ = false;
   wire_actor wire_;
   registry_actor registry_;
   catalog_actor catalog_;

@@ -13,6 +13,7 @@ using namespace std::chrono_literals;
 constexpr duration longest_redial = 5s;
 constexpr std::ptrdiff_t most_dials = 3;
 constexpr duration usual_dial = 1s;
+constexpr std::size_t kept_round_trips = 4;
 constexpr std::size_t most_lost_members = 256;
 /// Outlasts the longest redial, so that a lasting problem is logged once.
 constexpr duration problem_lifetime = 20s;
@@ -223,10 +224,35 @@ std::vector<connection_id> membership::route_to_all(instant now) {
   return routes;
 }
 
+std::vector<connection_id> membership::due_for_echo(instant now) {
+  std::vector<connection_id> due;
+  for (auto& [node, each] : peers_)
+    if (now >= each.next_echo) {
+      each.next_echo = now + (each.round_trips.size() < kept_round_trips ? tick_period : 5s);
+      due.push_back(*route_to(node, now));
+    }
+  return due;
+}
+
+void membership::note_round_trip(connection_id id, duration time) {
+  peer& other = peers_.at(*connections_.at(id).node);
+  if (other.round_trips.size() == kept_round_trips)
+    other.round_trips.erase(other.round_trips.begin());
+  other.round_trips.push_back(std::clamp<duration>(time, 0s, silence_limit));
+  const duration least = std::ranges::min(other.round_trips);
+  if (!other.distance || std::chrono::abs(least - *other.distance) > *other.distance / 4 + 200us) {
+    other.distance = least;
+    decisions_.changed = true;
+  }
+}
+
 peer_list membership::peers() const {
   peer_list list;
-  for (const auto& [node, each] : peers_)
+  for (const auto& [node, each] : peers_) {
     list.connected.push_back(each.hello);
+    if (each.distance)
+      list.round_trips.push_back({node, static_cast<std::uint32_t>(*each.distance / 1us)});
+  }
   for (const auto& [place, each] : problems_)
     list.problems.push_back(each.text);
   return list;

@@ -56,6 +56,10 @@ public:
   std::optional<connection_id> route_to(std::uint64_t node, instant now);
   std::vector<connection_id> route_to_all(instant now);
 
+  /// The connections whose round trip should be measured now.
+  std::vector<connection_id> due_for_echo(instant now);
+  void note_round_trip(connection_id id, duration time);
+
   [[nodiscard]] peer_list peers() const;
   membership_decisions take_decisions();
 
@@ -72,6 +76,10 @@ private:
     connection_id sending = 0;
     instant last_heard;
     instant last_sent;
+    instant next_echo;
+    /// The latest few. The least of them is the distance; the rest is waiting behind data.
+    std::vector<duration> round_trips;
+    std::optional<duration> distance;
   };
 
   struct target {

@@ -1,19 +1,30 @@
 #pragma once
 
 #include "config/configuration.hpp"
+#include "messages/node_state.hpp"
 #include "model/engine.hpp"
-
-#include <functional>
 
 namespace troupe {
 
-struct model_card;
-
 struct service_plan {
   std::string name;
-  /// Null for upstream engines.
+  /// Null for upstream engines and users' functions.
   std::shared_ptr<const model_card> card;
   admission_settings admission;
+  /// In place of the card's.
+  std::string fingerprint{upstream_fingerprint};
+  /// These two are for a function of this node's own.
+  std::optional<std::string> fallback;
+  cost_function item_cost;
+
+  /// For a batch service, all but the engine's limits.
+  [[nodiscard]] batch_terms terms() const {
+    return {.max_queue = card ? 0 : admission.max_queue,
+            .max_latency_ns = static_cast<std::uint64_t>(
+                admission.max_latency.value_or(duration::zero()).count()),
+            .fallback = fallback.value_or(""),
+            .has_fallback = fallback.has_value()};
+  }
 };
 
 struct device_plan {

@@ -62,6 +62,7 @@ public:
               if (adopt(service))
                 publish();
             },
+            [this](const place_layers&) { spdlog::error("this node places no layers"); },
             [this](endpoint_list& found) {
               wiring_.discovered = std::move(found);
               publish();
@@ -155,13 +156,13 @@ private:
   /// Returns false if that model is in use already.
   bool adopt(const service_plan& service) {
     const balanced_service model{service.name,
-                                 service.card ? service.card->fingerprint
-                                              : std::string(upstream_fingerprint),
+                                 service.card ? service.card->fingerprint : service.fingerprint,
                                  {0, service.card ? service.card->layers : 0}};
     service_state& state = wiring_.state.services[service.name];
     if (std::exchange(state.fingerprint, model.fingerprint) == model.fingerprint)
       return false;
     state.card = service.card;
+    state.item_cost = service.item_cost;
     // Work never moves between models, so the requests for an earlier one end here.
     actors_.stop("balancer of " + service.name);
     actors_.stop("dispatcher of " + service.name);
@@ -172,10 +173,7 @@ private:
     });
     keep_alive("dispatcher of " + service.name, [this, service] {
       const address at = next_address();
-      const dispatcher_actor actor =
-          service.card
-              ? spawn_dispatcher(self_->system(), service.name, at, service.admission, service.card)
-              : spawn_relay_dispatcher(self_->system(), service.name, at, service.admission);
+      const dispatcher_actor actor = spawn_dispatcher(self_->system(), service, at);
       self_->send(wiring_.link, dispatchers_[service.name] = {at, actor});
       return wiring_.services[service.name].dispatcher = actor;
     });
@@ -226,21 +224,19 @@ private:
 
   void start_instance(std::size_t device, std::size_t engine) {
     keep_instance_alive(instance_name(device, engine), [this, device, engine](address at) {
-      const loaded_engine& loaded = devices_[device].engines[engine];
-      const engine_limits& limits = loaded.limits;
-      const std::string& service = deployment_.devices[device].services.at(engine);
-      return spawn_generator(self_->system(),
-                             {.id = {service, {static_cast<std::uint32_t>(device)}},
-                              .instance = at,
-                              .node_name = plan_.name,
-                              .device = deployment_.devices[device].name,
-                              .fingerprint = wiring_.state.services.at(service).fingerprint,
-                              .layers = limits.layers,
-                              .context = limits.context,
-                              .batch_size = limits.batch_size,
-                              .kv_total_tokens = std::uint64_t{limits.pages} * limits.page_tokens},
-                             devices_[device].actor, engine, loaded,
-                             deployment_.devices[device].scheduling[service]);
+      device_plan& plan = deployment_.devices[device];
+      const service_plan& service =
+          *std::ranges::find(deployment_.services, plan.services.at(engine), &service_plan::name);
+      return spawn_instance(self_->system(),
+                            {.id = {service.name, {static_cast<std::uint32_t>(device)}},
+                             .instance = at,
+                             .node_name = plan_.name,
+                             .device = plan.name,
+                             .fingerprint = wiring_.state.services.at(service.name).fingerprint,
+                             .model_layers = service.card ? service.card->layers : 0,
+                             .terms = service.terms()},
+                            devices_[device].actor, engine, devices_[device].engines[engine],
+                            plan.scheduling[service.name]);
     });
   }
 

@@ -43,6 +43,7 @@ struct registry {
               if (changed)
                 self->send(updater, refresh{});
             },
+            [](const peer_list&) {},
             [this](const look_up& query) -> caf::result<found_records> {
               found_records found;
               try {

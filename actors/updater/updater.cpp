@@ -16,10 +16,17 @@ constexpr auto registry_patience = 2s;
 
 bool is_well_formed(const instance_record& record) {
   const auto is_time = [](float seconds) { return seconds >= 0 && seconds < 1e6F; };
+  const bool has_layers =
+      record.layers.begin < record.layers.end && record.layers.end <= record.model_layers;
+  const bool can_work =
+      record.kind == instance_kind::generator
+          ? has_layers && (record.state == instance_state::joining ||
+                           (record.context > 0 && record.batch_size > 0))
+          : record.is_upstream() || (record.kind == instance_kind::batcher &&
+                                     record.terms.max_items > 0 && record.terms.max_cost > 0);
   return is_time(record.load.step_seconds) && is_time(record.load.token_seconds) &&
-         record.state <= instance_state::failing &&
-         (record.is_upstream() ||
-          (record.layers.begin < record.layers.end && record.context > 0 && record.batch_size > 0));
+         record.state <= instance_state::joining && record.role <= instance_role::decode &&
+         can_work;
 }
 
 bool differ_in_load_alone(instance_record left, const instance_record& right) {
@@ -48,6 +55,8 @@ public:
             [this](const peer_lost& lost) { replace(lost.peer, {}); },
             [this](peer_list& peers) {
               peers_ = std::move(peers);
+              if (wiring_.registry)
+                self_->send(wiring_.registry, peers_);
               declare_by(last_declared_ + load_period); // For the newcomers.
               share_view();
             },
@@ -100,8 +109,12 @@ private:
     alarm_.set(self_, due_);
     declare_records declaration{{}, lifetime};
     for (const auto& [instance, records] : own_)
-      for (const instance_record& record : records)
-        declaration.records.emplace_back(record).version = ++version_;
+      for (const instance_record& record : records) {
+        instance_record& declared = declaration.records.emplace_back(record);
+        declared.version = ++version_;
+        if (record.is_partial())
+          declared.round_trips = peers_.round_trips;
+      }
     if (mirror_)
       mirror_(declaration.records);
     // A refusal or a silence is mended by the next period's declaration.
@@ -111,6 +124,8 @@ private:
   }
 
   [[nodiscard]] bool is_usable(const instance_record& record) {
+    if (record.kind == instance_kind::declaration)
+      return false;
     const std::uint64_t node = record.instance.node;
     if (node != wiring_.state.incarnation &&
         std::ranges::count(peers_.connected, node, &node_hello::node) == 0)
@@ -146,6 +161,8 @@ private:
           for (const auto& [service, actors] : wiring_.services)
             self_->send(actors.balancer, view);
           self_->send(wiring_.catalog, view);
+          if (wiring_.placer)
+            self_->send(wiring_.placer, view);
           self_->send(wiring_.gateway, view);
           finish_sharing();
         },

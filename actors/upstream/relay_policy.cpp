@@ -14,9 +14,8 @@ using cause = request_failure::kind;
 } // namespace
 
 relay_policy::relay_policy(std::string service, address self, const admission_settings& settings)
-    : service_(std::move(service)), self_(self), settings_(settings), admission_(settings),
-      // Leases differ from a predecessor's too, since a balancer may still grant those.
-      last_lease_(lease_id{self.id} << 40) {}
+    : request_policy(self), service_(std::move(service)), settings_(settings),
+      admission_(settings) {}
 
 relay_policy::~relay_policy() {
   while (!requests_.empty())
@@ -24,7 +23,7 @@ relay_policy::~relay_policy() {
          {cause::unavailable, "The server dropped the request: it is stopping or restarting.", 1s});
 }
 
-void relay_policy::submit(submit_relay submission, instant now) {
+void relay_policy::relay(submit_relay submission, instant now) {
   const request_id id = submission.id;
   if (const auto refusal = admission_.admit(id, now)) {
     submission.client->respond(api_error(*refusal).response());
@@ -76,7 +75,7 @@ void relay_policy::start(const lease_grant& grant, instant now) {
       {grant.lease, service_, state.request.path, state.request.body, credit_window_kib});
 }
 
-void relay_policy::receive(const step_report& report, instant now) {
+void relay_policy::receive(step_report report, instant now) {
   for (const relay_update& update : report.relayed)
     if (const auto found = leases_.find(update.lease); found != leases_.end())
       advance(requests_.at(found->second), update, now);
@@ -274,14 +273,6 @@ std::optional<instant> relay_policy::next_deadline() const {
   if (refusals_due_.empty())
     return due;
   return std::min(due.value_or(instant::max()), refusals_due_.begin()->first);
-}
-
-orders& relay_policy::orders_for(address instance) {
-  return decisions_.mail.try_emplace(instance, orders{self_, instance}).first->second;
-}
-
-relay_decisions relay_policy::take_decisions() {
-  return std::exchange(decisions_, {});
 }
 
 } // namespace troupe

@@ -1,20 +1,14 @@
 #pragma once
 
 #include "actors/dispatcher/admission.hpp"
+#include "actors/dispatcher/request_policy.hpp"
 #include "actors/upstream/engine_response.hpp"
 #include "actors/upstream/relayed_json.hpp"
-#include "messages/leases.hpp"
 
 namespace troupe {
 
-/// What the events so far require a relay dispatcher to send.
-struct relay_decisions {
-  lease_changes leases;
-  std::map<address, orders> mail;
-};
-
 /// The requests for one service of upstream engines, from arrival to answer.
-class relay_policy {
+class relay_policy final : public request_policy {
 public:
   /// What an engine may send beyond what the client has taken.
   static constexpr std::uint32_t credit_window_kib = 256;
@@ -22,30 +16,20 @@ public:
   static constexpr duration refusal_patience = std::chrono::milliseconds(250);
 
   relay_policy(std::string service, address self, const admission_settings& settings);
-  relay_policy(const relay_policy&) = delete;
-  relay_policy& operator=(const relay_policy&) = delete;
   /// Answers every client that is left.
-  ~relay_policy();
+  ~relay_policy() override;
 
-  void submit(submit_relay submission, instant now);
-  void resume(request_id id, instant now);
-  void cancel(request_id id);
-
-  void start(const lease_grant& grant, instant now);
-  void receive(const step_report& report, instant now);
-  /// `bounced` means that the engines never had the work.
-  void lose_instances(address peer, bool bounced, instant now);
-  /// Gives up every attempt, since packets may have been lost.
-  void lose_link(instant now);
-  /// Asks again for the leases that a balancer which died had not granted.
-  void lose_balancer();
-
-  void expire(instant now);
-  /// `expire` need not be called before this.
-  [[nodiscard]] std::optional<instant> next_deadline() const;
-  [[nodiscard]] bool idle() const { return requests_.empty(); }
-
-  relay_decisions take_decisions();
+  void relay(submit_relay submission, instant now) override;
+  void resume(request_id id, instant now) override;
+  void cancel(request_id id) override;
+  void start(const lease_grant& grant, instant now) override;
+  void receive(step_report report, instant now) override;
+  void lose_instances(address peer, bool bounced, instant now) override;
+  void lose_link(instant now) override;
+  void lose_balancer() override;
+  void expire(instant now) override;
+  [[nodiscard]] std::optional<instant> next_deadline() const override;
+  [[nodiscard]] bool idle() const override { return requests_.empty(); }
 
 private:
   struct attempt {
@@ -82,17 +66,13 @@ private:
   void fail(request_state& state, const request_failure& failure);
   void remove(request_state& state);
   [[nodiscard]] std::vector<request_id> running_on(std::optional<address> peer) const;
-  orders& orders_for(address instance);
 
   std::string service_;
-  address self_;
   admission_settings settings_;
   admission admission_;
   std::map<request_id, request_state> requests_;
   std::map<lease_id, request_id> leases_;
-  lease_id last_lease_;
   std::set<std::pair<instant, request_id>> refusals_due_;
-  relay_decisions decisions_;
 };
 
 } // namespace troupe

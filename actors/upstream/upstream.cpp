@@ -1,7 +1,6 @@
 #include "actors/upstream/upstream.hpp"
 
 #include "actors/hosting.hpp"
-#include "actors/upstream/relay_policy.hpp"
 #include "actors/upstream/upstream_policy.hpp"
 
 #include <caf/send.hpp>
@@ -40,6 +39,7 @@ public:
               policy_.apply(received);
               act();
             },
+            [](const instance_traffic&) {}, // It is never part of a route.
             [this](peer_lost lost) {
               policy_.drop(lost.peer);
               act();
@@ -76,92 +76,6 @@ private:
   alarm alarm_;
 };
 
-class relay_dispatcher {
-public:
-  using handle = dispatcher_actor;
-  static constexpr const char* name = "relay dispatcher";
-
-  relay_dispatcher(handle::pointer self, std::string service, address own,
-                   const admission_settings& settings)
-      : self_(self), service_(std::move(service)), address_(own), policy_(service_, own, settings) {
-  }
-
-  handle::behavior_type make_behavior() {
-    return {[this](const wiring& current) {
-              rewire(current);
-              act();
-            },
-            [](submit_request& misdirected) {
-              misdirected.sink->fail({request_failure::kind::unavailable,
-                                      "The model has just been replaced.",
-                                      std::chrono::seconds(1)});
-            },
-            [this](submit_relay& submission) {
-              policy_.submit(std::move(submission), now());
-              act();
-            },
-            [this](resume_request request) {
-              policy_.resume(request.id, now());
-              act();
-            },
-            [this](cancel_request request) {
-              policy_.cancel(request.id);
-              act();
-            },
-            [this](const lease_grants& granted) {
-              for (const lease_grant& grant : granted.grants)
-                policy_.start(grant, now());
-              act();
-            },
-            [this](const step_report& report) {
-              policy_.receive(report, now());
-              act();
-            },
-            [this](peer_lost lost) {
-              policy_.lose_instances(lost.peer, lost.bounced, now());
-              act();
-            },
-            [this](tick) {
-              policy_.expire(now());
-              act();
-            }};
-  }
-
-private:
-  [[nodiscard]] instant now() const { return self_->clock().now(); }
-
-  void rewire(const wiring& current) {
-    if (const auto& balancer = current.services.at(service_).balancer;
-        std::exchange(balancer_, balancer) != balancer)
-      policy_.lose_balancer();
-    if (std::exchange(link_, current.link) != current.link)
-      policy_.lose_link(now());
-    awaiting_idle_ = current.state.phase != draining::no ? current.node : node_actor();
-  }
-
-  void act() {
-    relay_decisions decided = policy_.take_decisions();
-    for (auto& [instance, packet] : decided.mail)
-      self_->send(link_, std::move(packet));
-    if (!decided.leases.empty())
-      self_->send(balancer_, std::move(decided.leases));
-    if (awaiting_idle_ && policy_.idle())
-      self_->send(std::exchange(awaiting_idle_, {}), drained{address_});
-    if (const auto due = policy_.next_deadline())
-      alarm_.set(self_, *due);
-  }
-
-  handle::pointer self_;
-  std::string service_;
-  address address_;
-  relay_policy policy_;
-  /// Set while the node drains.
-  node_actor awaiting_idle_;
-  link_actor link_;
-  balancer_actor balancer_;
-  alarm alarm_;
-};
-
 } // namespace
 
 void check_upstream(const upstream_settings& settings) {
@@ -171,11 +85,6 @@ void check_upstream(const upstream_settings& settings) {
 upstream_actor spawn_upstream(caf::actor_system& system, upstream_settings settings, address self,
                               std::uint32_t coordinate) {
   return spawn_hosted<upstream>(system, std::move(settings), self, coordinate);
-}
-
-dispatcher_actor spawn_relay_dispatcher(caf::actor_system& system, std::string service,
-                                        address self, const admission_settings& settings) {
-  return spawn_hosted<relay_dispatcher>(system, std::move(service), self, settings);
 }
 
 } // namespace troupe

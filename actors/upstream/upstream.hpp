@@ -13,8 +13,4 @@ void check_upstream(const upstream_settings& settings);
 upstream_actor spawn_upstream(caf::actor_system& system, upstream_settings settings, address self,
                               std::uint32_t coordinate);
 
-/// The dispatcher of a service whose fingerprint is `upstream_fingerprint`.
-dispatcher_actor spawn_relay_dispatcher(caf::actor_system& system, std::string service,
-                                        address self, const admission_settings& settings);
-
 } // namespace troupe

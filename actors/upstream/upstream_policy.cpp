@@ -267,7 +267,8 @@ std::vector<instance_record> upstream_policy::records() const {
                              : problem.empty()      ? instance_state::online
                                                     : instance_state::failing,
                     .problem = problem,
-                    .load = std::move(load)});
+                    .load = std::move(load),
+                    .kind = instance_kind::upstream});
   }
   return made;
 }

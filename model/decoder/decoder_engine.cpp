@@ -45,7 +45,8 @@ public:
             .pages = pages_,
             .page_tokens = gpu::page_tokens,
             .batch_size = model_.limits().sequences,
-            .batch_tokens = model_.limits().rows};
+            .batch_tokens = model_.limits().rows,
+            .width = model_.config().width};
   }
 
   [[nodiscard]] decoder_memory memory() const {

@@ -45,14 +45,14 @@ struct desk {
 
   std::shared_ptr<recorded_reply> submit(std::uint32_t max_tokens, std::uint32_t choices = 1) {
     auto reply = std::make_shared<recorded_reply>();
-    policy.submit({++last_id, {{{{'a', 'b'}, max_tokens}}, choices}, reply}, now);
+    policy.generate({++last_id, {{{{'a', 'b'}, max_tokens}}, choices}, reply}, now);
     return reply;
   }
 
   /// Grants the leases that have been asked for, and returns what the instance is then told.
   std::vector<sequence_start> grant(address instance) {
     for (const lease_request& request : policy.take_decisions().leases.requests)
-      policy.start({request.lease, {{instance, {0, 4}}}});
+      policy.start({request.lease, {{instance, {0, 4}}}}, now);
     return policy.take_decisions().mail[instance].starts;
   }
 
@@ -100,7 +100,7 @@ TEST_CASE("a replay goes on from the tokens that were sent, and usage counts eac
   const auto reply = front.submit(5);
   const lease_id first = front.grant(first_instance).at(0).lease;
   front.report(first, "cd");
-  front.policy.lose_instance(first_instance);
+  front.policy.lose_instances(first_instance, false, front.now);
   const sequence_start again = front.grant(second_instance).at(0);
   CHECK(again.work.tokens == std::vector<token_id>{'a', 'b', 'c', 'd'});
   CHECK(again.work.reported == 4);
@@ -118,7 +118,7 @@ TEST_CASE("a request that outlives too many instances is given up") {
   for (std::uint32_t loss = 0; loss <= max_retries; ++loss) {
     REQUIRE(!reply->failure);
     REQUIRE(front.grant({1, 20 + loss}).size() == 1);
-    front.policy.lose_instance({1, 20 + loss});
+    front.policy.lose_instances({1, 20 + loss}, false, front.now);
   }
   CHECK(reply->failure.value().cause == cause::internal);
   CHECK(front.policy.take_decisions().leases.requests.empty());

@@ -25,8 +25,9 @@ struct bench {
   }
 
   std::vector<sequence_update> start(lease_id lease, sequence work) const {
-    return scheduler->apply(
+    scheduler->apply(
         {.from = front_door, .starts = {{lease, {{{}, model.limits().layers}}, std::move(work)}}});
+    return scheduler->take_mail().reports[front_door].updates;
   }
 
   void start(lease_id lease, const std::vector<token_id>& prompt, std::uint32_t reply) const {
@@ -48,8 +49,9 @@ struct bench {
            "a step is within its limits");
     batches.emplace_back();
     meanwhile();
-    auto updates = scheduler->complete(model.run(planned));
-    for (const sequence_update& update : updates[front_door]) {
+    scheduler->complete(model.run(planned));
+    instance_mail mail = scheduler->take_mail();
+    for (const sequence_update& update : mail.reports[front_door].updates) {
       batches.back().push_back(update.lease);
       cached[update.lease] += update.cached_tokens;
       for (const scored_token& made : update.tokens)

@@ -56,12 +56,12 @@ struct recorded_client final : net::http_exchange {
 struct desk {
   explicit desk(const admission_settings& settings = {}, std::string body = R"({"stream":true})")
       : policy("served", {1, 1}, settings) {
-    policy.submit({1, "/v1/chat/completions", std::move(body), client}, now);
+    policy.relay({1, "/v1/chat/completions", std::move(body), client}, now);
     collect();
   }
 
   void collect() {
-    relay_decisions decided = policy.take_decisions();
+    dispatch_decisions decided = policy.take_decisions();
     for (const lease_request& request : decided.leases.requests)
       asked = request;
     for (const lease_end& end : decided.leases.ends)
@@ -309,7 +309,7 @@ TEST_CASE("the latency limit spares a reply whose first token cannot be seen") {
 TEST_CASE("the queue is bounded, and leases outlive neither their requests nor a balancer") {
   desk front({.max_queue = 1});
   const auto late = std::make_shared<recorded_client>();
-  front.policy.submit({2, "/v1/embeddings", "{}", late}, front.now);
+  front.policy.relay({2, "/v1/embeddings", "{}", late}, front.now);
   CHECK(late->response.status == 429);
   front.policy.lose_balancer();
   CHECK(front.policy.take_decisions().leases.requests.at(0).lease == front.asked.lease);

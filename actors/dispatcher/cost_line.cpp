@@ -1,0 +1,62 @@
+#include "actors/dispatcher/cost_line.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace troupe {
+
+void cost_line::observe(std::uint64_t size, duration time) {
+  if (++observed_ <= ignored)
+    return;
+  const sample seen{static_cast<double>(size), std::max(to_seconds(time), 1e-9)};
+  const std::optional<sample> earlier = std::exchange(doubted_, std::nullopt);
+  if (const int direction = surprise(seen); direction != 0) {
+    if (!earlier || surprise(*earlier) != direction) {
+      doubted_ = seen;
+      return;
+    }
+    samples_ = {*earlier}; // The speed has changed, so the older ones would only mislead.
+  }
+  samples_.push_back(seen);
+  if (samples_.size() > window)
+    samples_.pop_front();
+  fit();
+}
+
+int cost_line::surprise(const sample& seen) const {
+  constexpr double factor = 3;
+  if (samples_.empty())
+    return 0;
+  // Beyond the sizes seen, the time may stay as it is or grow in proportion.
+  const auto [least, most] = std::ranges::minmax(samples_, {}, &sample::size);
+  const double nearest = std::clamp(seen.size, least.size, most.size);
+  const double expected = seconds_for(nearest);
+  const double scaled = expected * seen.size / nearest;
+  if (seen.seconds > std::max(expected, scaled) * factor)
+    return 1;
+  return seen.seconds < std::min(expected, scaled) / factor ? -1 : 0;
+}
+
+void cost_line::fit() {
+  const auto count = static_cast<double>(samples_.size());
+  sample mean{0, 0};
+  for (const sample& each : samples_)
+    mean = {mean.size + each.size / count, mean.seconds + each.seconds / count};
+  double variance = 0;
+  double covariance = 0;
+  for (const sample& each : samples_) {
+    variance += (each.size - mean.size) * (each.size - mean.size) / count;
+    covariance += (each.size - mean.size) * (each.seconds - mean.seconds) / count;
+  }
+  // Sizes that hardly differ say nothing of the slope, so the line keeps its shape.
+  constexpr double least_spread = 0.15;
+  if (variance > least_spread * least_spread * mean.size * mean.size)
+    per_unit_ = covariance / variance;
+  else if (per_unit_ > 0)
+    per_unit_ *= mean.seconds / seconds_for(mean.size);
+  const double proportional = mean.seconds / mean.size;
+  per_unit_ = std::clamp(per_unit_, proportional * 1e-6, proportional);
+  fixed_ = std::max(mean.seconds - per_unit_ * mean.size, 0.0);
+}
+
+} // namespace troupe

@@ -1,0 +1,98 @@
+#pragma once
+
+#include "messages/packets.hpp"
+
+/// What passes straight from one instance to another: the activations of a split model, and the
+/// keys and values of a prompt.
+namespace troupe {
+
+/// Bulk data is cut to about this size, so that tokens and heartbeats get through between.
+inline constexpr std::size_t bulk_frame_bytes = 256 << 10;
+
+/// Names one attempt at one sequence on every instance that has a part in it.
+struct sequence_key {
+  address dispatcher;
+  lease_id lease = 0;
+
+  auto operator<=>(const sequence_key&) const = default;
+};
+TROUPE_INSPECT(sequence_key, dispatcher, lease)
+
+/// The stages before number `place` have given the sequence its memory.
+struct stage_start {
+  sequence_key key;
+  route stages;
+  std::uint32_t place = 0;
+  sequence work;
+  /// The tokens that all of them have in their prefix caches.
+  std::uint32_t cached = 0;
+};
+TROUPE_INSPECT(stage_start, key, stages, place, work, cached)
+
+/// From the last stage to the first: every stage has memory, and the first `cached` tokens.
+struct route_ready {
+  sequence_key key;
+  std::uint32_t cached = 0;
+};
+TROUPE_INSPECT(route_ready, key, cached)
+
+/// The next stage's input: a row of f32 for each token.
+struct stage_rows {
+  sequence_key key;
+  std::uint32_t position = 0;
+  std::vector<token_id> tokens;
+  std::string activations;
+};
+TROUPE_INSPECT(stage_rows, key, position, tokens, activations)
+
+/// From the last stage to the first: the token that it has drawn.
+struct drawn_token {
+  sequence_key key;
+  token_id token = 0;
+};
+TROUPE_INSPECT(drawn_token, key, token)
+
+/// A prompt is done, and `work` holds its first token. Asks for room for its keys and values.
+struct kv_offer {
+  sequence_key key;
+  sequence work;
+  std::string page_form;
+};
+TROUPE_INSPECT(kv_offer, key, work, page_form)
+
+/// The sequence's pages, laid end to end, from `offset` on.
+struct kv_chunk {
+  sequence_key key;
+  std::uint64_t offset = 0;
+  std::string bytes;
+};
+TROUPE_INSPECT(kv_chunk, key, offset, bytes)
+
+/// The receiver has room for all, and holds the bytes before `offset`. The first receipt skips
+/// what its prefix cache has.
+struct kv_receipt {
+  sequence_key key;
+  std::uint64_t offset = 0;
+  /// It needs nothing more.
+  bool complete = false;
+};
+TROUPE_INSPECT(kv_receipt, key, offset, complete)
+
+/// The lists apply in this order.
+struct instance_traffic {
+  address from;
+  address to;
+  /// Sequences that the sender has dropped or finished.
+  std::vector<sequence_key> ends;
+  std::vector<stage_start> starts;
+  std::vector<route_ready> ready;
+  std::vector<stage_rows> rows;
+  std::vector<drawn_token> drawn;
+  std::vector<kv_offer> offers;
+  std::vector<kv_chunk> chunks;
+  std::vector<kv_receipt> receipts;
+};
+TROUPE_INSPECT(instance_traffic, from, to, ends, starts, ready, rows, drawn, offers, chunks,
+               receipts)
+
+} // namespace troupe
