@@ -63,6 +63,20 @@ Kind kind_named(text value, std::initializer_list<text> names) {
   return static_cast<Kind>(std::ranges::find(names, one_of(value, names)) - names.begin());
 }
 
+void set_layers(engine_settings& to, text value) {
+  to.automatic_layers = value == "auto";
+  to.layers.reset();
+  if (to.automatic_layers)
+    return;
+  const std::size_t colon = value.find(':');
+  if (colon != text::npos)
+    to.layers = {whole<std::uint32_t>(value.substr(0, colon), 0, 1 << 16),
+                 whole<std::uint32_t>(value.substr(colon + 1), 0, 1 << 16)};
+  if (!to.layers || to.layers->begin >= to.layers->end)
+    throw std::invalid_argument(fmt::format(
+        "'{}' is not auto, or a range such as 0:10, which is the first ten layers", value));
+}
+
 bool is_on(text value) {
   return one_of(value, {"true", "false"}) == "true";
 }
@@ -149,6 +163,16 @@ constexpr std::array options{
                [](service_settings& to, text value) { to.random_weights = is_on(value); }),
     of_service("kv_memory", "SIZE", "The KV pool on each device, as in 2GiB [from the free memory]",
                [](service_settings& to, text value) { to.engine.kv_memory = parse_size(value); }),
+    of_service("max_memory", "SIZE",
+               "The weights and the KV pool together, on each device [no limit]",
+               [](service_settings& to, text value) { to.engine.max_memory = parse_size(value); }),
+    of_service("layers", "A:B|auto",
+               "Hold layers A to B - 1, or those that the cluster needs most [all]",
+               [](service_settings& to, text value) { set_layers(to.engine, value); }),
+    of_service("role", "ROLE", "The phase that it is for: prefill, decode or mixed [mixed]",
+               [](service_settings& to, text value) { to.scheduling.role = parse_role(value); }),
+    of_service("truncate", "", "Cut an embedding input that is too long, in place of refusing it",
+               [](service_settings& to, text value) { to.truncate = is_on(value); }),
     of_service(
         "max_context", "N", "The longest prompt and reply [the model's limit, or the KV pool]",
         [](service_settings& to, text value) { to.engine.max_context = count(value, 1 << 30); }),
@@ -167,13 +191,14 @@ constexpr std::array options{
         [](service_settings& to, text value) { to.engine.max_batch_tokens = count(value, 32768); }),
     of_service(
         "balancer", "POLICY",
-        "earliest-finish, virtual-time, least-tokens or round-robin [earliest-finish]",
+        "earliest-finish, virtual-time, least-tokens, round-robin or mixed-pool [earliest-finish]",
         [](service_settings& to, text value) { to.admission.balancer = parse_balancer(value); }),
     of_service(
         "max_queue", "N", "Admitted requests that have no first token yet [1024]",
         [](service_settings& to, text value) { to.admission.max_queue = count(value, 1 << 30); }),
     of_service(
-        "max_latency", "TIME", "The longest wait for a first token, as in 2s [none]",
+        "max_latency", "TIME",
+        "The longest wait for a first token or an embedding, as in 2s [none]",
         [](service_settings& to, text value) { to.admission.max_latency = positive_time(value); }),
     of_service("request_timeout", "TIME", "The longest wait without progress [10min]",
                [](service_settings& to, text value) {
@@ -201,7 +226,11 @@ scheduler_kind parse_scheduler(std::string_view name) {
 
 balancer_kind parse_balancer(std::string_view name) {
   return kind_named<balancer_kind>(
-      name, {"earliest-finish", "virtual-time", "round-robin", "least-tokens"});
+      name, {"earliest-finish", "virtual-time", "round-robin", "least-tokens", "mixed-pool"});
+}
+
+instance_role parse_role(std::string_view name) {
+  return kind_named<instance_role>(name, {"mixed", "prefill", "decode"});
 }
 
 std::string option::flag() const {

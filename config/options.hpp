@@ -27,6 +27,7 @@ std::span<const option> all_options();
 /// As the flags spell them. They throw std::invalid_argument, which lists the names.
 scheduler_kind parse_scheduler(std::string_view name);
 balancer_kind parse_balancer(std::string_view name);
+instance_role parse_role(std::string_view name);
 
 /// " Did you mean X?" for the candidate nearest to `typed`, or nothing if none is near.
 std::string suggest(std::string_view typed, std::span<const std::string> candidates);

@@ -138,7 +138,18 @@ void check_cluster(const cluster_settings& cluster) {
                              "which to listen for other nodes, or else --join or --etcd");
 }
 
+void check_layers(const service_settings& service) {
+  if (!service.engine.layers && !service.engine.automatic_layers)
+    return;
+  if (service.scheduling.role != instance_role::mixed)
+    throw std::runtime_error("--role and --layers cannot be combined: a node that holds part of a "
+                             "model does both phases");
+  if (service.scheduling.scheduler != scheduler_kind::chunked)
+    throw std::runtime_error("--layers works only with the default scheduler, chunked");
+}
+
 void check_services(const std::vector<service_settings>& services) {
+  std::ranges::for_each(services, check_layers);
   std::set<std::string> names;
   for (const service_settings& service : services)
     if (!names.insert(service.name()).second)

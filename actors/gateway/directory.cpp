@@ -40,7 +40,7 @@ void directory::update_availability(instant now) {
   for (const instance_record& record : records_)
     if (const auto known = node_.services.find(record.id.service);
         known != node_.services.end() && known->second.fingerprint == record.fingerprint &&
-        record.state != instance_state::failing)
+        record.state < instance_state::failing)
       contexts[record.id.service] = std::max(contexts[record.id.service], record.context);
   for (const auto& [service, context] : contexts)
     available_[std::string(service)] = {context, now};
@@ -102,7 +102,8 @@ std::string directory::why_not_ready() const {
     if (!state.failure.empty())
       return state.failure;
     const auto serves_it_here = [this, &name = service](const instance_record& record) {
-      return record.id.service == name && record.instance.node == node_.incarnation;
+      return record.id.service == name && record.instance.node == node_.incarnation &&
+             record.state != instance_state::joining;
     };
     if (state.own && (std::ranges::none_of(records_, serves_it_here) ||
                       (!node_.loaded && !state.joining.empty())))
@@ -141,9 +142,12 @@ json::object directory::instance_entry(const instance_record& record) const {
           {"service", record.id.service},
           {"device", record.device},
           {"layers", json::array{record.layers.begin, record.layers.end}},
-          {"role", "mixed"},
+          {"role", record.role == instance_role::mixed     ? "mixed"
+                   : record.role == instance_role::prefill ? "prefill"
+                                                           : "decode"},
           {"state", ban_reason                                 ? "banned"
                     : record.state == instance_state::draining ? "draining"
+                    : record.state == instance_state::joining  ? "joining"
                                                                : "online"},
           {"reason", ban_reason ? json::value(to_valid_utf8(*ban_reason)) : nullptr},
           {"running", record.load.running},
@@ -151,6 +155,9 @@ json::object directory::instance_entry(const instance_record& record) const {
           {"served", record.load.served},
           {"busy_s", to_seconds(duration(record.load.busy_ns))},
           {"preemptions", record.load.preemptions},
+          {"transfers", record.load.transfers},
+          {"transfer_bytes", record.load.transfer_bytes},
+          {"transfer_s", to_seconds(duration(record.load.transfer_ns))},
           {"kv_used_tokens", record.load.kv_used_tokens},
           {"kv_total_tokens", record.kv_total_tokens},
           {"max_model_len", record.context},

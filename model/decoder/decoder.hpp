@@ -26,6 +26,8 @@ public:
   /// A row for each token: the input of a range that starts past layer 0, and the output of any.
   [[nodiscard]] gpu::buffer& activations() { return *hidden_; }
 
+  [[nodiscard]] gpu::kv_cache& cache() { return *cache_; }
+
   /// Runs any part of the layers that it holds. From layer 0, `input.indices` are the token ids.
   void run(layer_range range, const gpu::batch& input);
 

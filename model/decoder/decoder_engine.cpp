@@ -46,7 +46,9 @@ public:
             .page_tokens = gpu::page_tokens,
             .batch_size = model_.limits().sequences,
             .batch_tokens = model_.limits().rows,
-            .width = model_.config().width};
+            .width = model_.config().width,
+            .page_form = device_->page_form(),
+            .page_bytes = model_.page_bytes()};
   }
 
   [[nodiscard]] decoder_memory memory() const {
@@ -56,6 +58,12 @@ public:
   /// A step may hold more rows than the buffers do, as when a scheduler takes a prompt whole.
   step_result run(const step& work) override {
     step_result result{std::vector<entry_result>(work.entries.size())};
+    for (const page_copy& write : work.writes)
+      device_->write_pages(model_.cache(), write.pages, std::as_bytes(std::span(write.bytes)));
+    for (const page_copy& read : work.reads) {
+      std::string& bytes = result.read.emplace_back(read.pages.size() * model_.page_bytes(), '\0');
+      device_->read_pages(model_.cache(), read.pages, std::as_writable_bytes(std::span(bytes)));
+    }
     std::map<layer_range, std::vector<std::size_t>> by_range;
     for (std::size_t index = 0; index < work.entries.size(); ++index)
       by_range[work.entries[index].layers].push_back(index);
