@@ -36,6 +36,8 @@ std::string_view name_of(instance_state state) {
     return "online";
   case instance_state::draining:
     return "draining";
+  case instance_state::joining:
+    return "joining";
   case instance_state::failing:
     break;
   }
