@@ -15,6 +15,8 @@ namespace troupe::tokenizing {
 namespace {
 
 constexpr std::int32_t none = -1;
+/// Below this, a list for each rank costs more than it saves.
+constexpr std::size_t long_word_symbols = 16384;
 
 std::uint64_t pack(std::int32_t high, std::int32_t low) {
   return static_cast<std::uint64_t>(high) << 32 | static_cast<std::uint32_t>(low);
@@ -124,6 +126,15 @@ void bpe_model::spell_out(std::string_view word, workspace& room) const {
 void bpe_model::merge_all(workspace& room) const {
   auto& symbols = room.symbols;
   auto& candidates = room.candidates;
+  // In a long word, pairs wait by rank until its turn comes, which keeps the heap small.
+  const bool long_word = symbols.size() > long_word_symbols;
+  std::vector<std::vector<std::int32_t>> waiting(long_word ? merged_by_rank_.size() : 0);
+  std::int32_t turn = long_word ? none : std::numeric_limits<std::int32_t>::max();
+
+  const auto offer = [&](std::uint64_t candidate) {
+    candidates.push_back(candidate);
+    std::push_heap(candidates.begin(), candidates.end(), std::greater());
+  };
   const auto rank_pair_at = [&](std::int32_t index) {
     auto& left = symbols[index];
     left.rank = none;
@@ -133,29 +144,46 @@ void bpe_model::merge_all(workspace& room) const {
     if (merge == rank_of_pair_.end())
       return;
     left.rank = merge->second;
-    candidates.push_back(pack(left.rank, index));
-    std::push_heap(candidates.begin(), candidates.end(), std::greater());
+    if (left.rank > turn)
+      waiting[left.rank].push_back(index);
+    else
+      offer(pack(left.rank, index));
   };
+  const auto merge_through = [&](std::uint64_t last) {
+    while (!candidates.empty() && candidates.front() <= last) {
+      std::pop_heap(candidates.begin(), candidates.end(), std::greater());
+      const auto rank = static_cast<std::int32_t>(candidates.back() >> 32);
+      const auto index = static_cast<std::int32_t>(candidates.back());
+      candidates.pop_back();
+      auto& left = symbols[index];
+      if (left.rank != rank)
+        continue;
+      auto& right = symbols[left.next];
+      right.rank = none;
+      left.id = merged_by_rank_[rank];
+      left.next = right.next;
+      if (left.next != none)
+        symbols[left.next].previous = index;
+      rank_pair_at(index);
+      if (left.previous != none)
+        rank_pair_at(left.previous);
+    }
+  };
+  constexpr std::uint64_t all = std::numeric_limits<std::uint64_t>::max();
+
   for (std::int32_t index = 0; index != none; index = symbols[index].next)
     rank_pair_at(index);
-
-  while (!candidates.empty()) {
-    std::pop_heap(candidates.begin(), candidates.end(), std::greater());
-    const auto rank = static_cast<std::int32_t>(candidates.back() >> 32);
-    const auto index = static_cast<std::int32_t>(candidates.back());
-    candidates.pop_back();
-    auto& left = symbols[index];
-    if (left.rank != rank)
-      continue;
-    auto& right = symbols[left.next];
-    right.rank = none;
-    left.id = merged_by_rank_[rank];
-    left.next = right.next;
-    if (left.next != none)
-      symbols[left.next].previous = index;
-    rank_pair_at(index);
-    if (left.previous != none)
-      rank_pair_at(left.previous);
+  merge_through(all);
+  for (turn = 0; turn < std::ssize(waiting); ++turn) {
+    std::vector<std::int32_t> due = std::move(waiting[turn]);
+    std::erase_if(due, [&](std::int32_t index) { return symbols[index].rank != turn; });
+    if (!std::ranges::is_sorted(due))
+      std::ranges::stable_sort(due);
+    for (const std::int32_t index : due) {
+      offer(pack(turn, index));
+      merge_through(pack(turn, index));
+    }
+    merge_through(all);
   }
 }
 

@@ -30,7 +30,7 @@ public:
   /// `words` must outlive this.
   bpe_model(const setting& model, const vocabulary& words);
 
-  /// Appends the word's tokens to `ids`, in O(n log n).
+  /// Appends the word's tokens to `ids`, in nearly linear time.
   void encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const;
 
 private:

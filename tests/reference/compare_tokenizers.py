@@ -1,13 +1,10 @@
-"""Compares Troupe's token ids, decoded text and speed with those of the tokenizers package."""
+"""Compares Troupe's token ids and decoded text with those of the tokenizers package."""
 
 import argparse
 import json
-import os
-import random
 import subprocess
 import sys
 import tempfile
-import time
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,7 +22,6 @@ HUB_MODELS = [
     "sentence-transformers/all-MiniLM-L6-v2",
     "google-bert/bert-base-multilingual-cased",
 ]
-MEGABYTE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -40,12 +36,11 @@ class Subject:
         tokenizer.no_padding()
         return tokenizer
 
-    def run(self, texts: Sequence[str]) -> tuple[float, list[dict[str, Any]]]:
-        """Troupe's time to load, and its answer to each text."""
+    def run(self, texts: Sequence[str]) -> list[dict[str, Any]]:
+        """Troupe's answer to each text."""
         lines = "".join(json.dumps(text) + "\n" for text in texts)
         output = subprocess.check_output([self.driver, self.file], input=lines, text=True)
-        load_seconds, *answers = map(json.loads, output.splitlines())
-        return load_seconds, answers
+        return [json.loads(line) for line in output.splitlines()[1:]]
 
 
 def subjects(driver: Path, scratch: Path) -> Iterator[Subject]:
@@ -62,7 +57,7 @@ def differing(subject: Subject, texts: Sequence[str]) -> list[str]:
     reference = subject.reference()
     decodes = not families.is_wordpiece(reference)  # An encoder writes no text.
     found = []
-    for text, answer in zip(texts, subject.run(texts)[1], strict=True):
+    for text, answer in zip(texts, subject.run(texts), strict=True):
         ids = families.expected_ids(reference, text)
         decoded = bytes.fromhex(answer["hex"]).decode(errors="replace")
         if answer["ids"] != ids or (
@@ -94,45 +89,13 @@ def compare_characters(subject: Subject) -> None:
     )
 
 
-def compare_speed(subject: Subject) -> bool:
-    rng = random.Random(3)
-    workloads = {
-        "prose": " ".join(sample_text.prose(rng) for _ in range(MEGABYTE // 30)),
-        "varied": "\n".join(sample_text.varied_lines(MEGABYTE // 80, seed=3)),
-        "one word": "".join(rng.choices("etaoinshr", k=MEGABYTE)),
-        "spaces": " " * MEGABYTE,
-    }
-    reference = subject.reference()
-    load_seconds, answers = subject.run([text for text in workloads.values() for _ in range(3)])
-    print(f"{subject.name}: loads in {load_seconds * 1000:.0f} ms")
-    agrees = True
-    for index, (name, text) in enumerate(workloads.items()):
-        ours = min(answer["seconds"] for answer in answers[3 * index : 3 * index + 3])
-        theirs = float("inf")
-        for _ in range(3):
-            start = time.perf_counter()
-            [encoding] = reference.encode_batch_fast([text])
-            theirs = min(theirs, time.perf_counter() - start)
-        same = answers[3 * index]["ids"] == encoding.ids
-        agrees &= same
-        size = len(text.encode()) / MEGABYTE
-        print(
-            f"  {name}: {size / ours:.1f} MB/s against {size / theirs:.1f} MB/s,",
-            "same ids" if same else "DIFFERENT ids",
-        )
-    return agrees
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("driver", type=Path, help="the built tokenize_lines program")
     parser.add_argument("--lines", type=int, default=20_000)
     parser.add_argument("--only", nargs="+", metavar="NAME", help="the tokenizers to compare")
-    mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--speed", action="store_true", help="time texts of about 1 MB instead")
-    mode.add_argument("--characters", action="store_true", help="report on each character instead")
+    parser.add_argument("--characters", action="store_true", help="try each character instead")
     args = parser.parse_args()
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     agrees = True
     with tempfile.TemporaryDirectory() as scratch:
         for subject in subjects(args.driver, Path(scratch)):
@@ -140,8 +103,6 @@ def main() -> int:
                 continue
             if args.characters:
                 compare_characters(subject)
-            elif args.speed:
-                agrees &= compare_speed(subject)
             else:
                 agrees &= compare_lines(subject, args.lines)
     return 0 if agrees else 1

@@ -1,4 +1,4 @@
-// Troupe's side of tests/reference/compare_tokenizers.py.
+// Troupe's side of tests/reference/compare_tokenizers.py and tests/bench/tokenizing.py.
 
 #include "base/files.hpp"
 #include "base/units.hpp"

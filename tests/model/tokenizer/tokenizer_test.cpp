@@ -193,6 +193,27 @@ TEST_CASE("a megabyte without a break comes back as it went in") {
   }
 }
 
+TEST_CASE("a long word merges in the order that a short one does") {
+  // In the second list, a merge makes a pair whose rank has already had its turn.
+  for (const char* merges : {R"(["a a", "a b", "aa ab"])", R"(["aa a", "aa ab", "a b", "a a"])"}) {
+    const auto vocabulary = small_with(
+        "/model",
+        std::string(R"({"merges": )") + merges +
+            R"(, "vocab": {"a": 0, "b": 1, "ab": 2, "aa": 3, "?": 4, "aaa": 5, "aaab": 6}})");
+    std::mt19937 random(1);
+    std::string word;
+    ids expected;
+    while (word.size() < 40'000) {
+      std::string part = "?";
+      while (random() % 12 != 0)
+        part += random() % 4 == 0 ? 'b' : 'a';
+      word += part;
+      std::ranges::copy(vocabulary.encode(part, false), std::back_inserter(expected));
+    }
+    CHECK((vocabulary.encode(word, false) == expected));
+  }
+}
+
 TEST_CASE("a megabyte of combining marks is put in canonical order") {
   const auto vocabulary = load("qwen2");
   constexpr std::size_t pairs = 250'000;
