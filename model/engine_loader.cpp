@@ -1,6 +1,7 @@
 #include "model/engine_loader.hpp"
 
 #include "model/decoder/decoder_engine.hpp"
+#include "model/encoder/encoder_engine.hpp"
 
 #include <spdlog/spdlog.h>
 
@@ -14,13 +15,15 @@ struct device_defaults {
   std::uint32_t batch_tokens;
   /// Of the memory that the weights leave.
   double kv_share;
+  /// An encoder's `batch_tokens`.
+  std::uint32_t encoder_tokens;
 };
 
 // A CPU is at full speed with few rows, so more would only lengthen the gaps in running streams;
 // and it shares its memory with the rest of the machine. The GPU's step is tuned in
 // docs/simulator.md.
-constexpr device_defaults cpu_defaults{64, 128, 0.5};
-constexpr device_defaults gpu_defaults{256, 768, 0.9};
+constexpr device_defaults cpu_defaults{64, 128, 0.5, 256};
+constexpr device_defaults gpu_defaults{256, 768, 0.9, 8192};
 
 template <class Action>
 auto for_service(const std::string& service, Action action) {
@@ -47,6 +50,27 @@ decoder load_decoder(gpu::backend& device, const engine_request& request,
   spdlog::info("{}: loaded {} of weights on {} ({})", request.service, format_size(weights.bytes),
                device.name(), device.description());
   return {device, config, std::move(weights), {tokens, std::min(size, tokens), context}};
+}
+
+std::unique_ptr<engine> load_encoder(const std::shared_ptr<gpu::backend>& device,
+                                     const engine_request& request, const device_defaults& defaults,
+                                     const std::stop_token& stop) {
+  const encoder_config& config = *request.model.encoder;
+  const engine_settings& settings = request.settings;
+  if (settings.layers || settings.automatic_layers)
+    throw std::runtime_error("--layers cannot split an embedding model; run it whole on each node");
+  const std::uint32_t context = settings.max_context.value_or(config.context);
+  if (context > config.positions)
+    throw std::runtime_error(fmt::format("--max-context {} is more than the model's limit of {}",
+                                         context, config.positions));
+  const std::uint32_t tokens = settings.max_batch_tokens.value_or(defaults.encoder_tokens);
+  const std::uint32_t size =
+      std::min(settings.max_batch_size.value_or(defaults.batch_size), tokens);
+  encoder_weights weights = load_encoder_weights(*device, config, *request.model.weights, stop);
+  spdlog::info("{}: loaded {} of weights on {} ({}), for embeddings of up to {} tokens",
+               request.service, format_size(weights.bytes), device->name(), device->description(),
+               context);
+  return make_encoder_engine(device, config, std::move(weights), {tokens, size, context});
 }
 
 /// The bytes of each request's KV pool: what it asks for, or an equal share of the rest.
@@ -98,17 +122,21 @@ std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::bac
                                                   std::span<const engine_request> requests,
                                                   const std::stop_token& stop) {
   const device_defaults& defaults = device->name() == "cpu" ? cpu_defaults : gpu_defaults;
+  std::vector<std::unique_ptr<engine>> engines(requests.size());
+  std::vector<engine_request> pooled;
   std::vector<decoder> models;
-  for (const engine_request& request : requests)
-    models.push_back(for_service(request.service,
-                                 [&] { return load_decoder(*device, request, defaults, stop); }));
-  const std::vector<std::uint64_t> pools = divide_memory(*device, requests, defaults.kv_share);
-  std::vector<std::unique_ptr<engine>> engines;
-  engines.reserve(requests.size());
   for (std::size_t i = 0; i < requests.size(); ++i)
-    engines.push_back(for_service(requests[i].service, [&] {
-      return add_pool(device, std::move(models[i]), requests[i], pools[i]);
-    }));
+    for_service(requests[i].service, [&] {
+      if (requests[i].model.encoder)
+        engines[i] = load_encoder(device, requests[i], defaults, stop);
+      else
+        models.push_back(load_decoder(*device, pooled.emplace_back(requests[i]), defaults, stop));
+    });
+  const std::vector<std::uint64_t> pools = divide_memory(*device, pooled, defaults.kv_share);
+  for (std::size_t i = 0; i < pooled.size(); ++i)
+    *std::find(engines.begin(), engines.end(), nullptr) = for_service(pooled[i].service, [&] {
+      return add_pool(device, std::move(models[i]), pooled[i], pools[i]);
+    });
   return engines;
 }
 

@@ -15,8 +15,8 @@ struct engine_request {
   engine_settings settings;
 };
 
-/// Loads every model's weights on `device`, then divides the memory that is left among their KV
-/// pools. Errors name the service.
+/// Loads every model's weights on `device`, then divides the memory that is left among the
+/// decoders' KV pools. Errors name the service.
 std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::backend>& device,
                                                   std::span<const engine_request> requests,
                                                   const std::stop_token& stop = {});

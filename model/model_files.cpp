@@ -108,19 +108,22 @@ std::set<std::string> weights_files(model_source& source) {
   return shards;
 }
 
-} // namespace
+std::string read_tokenizer(model_source& source, bool random_weights) {
+  return random_weights && !source.has("tokenizer.json")
+             ? byte_tokenizer_json()
+             : read_file(source.fetch("tokenizer.json"));
+}
 
-model_files read_model(model_source& source, bool random_weights) {
-  const json_settings config_file = json_settings::read(source.fetch("config.json"));
-  model_files model{.config = read_decoder_config(config_file)};
+// These two fill in the model's configuration, and add what decides its output to `content`.
 
+model_card describe_decoder(model_source& source, const json_settings& config_file,
+                            bool random_weights, model_files& model, json::array& content) {
+  model.config = read_decoder_config(config_file);
   const json_settings tokenizer_config = read_if_present(source, "tokenizer_config.json");
   const json_settings generation = read_if_present(source, "generation_config.json");
   model_card card(card_text{.vocabulary = model.config.vocabulary,
                             .layers = model.config.layers,
-                            .tokenizer_json = random_weights && !source.has("tokenizer.json")
-                                                  ? byte_tokenizer_json()
-                                                  : read_file(source.fetch("tokenizer.json")),
+                            .tokenizer_json = read_tokenizer(source, random_weights),
                             .template_text = read_template(source, tokenizer_config),
                             .named_tokens = read_named_tokens(source, tokenizer_config),
                             .sampling_defaults = read_sampling_defaults(generation)});
@@ -129,9 +132,33 @@ model_files read_model(model_source& source, bool random_weights) {
   if (const auto named = card.named_tokens.find("eos_token"); named != card.named_tokens.end())
     if (const auto id = card.tokens.find(named->second))
       card.stop_tokens.push_back(*id);
+  content = {config_file.values(), generation.values(), tokenizer_config.values(),
+             sha256_hex(card.tokenizer_json), sha256_hex(card.template_text)};
+  return card;
+}
 
-  json::array content{config_file.values(), generation.values(), tokenizer_config.values(),
-                      sha256_hex(card.tokenizer_json), sha256_hex(card.template_text)};
+model_card describe_encoder(model_source& source, const json_settings& config_file,
+                            bool random_weights, model_files& model, json::array& content) {
+  auto [config, tokenizer_json] =
+      read_encoder(source, config_file, read_if_present(source, "tokenizer_config.json"),
+                   read_tokenizer(source, random_weights));
+  model.encoder = config;
+  content = {config_file.values(), sha256_hex(tokenizer_json), config.context,
+             config.pooling == gpu::pooling::mean, config.unit_length};
+  return model_card(card_text{.vocabulary = config.vocabulary,
+                              .layers = config.layers,
+                              .tokenizer_json = std::move(tokenizer_json),
+                              .embedding_width = config.width});
+}
+
+} // namespace
+
+model_files read_model(model_source& source, bool random_weights) {
+  const json_settings config_file = json_settings::read(source.fetch("config.json"));
+  model_files model;
+  json::array content;
+  model_card card = (is_encoder(config_file) ? describe_encoder : describe_decoder)(
+      source, config_file, random_weights, model, content);
   if (random_weights) {
     model.weights = make_random_checkpoint();
   } else {

@@ -2,6 +2,7 @@
 
 #include "model/checkpoint/checkpoint.hpp"
 #include "model/decoder/decoder_config.hpp"
+#include "model/encoder/encoder_config.hpp"
 #include "model/model_card.hpp"
 
 namespace troupe {
@@ -11,8 +12,10 @@ class model_source;
 /// A model whose files are all at hand and have been checked.
 struct model_files {
   std::shared_ptr<const model_card> card;
+  /// Empty if the model is an `encoder`.
   decoder_config config;
   std::shared_ptr<const checkpoint> weights;
+  std::optional<encoder_config> encoder;
 };
 
 /// Fetches and reads the small files first, so that a model which is not supported is refused

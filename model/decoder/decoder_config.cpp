@@ -33,10 +33,12 @@ constexpr std::array<family, 4> families{{{"llama", "LlamaForCausalLM", 2048, 0,
 const family& read_family(const json_settings& file) {
   const auto* found = std::ranges::find(families, file.text("model_type"), &family::model_type);
   if (found == families.end())
-    file.refuse("model_type", "is not supported; llama, mistral, qwen2 and qwen3 are");
+    file.refuse("model_type", "is not supported; llama, mistral, qwen2, qwen3 and bert are. "
+                              "Another engine can serve this model behind --upstream");
   const auto* listed = file.find("architectures");
   if (listed != nullptr && *listed != boost::json::value(boost::json::array{found->architecture}))
-    file.refuse("architectures", "is not supported; " + std::string(found->architecture) + " is");
+    file.refuse("architectures", "is not supported; " + std::string(found->architecture) +
+                                     " is. Another engine can serve this model behind --upstream");
   return *found;
 }
 

@@ -1,0 +1,175 @@
+#include "model/encoder/encoder_config.hpp"
+
+#include "base/files.hpp"
+#include "model/hub/hub.hpp"
+#include "model/json_settings.hpp"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <array>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::uint32_t max_layers = 4096;
+constexpr std::uint32_t max_positions = 1 << 16;
+
+/// With no `supported`, the key should be absent or have its usual value.
+[[noreturn]] void refuse(const json_settings& file, std::string_view key,
+                         std::string_view supported = {}) {
+  file.refuse(
+      key,
+      fmt::format("is not supported{}{}. Another engine can serve this model behind --upstream",
+                  supported.empty() ? "" : "; ", supported));
+}
+
+encoder_config read_bert(const json_settings& file) {
+  if (file.text("hidden_act", "gelu") != "gelu")
+    refuse(file, "hidden_act", "gelu is");
+  if (file.text("position_embedding_type", "absolute") != "absolute")
+    refuse(file, "position_embedding_type", "absolute is");
+  for (const char* key : {"is_decoder", "add_cross_attention"})
+    if (file.flag(key, false))
+      refuse(file, key);
+  if (file.find("quantization_config") != nullptr)
+    refuse(file, "quantization_config");
+  if (file.section("auto_map").find("AutoModel") != nullptr)
+    refuse(file, "auto_map", "it names the model's own Python code");
+
+  encoder_config config{.vocabulary = file.count("vocab_size"),
+                        .width = file.count("hidden_size"),
+                        .feed_forward_width = file.count("intermediate_size"),
+                        .layers = file.count("num_hidden_layers"),
+                        .heads = file.count("num_attention_heads"),
+                        .token_types = file.count("type_vocab_size", 2),
+                        .positions = file.count("max_position_embeddings", 512),
+                        .norm_epsilon = static_cast<float>(file.number("layer_norm_eps", 1e-12))};
+  if (config.layers > max_layers)
+    file.refuse("num_hidden_layers", "is too large");
+  if (config.positions > max_positions)
+    file.refuse("max_position_embeddings", "is too large");
+  if (config.width % config.heads != 0)
+    file.refuse("num_attention_heads", "must divide hidden_size");
+  if (config.norm_epsilon <= 0)
+    file.refuse("layer_norm_eps", "must be above 0");
+  return config;
+}
+
+/// Older files have a flag for each mode, and newer ones a name or a list of names.
+gpu::pooling read_pooling(const json_settings& file) {
+  if (const json::value* given = file.find("pooling_mode")) {
+    const json::array* list = given->if_array();
+    const json::value& mode = list != nullptr && list->size() == 1 ? list->front() : *given;
+    if (mode != "mean" && mode != "cls")
+      refuse(file, "pooling_mode", "either mean or cls is");
+    return mode == "cls" ? gpu::pooling::first : gpu::pooling::mean;
+  }
+  const bool first = file.flag("pooling_mode_cls_token", false);
+  const std::string_view chosen = first ? "pooling_mode_cls_token" : "pooling_mode_mean_tokens";
+  for (const auto& entry : file.values())
+    if (const std::string_view key = entry.key();
+        key.starts_with("pooling_mode_") && key != chosen && file.flag(key, false))
+      refuse(file, key, "either mean or CLS pooling is, alone");
+  return first ? gpu::pooling::first : gpu::pooling::mean;
+}
+
+void read_modules(model_source& source, encoder_config& config) {
+  const std::filesystem::path path = source.fetch("modules.json");
+  const json::value listed = read_json_file(path);
+  if (!listed.is_array() || !std::ranges::all_of(listed.get_array(), &json::value::is_object))
+    throw std::runtime_error(path.string() + " must hold a list of objects");
+  constexpr std::array<std::string_view, 3> order{".Transformer", ".Pooling", ".Normalize"};
+  const json::array& modules = listed.get_array();
+  for (std::size_t index = 0; index < modules.size(); ++index) {
+    const json_settings entry(modules[index].get_object(), path.string());
+    const std::string type = entry.text("type");
+    if (index >= order.size() || !type.starts_with("sentence_transformers.") ||
+        !type.ends_with(order[index]))
+      refuse(entry, "type", "Transformer, Pooling and Normalize are, in that order");
+    if (index == 0 && !entry.text("path", "").empty())
+      refuse(entry, "path", "the transformer's files must lie beside modules.json");
+    if (index == 1)
+      config.pooling =
+          read_pooling(json_settings::read(source.fetch(entry.text("path") + "/config.json")));
+  }
+  if (modules.size() < 2)
+    throw std::runtime_error(path.string() + " lists no Pooling, so the model makes no embeddings. "
+                                             "Another engine can serve it behind --upstream");
+  config.unit_length = modules.size() == order.size();
+}
+
+/// A classifier's vectors would come from a model that was trained for something else.
+void refuse_other_tasks(const json_settings& file) {
+  const json::value* listed = file.find("architectures");
+  if (listed == nullptr)
+    return;
+  for (const char* bare : {"BertModel", "BertForMaskedLM", "BertForPreTraining"})
+    if (*listed == json::value(json::array{bare}))
+      return;
+  refuse(file, "architectures", "BertModel is");
+}
+
+/// `transformers` lets tokenizer_config.json overrule a BERT's tokenizer.json, and
+/// sentence-transformers may lower the case before either.
+std::string adjust_normalizer(std::string tokenizer_json, const json_settings& tokenizer_config,
+                              bool lowers_first) {
+  json::error_code error;
+  json::value file = json::parse(tokenizer_json, error);
+  if (!file.is_object()) // The tokenizer says what is wrong with it.
+    return tokenizer_json;
+  json::value& normalizer = file.get_object()["normalizer"];
+  if (json::object* rules = normalizer.if_object();
+      rules != nullptr && (*rules)["type"] == "BertNormalizer" &&
+      tokenizer_config.text("tokenizer_class", "Bert").starts_with("Bert"))
+    for (const auto& [key, rule] : {std::pair{"do_lower_case", "lowercase"},
+                                    {"strip_accents", "strip_accents"},
+                                    {"tokenize_chinese_chars", "handle_chinese_chars"}})
+      if (tokenizer_config.find(key) != nullptr)
+        (*rules)[rule] = tokenizer_config.flag(key, false);
+  if (lowers_first) {
+    json::array steps;
+    steps.emplace_back(json::object{{"type", "Lowercase"}});
+    if (!normalizer.is_null())
+      steps.push_back(normalizer);
+    normalizer = json::object{{"type", "Sequence"}, {"normalizers", std::move(steps)}};
+  }
+  return serialize(file);
+}
+
+} // namespace
+
+bool is_encoder(const json_settings& config_file) {
+  return config_file.text("model_type") == "bert";
+}
+
+encoder_files read_encoder(model_source& source, const json_settings& config_file,
+                           const json_settings& tokenizer_config, std::string tokenizer_json) {
+  encoder_config config = read_bert(config_file);
+  json_settings sentences({}, "");
+  if (source.has("modules.json")) {
+    read_modules(source, config);
+    if (const char* name = "sentence_bert_config.json"; source.has(name))
+      sentences = json_settings::read(source.fetch(name));
+  } else {
+    refuse_other_tasks(config_file);
+    spdlog::warn("the model has no modules.json, so its vectors are the mean of its tokens', as "
+                 "sentence-transformers would make them");
+  }
+  if (sentences.text("transformer_task", "feature-extraction") != "feature-extraction")
+    refuse(sentences, "transformer_task", "feature-extraction is");
+  // A tokenizer with no limit gives it as 1e30.
+  const double tokenizer_limit = std::clamp<double>(
+      tokenizer_config.number("model_max_length", max_positions), 1, max_positions);
+  config.context =
+      std::min(config.positions,
+               sentences.count("max_seq_length", static_cast<std::uint32_t>(tokenizer_limit)));
+  return {config, adjust_normalizer(std::move(tokenizer_json), tokenizer_config,
+                                    sentences.flag("do_lower_case", false))};
+}
+
+} // namespace troupe
