@@ -113,6 +113,8 @@ std::vector<written_prompt> read_prompts(const request_fields& body, const model
 
 std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
                                 std::uint32_t context) {
+  if (card.embedding_width != 0)
+    body.refuse("messages", "cannot be used with this model, which takes texts at /v1/embeddings");
   if (!card.chat)
     body.refuse("messages",
                 fmt::format("cannot be used with this model ({}); send a prompt to /v1/completions",

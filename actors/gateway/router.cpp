@@ -2,6 +2,7 @@
 
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/completion_reply.hpp"
+#include "actors/gateway/embeddings.hpp"
 #include "actors/gateway/prompts.hpp"
 #include "base/errors.hpp"
 
@@ -20,7 +21,8 @@ constexpr std::string_view one_model = "/v1/models/";
 
 /// Empty for a path that does not exist.
 std::string_view method_for(std::string_view path) {
-  if (path == "/v1/completions" || path == "/v1/chat/completions" || path == "/tokenize")
+  if (path == "/v1/completions" || path == "/v1/chat/completions" || path == "/v1/embeddings" ||
+      path == "/tokenize")
     return "POST";
   if (path == "/v1/models" || path.starts_with(one_model) || path == "/health" ||
       path == "/ready" || path == "/status")
@@ -72,7 +74,7 @@ router::outcome router::route(const std::shared_ptr<net::http_exchange>& client)
     if (method.empty())
       throw api_error(404,
                       fmt::format("There is no route {:.200}. The OpenAI API is under /v1: models, "
-                                  "completions and chat/completions.",
+                                  "completions, chat/completions and embeddings.",
                                   request.path),
                       "", "unknown_url");
     if (method == request.method)
@@ -130,6 +132,11 @@ router::outcome router::post(net::incoming_request& request,
     return wants_relay{service, {++last_id_, request.path, std::move(request.body), client}};
   if (request.path == "/tokenize")
     return answer(*client, tokenize(body, model));
+  if (request.path == "/v1/embeddings")
+    return wants_batch{
+        service, read_embedding_request(++last_id_, body, *model.card, model.context, client)};
+  if (model.card->embedding_width != 0)
+    body.refuse("model", "makes embeddings and writes no text; send its inputs to /v1/embeddings");
   auto [generation, format] = read_completion_request(
       body, request.path == "/v1/completions" ? endpoint::completions : endpoint::chat, *model.card,
       model.context, random_());

@@ -86,7 +86,14 @@ model_files fetch_model(const service_settings& service, const std::stop_token& 
       marked.fingerprint = sha256_hex("simulated " + marked.fingerprint);
       model.card = std::make_shared<const model_card>(std::move(marked));
     }
-    if (!model.card->chat)
+    if (model.encoder && is_simulated(service))
+      throw std::runtime_error("an embedding model cannot run on a simulated device");
+    if (model.encoder && service.truncate) {
+      model_card cutting = *model.card;
+      cutting.truncates = true;
+      model.card = std::make_shared<const model_card>(std::move(cutting));
+    }
+    if (!model.encoder && !model.card->chat)
       spdlog::warn("{} takes completions but no chats: {}", service.name(),
                    model.card->chat_problem);
     return model;

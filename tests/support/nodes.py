@@ -20,6 +20,7 @@ import openai
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TROUPE_BINARY", ROOT / "build/troupe")).resolve()
 MODELS = ROOT / "tests/data/models"
+ENCODERS = ROOT / "tests/data/encoders"
 TINY_MODELS = ["llama", "llama2", "llama3", "mistral", "qwen2", "qwen3"]
 # Only a failing test waits this long, so it can be generous to a busy machine.
 PATIENCE_S = 60.0
@@ -43,6 +44,11 @@ def wait_for(
 def reference(model: str) -> Any:
     """What `transformers` computes for a tiny model."""
     return json.loads((MODELS / model / "reference.json").read_text())
+
+
+def encoder_reference(model: str) -> Any:
+    """What `sentence-transformers` computes for a tiny encoder."""
+    return json.loads((ENCODERS / model / "reference.json").read_text())
 
 
 def run_troupe(
