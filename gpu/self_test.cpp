@@ -103,7 +103,8 @@ private:
     buffer* out = make_buffer(width);
     const std::vector table{random_tensor(sizes_.outputs, width)};
     std::ranges::generate(indices, [&] { return random_() % sizes_.outputs; });
-    run_alone("embed", embed{keep(device_.load_matrix(table)), out}, *out, width, indices);
+    run_alone("embed", embed{keep(device_.load_matrix(table, sizes_.form)), out}, *out, width,
+              indices);
     std::ranges::generate(indices, [&] { return random_() % rows_; });
     run_alone("gather_rows", gather_rows{random_buffer(width), out}, *out, width, indices);
   }
@@ -117,14 +118,15 @@ private:
               *normed, inputs);
 
     const std::vector parts{random_tensor(outputs, inputs), random_tensor(3, inputs)};
-    const matrix* weights = keep(device_.load_matrix(parts));
+    const matrix* weights = keep(device_.load_matrix(parts, sizes_.form));
     const parameter* bias = random_parameter(outputs + 3, -2, 2);
     buffer* out = random_buffer(outputs + 3);
     for (const bool accumulate : {true, false})
       for (const parameter* added : {bias, static_cast<const parameter*>(nullptr)})
         run_alone("linear", linear{normed, weights, added, accumulate, out}, *out, outputs + 3);
 
-    const matrix* gated = keep(device_.load_gated_matrix(parts[0], random_tensor(outputs, inputs)));
+    const matrix* gated =
+        keep(device_.load_gated_matrix(parts[0], random_tensor(outputs, inputs), sizes_.form));
     buffer* activated = make_buffer(outputs, buffer_use::product_input);
     run_alone("gated_linear", gated_linear{normed, gated, activated}, *activated, outputs);
   }
@@ -293,6 +295,9 @@ void self_test(backend& device) {
   compare_operations(device, {.head_size = 128, .sequences = {{200, 1}, {0, 1}, {16, 1}}});
   compare_operations(device, {.head_size = 128, .sequences = {{50, 70}, {3, 1}}});
   compare_operations(device, {.query_heads = 2, .head_size = 32, .sequences = {{0, 5}, {1, 17}}});
+  for (const std::uint32_t rows : {1, 33}) // A GPU has a kernel for few rows, and one for many.
+    compare_operations(device,
+                       {.form = weight_form::int8, .head_size = 8, .sequences = {{0, rows}}});
   compare_sampling(device, 1001, 1);
 }
 

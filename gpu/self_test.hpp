@@ -7,6 +7,7 @@ namespace troupe::gpu {
 /// The sizes of a comparison with the reference. The defaults are odd on purpose.
 struct comparison {
   element_type type = element_type::bf16;
+  weight_form form = weight_form::stored;
   std::uint32_t inputs = 72;
   std::uint32_t outputs = 83;
   std::uint32_t query_heads = 6;
@@ -29,7 +30,7 @@ void compare_operations(backend& device, const comparison& sizes);
 void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed);
 
 /// The short comparison that a device must pass before it serves: mixed batches, a batch of
-/// decodes alone, and sampling.
+/// decodes alone, int8 weights, and sampling.
 void self_test(backend& device);
 
 } // namespace troupe::gpu

@@ -29,6 +29,16 @@ public:
   virtual ~resource() = default;
 };
 
+enum class weight_form : std::uint8_t {
+  /// As near to the checkpoint's type as the device has.
+  stored,
+  /// Rounded as in gpu/quantization.hpp. A product may round its input to 8 bits too.
+  int8,
+};
+
+/// The int8 weights that share a scale.
+inline constexpr std::size_t int8_group = 32;
+
 /// The weights of a product, or a table of embeddings: a row of `inputs` values for each output.
 class matrix : public resource {};
 

@@ -5,11 +5,11 @@
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/kernels.hpp"
 #include "gpu/cpu/packing.hpp"
+#include "gpu/quantization.hpp"
 
 #include <fmt/core.h>
 
 #include <array>
-#include <cstring>
 
 namespace troupe::gpu {
 namespace cpu {
@@ -28,8 +28,8 @@ public:
 
   [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
 
-  [[nodiscard]] std::size_t weight_bytes(element_type type) const override {
-    return element_bytes(type);
+  [[nodiscard]] double weight_bytes(element_type type, weight_form form) const override {
+    return form == weight_form::int8 ? int8_weight_bytes : static_cast<double>(element_bytes(type));
   }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
@@ -38,13 +38,14 @@ public:
 
   [[nodiscard]] std::string page_form() const override { return paged_cache::form; }
 
-  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
-    return pack_matrix(parts, pairing::stacked, arena_, team_);
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
+                                      weight_form form) override {
+    return pack_matrix(parts, pairing::stacked, form, arena_, team_);
   }
 
-  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
-                                            const host_tensor& up) override {
-    return pack_matrix(std::array{gate, up}, pairing::gated, arena_, team_);
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
+                                            weight_form form) override {
+    return pack_matrix(std::array{gate, up}, pairing::gated, form, arena_, team_);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
@@ -81,16 +82,18 @@ public:
                   std::span<std::byte> bytes) override {
     const std::size_t size = page_bytes(held(&from).shape);
     ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
-    for (std::size_t i = 0; i < pages.size(); ++i)
-      std::memcpy(&bytes[i * size], held(&from).keys(pages[i], 0, 0), size);
+    held(&from).for_each_head(pages, [&](std::span<const std::byte> head, std::size_t offset) {
+      std::ranges::copy(head, &bytes[offset]);
+    });
   }
 
   void write_pages(kv_cache& to, std::span<const page_id> pages,
                    std::span<const std::byte> bytes) override {
     const std::size_t size = page_bytes(held(&to).shape);
     ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
-    for (std::size_t i = 0; i < pages.size(); ++i)
-      std::memcpy(held(&to).keys(pages[i], 0, 0), &bytes[i * size], size);
+    held(&to).for_each_head(pages, [&](std::span<std::byte> head, std::size_t offset) {
+      std::copy_n(&bytes[offset], head.size(), head.begin());
+    });
   }
 
   void sample(buffer& logits, std::span<const draw> draws, std::span<token_id> tokens) override {

@@ -9,19 +9,22 @@
 namespace troupe::gpu::cpu {
 namespace {
 
-const packed_matrix* weights_of(const operation& op) {
+/// Both null for an operation that is no product.
+std::pair<const buffer*, const packed_matrix*> operands_of(const operation& op) {
   if (const auto* plain = std::get_if<linear>(&op))
-    return &held(plain->weights);
+    return {plain->in, &held(plain->weights)};
   if (const auto* gated = std::get_if<gated_linear>(&op))
-    return &held(gated->weights);
-  return nullptr;
+    return {gated->in, &held(gated->weights)};
+  return {};
 }
 
-std::size_t most_scratch_floats(std::span<const operation> operations, std::size_t context) {
-  std::size_t most = attention_scratch_floats(context);
+/// The largest `size(op)` among the operations of one kind.
+template <class Kind, class Size>
+std::size_t largest(std::span<const operation> operations, Size size) {
+  std::size_t most = 0;
   for (const operation& op : operations)
-    if (const auto* attention = std::get_if<attend_within>(&op))
-      most = std::max(most, scratch_floats(*attention, context));
+    if (const auto* found = std::get_if<Kind>(&op))
+      most = std::max<std::size_t>(most, size(*found));
   return most;
 }
 
@@ -30,7 +33,8 @@ struct share_kernel {
   const batch& input;
   share part;
   const packed_matrix* following;
-  std::atomic<std::size_t>& next_tile;
+  input_group* quantized;
+  attention_scratch& attention;
   float* scratch;
 
   template <class Action>
@@ -46,6 +50,12 @@ struct share_kernel {
       while (row >= sequence->first_row + sequence->rows)
         ++sequence;
       action(row, *sequence, sequence->position + (row - sequence->first_row));
+    });
+  }
+
+  void quantize(const host_buffer& in) const {
+    for_each_row([&](std::size_t row) {
+      quantize_row(in.row(row), in.columns, quantized + row * divide_up(in.columns, int8_group));
     });
   }
 
@@ -69,7 +79,7 @@ struct share_kernel {
   }
 
   void operator()(const linear& op) const {
-    multiply({&held(op.in), &held(op.weights),
+    multiply({&held(op.in), quantized, &held(op.weights),
               op.bias != nullptr ? held(op.bias).values.data() : nullptr,
               op.accumulate ? product_result::accumulate : product_result::store, &held(op.out),
               following},
@@ -77,9 +87,9 @@ struct share_kernel {
   }
 
   void operator()(const gated_linear& op) const {
-    multiply(
-        {&held(op.in), &held(op.weights), nullptr, product_result::gate, &held(op.out), following},
-        input.rows, part);
+    multiply({&held(op.in), quantized, &held(op.weights), nullptr, product_result::gate,
+              &held(op.out), following},
+             input.rows, part);
   }
 
   void operator()(const rotary_angles& op) const {
@@ -100,7 +110,7 @@ struct share_kernel {
     });
   }
 
-  void operator()(const attend& op) const { attend_tiles(op, input, next_tile, scratch, part); }
+  void operator()(const attend& op) const { attend_tiles(op, input, attention, part); }
 
   void operator()(const add_positions& op) const { add_positions_share(op, input, part); }
   void operator()(const layer_norm& op) const { layer_norm_share(op, input, part); }
@@ -112,28 +122,55 @@ struct share_kernel {
 class cpu_program final : public program {
 public:
   cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
-      : operations_(std::move(operations)), following_(operations_.size()),
-        next_tiles_(operations_.size()),
-        scratch_(team.size(), most_scratch_floats(operations_, limits.context)), team_(team) {
-    for (std::size_t i = operations_.size() - 1; i > 0; --i) {
-      const packed_matrix* weights = weights_of(operations_[i]);
-      following_[i - 1] = weights != nullptr ? weights : following_[i];
+      : operations_(std::move(operations)),
+        attention_(
+            team.size(), limits.context,
+            largest<attend>(operations_,
+                            [](const attend& op) { return held(op.cache).shape.head_size; })),
+        scratch_(team.size(), largest<attend_within>(operations_,
+                                                     [&](const auto& op) {
+                                                       return scratch_floats(op, limits.context);
+                                                     })),
+        team_(team) {
+    std::size_t groups = 0;
+    std::size_t followed = 0;
+    for (const operation& op : operations_) {
+      const auto [in, weights] = operands_of(op);
+      if (weights != nullptr && weights->form == weight_form::int8) {
+        phases_.push_back({.to_quantize = in});
+        groups = std::max(groups, weights->groups());
+      }
+      for (; weights != nullptr && followed < phases_.size(); ++followed)
+        phases_[followed].following = weights;
+      phases_.push_back({.op = &op});
     }
+    quantized_.resize(groups * limits.rows);
   }
 
   void run(const batch& input) override {
-    for (auto& next_tile : next_tiles_)
-      next_tile.store(0, std::memory_order_relaxed);
-    team_.run(operations_.size(), [&](std::size_t i, share part) {
-      std::visit(share_kernel{input, part, following_[i], next_tiles_[i], scratch_.row(part.index)},
-                 operations_[i]);
+    team_.run(phases_.size(), [&](std::size_t index, share part) {
+      const auto& [op, to_quantize, following] = phases_[index];
+      const share_kernel kernel{
+          input, part, following, quantized_.data(), attention_, scratch_.row(part.index)};
+      if (op != nullptr)
+        std::visit(kernel, *op);
+      else
+        kernel.quantize(held(to_quantize));
     });
   }
 
 private:
+  /// An operation, or else the rounding of the next one's input.
+  struct phase {
+    const operation* op = nullptr;
+    const buffer* to_quantize = nullptr;
+    const packed_matrix* following = nullptr;
+  };
+
   std::vector<operation> operations_;
-  std::vector<const packed_matrix*> following_;
-  std::vector<std::atomic<std::size_t>> next_tiles_;
+  std::vector<phase> phases_;
+  std::vector<input_group> quantized_;
+  attention_scratch attention_;
   host_buffer scratch_;
   thread_team& team_;
 };

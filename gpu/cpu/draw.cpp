@@ -9,18 +9,13 @@
 #define HWY_TARGET_INCLUDE "gpu/cpu/draw.cpp"
 #include <hwy/foreach_target.h>
 
+#include "gpu/cpu/vectors-inl.hpp"
+
 #include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using floats = hn::CappedTag<float, row_padding / 2>;
-using vector = hn::Vec<floats>;
-constexpr floats tag;
-constexpr std::size_t lanes = hn::MaxLanes(tag);
 
 /// The index of the first highest value.
 std::size_t find_highest(std::span<const float> values) {

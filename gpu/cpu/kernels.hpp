@@ -16,6 +16,8 @@ enum class product_result : std::uint8_t { store, accumulate, gate };
 
 struct product {
   const host_buffer* in;
+  /// For int8 weights, the rows of `in` from `quantize_row`, end to end.
+  const input_group* quantized;
   const packed_matrix* weights;
   const float* bias; ///< May be null.
   product_result result;
@@ -26,16 +28,33 @@ struct product {
 
 void multiply(const product& job, std::size_t rows, share part);
 
+void quantize_row(const float* in, std::size_t size, input_group* out);
+
 /// Queries that attention takes at once.
 inline constexpr std::size_t attention_tile = 6;
+/// Attention weighs each block of this many positions by itself, then joins the blocks' results.
+inline constexpr std::size_t attention_block = 256;
+/// With fewer tiles than this for each thread, the threads share a tile's blocks.
+inline constexpr std::size_t attention_tiles_each = 4;
 
-constexpr std::size_t attention_scratch_floats(std::size_t context) {
-  return attention_tile * (round_up(context, page_tokens) + page_tokens);
+/// One query's result for a block: its weighted values, then the highest score and total weight.
+constexpr std::size_t block_result_floats(std::size_t head_size) {
+  return round_up(head_size, paged_cache::value_block) + paged_cache::value_block;
 }
 
-/// Threads claim tiles from `next_tile`, which starts at 0.
-void attend_tiles(const attend& op, const batch& input, std::atomic<std::size_t>& next_tile,
-                  float* scratch, share part);
+/// Where the tiles in progress keep their blocks' results.
+struct attention_scratch {
+  attention_scratch(std::size_t threads, std::size_t context, std::size_t head_size)
+      : results(attention_tiles_each * threads, divide_up(context, attention_block) *
+                                                    attention_tile *
+                                                    block_result_floats(head_size)),
+        blocks_done(attention_tiles_each * threads) {}
+
+  host_buffer results;
+  std::vector<std::atomic<std::size_t>> blocks_done;
+};
+
+void attend_tiles(const attend& op, const batch& input, attention_scratch& scratch, share part);
 
 /// `in` may be `out`.
 void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,

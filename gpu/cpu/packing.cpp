@@ -1,15 +1,57 @@
 #include "gpu/cpu/packing.hpp"
 
 #include "gpu/cpu/kernels.hpp"
-#include "gpu/elements.hpp"
+#include "gpu/quantization.hpp"
 
 namespace troupe::gpu::cpu {
 namespace {
 
 /// Where, among a panel's `2 * lanes` values for one input, its output number `output` lies.
-std::size_t place_in_panel(const packed_matrix& weights, std::size_t output) {
-  return weights.type == element_type::bf16 ? output % weights.lanes * 2 + output / weights.lanes
-                                            : output;
+std::size_t place_in_panel(element_type type, std::size_t lanes, std::size_t output) {
+  const std::size_t run = type == element_type::bf16 ? std::min<std::size_t>(lanes, 4) : lanes;
+  const std::size_t lane = output % lanes;
+  return (lane / run * 2 + output / lanes) * run + lane % run;
+}
+
+/// Where one output's values and scale lie in a group of int8 weights.
+struct int8_places {
+  int8_places(std::size_t lanes, std::size_t output)
+      : first(4 * output), step(8 * lanes),
+        scale(2 * lanes * int8_group + 2 * place_in_panel(element_type::bf16, lanes, output)) {}
+
+  [[nodiscard]] std::size_t value(std::size_t input) const {
+    return first + input / 4 * step + input % 4;
+  }
+
+  std::size_t first;
+  std::size_t step;
+  std::size_t scale;
+};
+
+void pack_int8_row(const host_tensor& part, std::size_t row, const packed_matrix& weights,
+                   std::size_t panel, std::size_t output) {
+  const int8_places places(weights.lanes, output);
+  for (std::size_t index = 0; index < weights.groups(); ++index) {
+    const weight_group group = quantize_group(part, row, index);
+    std::byte* to = weights.panel(panel) + index * weights.group_bytes();
+    for (std::size_t input = 0; input < int8_group; input += 4) {
+      std::uint32_t four = 0;
+      std::memcpy(&four, &group.values[input], sizeof four);
+      four ^= 0x80808080;
+      std::memcpy(to + places.value(input), &four, sizeof four);
+    }
+    std::memcpy(to + places.scale, &group.scale, sizeof group.scale);
+  }
+}
+
+void unpack_int8_row(const packed_matrix& weights, std::size_t panel, std::size_t output,
+                     float* out) {
+  const int8_places places(weights.lanes, output);
+  for (std::size_t i = 0; i < weights.inputs; ++i) {
+    const std::byte* group = weights.panel(panel) + i / int8_group * weights.group_bytes();
+    out[i] = static_cast<float>(std::to_integer<int>(group[places.value(i % int8_group)]) - 128) *
+             element_at({element_type::bf16, 1, 1, group + places.scale}, 0);
+  }
 }
 
 template <std::size_t Bytes>
@@ -22,8 +64,8 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
               std::size_t panel, std::size_t output) {
   const std::size_t stride = 2 * weights.lanes;
   const std::byte* from = part.data + row * part.columns * element_bytes(part.type);
-  std::byte* to =
-      weights.panel(panel) + place_in_panel(weights, output) * element_bytes(weights.type);
+  std::byte* to = weights.panel(panel) +
+                  place_in_panel(weights.type, weights.lanes, output) * element_bytes(weights.type);
   if (weights.type == element_type::f32) {
     const std::vector<float> wide = to_floats({part.type, 1, part.columns, from});
     spread<4>(std::as_bytes(std::span(wide)).data(), part.columns, to, stride);
@@ -35,8 +77,10 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
 } // namespace
 
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_arena& arena, thread_team& team) {
+                                           weight_form form, weight_arena& arena,
+                                           thread_team& team) {
   auto packed = std::make_unique<packed_matrix>();
+  packed->form = form;
   packed->type = parts.front().type;
   packed->inputs = parts.front().columns;
   packed->lanes = vector_lanes();
@@ -60,7 +104,8 @@ std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, p
         while (how == pairing::stacked && part + 1 < parts.size() && row >= parts[part].rows)
           row -= parts[part++].rows;
         if (row < parts[part].rows)
-          pack_row(parts[part], row, *packed, panel, output);
+          (form == weight_form::int8 ? pack_int8_row : pack_row)(parts[part], row, *packed, panel,
+                                                                 output);
       }
   });
   return packed;
@@ -68,8 +113,10 @@ std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, p
 
 void unpack_row(const packed_matrix& weights, std::size_t row, float* out) {
   const std::size_t width = 2 * weights.lanes;
+  if (weights.form == weight_form::int8)
+    return unpack_int8_row(weights, row / width, row % width, out);
   const host_tensor panel{weights.type, weights.inputs, width, weights.panel(row / width)};
-  const std::size_t place = place_in_panel(weights, row % width);
+  const std::size_t place = place_in_panel(weights.type, weights.lanes, row % width);
   for (std::size_t i = 0; i < weights.inputs; ++i)
     out[i] = element_at(panel, i * width + place);
 }

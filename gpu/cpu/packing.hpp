@@ -12,9 +12,10 @@ enum class pairing : bool {
   gated,
 };
 
-/// Keeps the parts' element type, or widens to f32 where they differ.
+/// Stored weights keep the parts' element type, or widen to f32 where they differ.
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_arena& arena, thread_team& team);
+                                           weight_form form, weight_arena& arena,
+                                           thread_team& team);
 
 /// Reads one row of a stacked matrix back, as f32.
 void unpack_row(const packed_matrix& weights, std::size_t row, float* out);

@@ -1,201 +1,111 @@
-#include "gpu/cpu/kernels.hpp"
+#include "gpu/cpu/product_tiles.hpp"
 
-#undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "gpu/cpu/products.cpp"
-#include <hwy/foreach_target.h>
-
-#include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
-
-HWY_BEFORE_NAMESPACE();
-namespace troupe::gpu::cpu::HWY_NAMESPACE {
+namespace troupe::gpu::cpu {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using floats = hn::CappedTag<float, row_padding / 2>;
-using vector = hn::Vec<floats>;
-constexpr floats tag;
-constexpr std::size_t lanes = hn::MaxLanes(tag);
-constexpr std::size_t cache_line = 64;
-
-/// Twelve sums, two weights and one input fill AVX2's registers.
-constexpr std::size_t tile_rows = 6;
 /// Inputs that are multiplied by every panel in turn should stay in the second-level cache.
-constexpr std::size_t block_bytes = 256 << 10;
+constexpr std::size_t block_bytes = 160 << 10;
+/// Lower blocks would wait for their weights.
+constexpr std::size_t fewest_block_tiles = 6;
 
-template <element_type Type>
-HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& second) {
-  if constexpr (Type == element_type::bf16) {
-    const hn::RebindToUnsigned<floats> words;
-    const auto both = hn::Load(words, reinterpret_cast<const std::uint32_t*>(from));
-    first = hn::BitCast(tag, hn::ShiftLeft<16>(both));
-    second = hn::BitCast(tag, hn::And(both, hn::Set(words, 0xFFFF0000U)));
-  } else if constexpr (Type == element_type::f16) {
-    const hn::Rebind<hwy::float16_t, floats> halves;
-    const auto* values = reinterpret_cast<const hwy::float16_t*>(from);
-    first = hn::PromoteTo(tag, hn::Load(halves, values));
-    second = hn::PromoteTo(tag, hn::Load(halves, values + lanes));
-  } else {
-    first = hn::Load(tag, reinterpret_cast<const float*>(from));
-    second = hn::Load(tag, reinterpret_cast<const float*>(from) + lanes);
+/// Cuts a product into items for threads to claim: a block of rows by a group of panels.
+class product_plan {
+public:
+  product_plan(const packed_matrix& weights, std::size_t rows, std::size_t shares)
+      : weights_(weights),
+        kernels_(weights.form == weight_form::int8 ? int8_tiles() : float_tiles(weights.type)),
+        rows_(rows), shares_(shares), tiles_(divide_up(rows, kernels_.rows)),
+        streaming_(tiles_ == 1 && kernels_.streaming[rows].run != nullptr),
+        width_((streaming_ ? kernels_.streaming[rows] : kernels_.reusing[kernels_.rows]).panels) {
+    const std::size_t row_bytes = weights.form == weight_form::int8
+                                      ? weights.groups() * sizeof(input_group)
+                                      : weights.inputs * sizeof(float);
+    blocks_ =
+        divide_up(tiles_, std::max(block_bytes / row_bytes / kernels_.rows, fewest_block_tiles));
+    groups_ = streaming_ ? divide_up(weights.panels, shares * width_) * shares
+                         : divide_up(weights.panels, width_);
   }
-}
 
-HWY_INLINE void finish(const product& job, std::size_t row, std::size_t panel, vector first,
-                       vector second) {
-  float* out = job.out->row(row);
-  if (job.result == product_result::gate) {
-    const vector decay = hn::Exp(tag, hn::Min(hn::Neg(first), hn::Set(tag, 80.0F)));
-    const vector gate = hn::Div(first, hn::Add(decay, hn::Set(tag, 1.0F)));
-    hn::Store(hn::Mul(gate, second), tag, out + panel * lanes);
-    return;
-  }
-  const std::size_t column = panel * 2 * lanes;
-  if (job.bias != nullptr) {
-    first = hn::Add(first, hn::LoadU(tag, job.bias + column));
-    second = hn::Add(second, hn::LoadU(tag, job.bias + column + lanes));
-  }
-  if (job.result == product_result::accumulate) {
-    first = hn::Add(first, hn::Load(tag, out + column));
-    second = hn::Add(second, hn::Load(tag, out + column + lanes));
-  }
-  hn::Store(first, tag, out + column);
-  hn::Store(second, tag, out + column + lanes);
-}
+  [[nodiscard]] std::size_t items() const { return blocks_ * groups_; }
+  [[nodiscard]] bool streaming() const { return streaming_; }
 
-/// Multiplies `Rows` rows by `Panels` panels, and meanwhile fetches `ahead` at an even pace.
-template <element_type Type, std::size_t Rows, std::size_t Panels>
-HWY_NOINLINE void multiply_tile(const product& job, std::size_t row, std::size_t panel,
-                                std::span<const std::byte> ahead) {
-  constexpr std::size_t input_bytes = 2 * lanes * element_bytes(Type);
-  constexpr std::size_t fetches = divide_up(Panels * input_bytes, cache_line);
-  const std::size_t inputs = job.weights->inputs;
-  const std::size_t panel_bytes = inputs * input_bytes;
-  const std::size_t stride = job.in->stride;
-  const std::size_t pace = std::min(cache_line, divide_up(ahead.size(), inputs * fetches));
-  const float* in = job.in->row(row);
-  const std::byte* weights = job.weights->panel(panel);
-  const std::byte* fetch = ahead.data();
-
-  vector sums[Rows * Panels][2];
-#pragma GCC unroll 8
-  for (auto& pair : sums)
-    pair[0] = pair[1] = hn::Zero(tag);
-#pragma GCC unroll 2
-  for (const float* end = in + inputs; in != end; ++in, weights += input_bytes) {
-#pragma GCC unroll 8
-    for (std::size_t line = 0; line < fetches; ++line, fetch += pace)
-      __builtin_prefetch(fetch, 0, 2);
-#pragma GCC unroll 8
-    for (std::size_t p = 0; p < Panels; ++p) {
-      vector first;
-      vector second;
-      load_weights<Type>(weights + p * panel_bytes, first, second);
-#pragma GCC unroll 8
-      for (std::size_t r = 0; r < Rows; ++r) {
-        const vector input = hn::Set(tag, in[r * stride]);
-        auto& pair = sums[p * Rows + r];
-        pair[0] = hn::MulAdd(input, first, pair[0]);
-        pair[1] = hn::MulAdd(input, second, pair[1]);
-      }
+  [[nodiscard]] panel_group group_of(std::size_t item) const {
+    if (!streaming_) {
+      const std::size_t first = item % groups_ * width_;
+      return {first, 1, std::min(width_, weights_.panels - first)};
     }
+    // Each stream runs on, from item to item, through its own part of a share's panels.
+    const std::size_t step = groups_ / shares_;
+    const share owner{item / step, shares_};
+    const std::size_t last = owner.last(weights_.panels);
+    const std::size_t first = std::min(owner.first(weights_.panels) + item % step, last);
+    return {first, step, divide_up(last - first, step)};
   }
 
-  // Leaving the registers here keeps one copy of `finish` in each tile.
-  vector done[Rows * Panels][2];
-#pragma GCC unroll 8
-  for (std::size_t i = 0; i < Rows * Panels; ++i) {
-    done[i][0] = sums[i][0];
-    done[i][1] = sums[i][1];
+  /// Without streaming, an item's weights lie together.
+  [[nodiscard]] std::span<const std::byte> weights_of(std::size_t item) const {
+    const panel_group group = group_of(item);
+    return {weights_.panel(group.first), group.count * weights_.panel_bytes()};
   }
-  for (std::size_t i = 0; i < Rows * Panels; ++i)
-    finish(job, row + i % Rows, panel + i / Rows, done[i][0], done[i][1]);
-}
 
-/// Up to this many rows give too few independent sums, so they take two panels at once.
-constexpr std::size_t narrow_rows = 3;
+  void start_streams(std::size_t item) const {
+    const panel_group group = group_of(item);
+    for (std::size_t offset = 0; offset < 2 * stream_lead; offset += cache_line)
+      for (std::size_t i = 0; i < group.count; ++i)
+        __builtin_prefetch(weights_.panel(group[i]) + offset);
+  }
 
-template <element_type Type>
-void multiply_as(const product& job, std::size_t rows, share part) {
-  using tile = decltype(&multiply_tile<Type, 1, 1>);
-  constexpr tile one_panel[tile_rows] = {multiply_tile<Type, 1, 1>, multiply_tile<Type, 2, 1>,
-                                         multiply_tile<Type, 3, 1>, multiply_tile<Type, 4, 1>,
-                                         multiply_tile<Type, 5, 1>, multiply_tile<Type, 6, 1>};
-  constexpr tile two_panels[narrow_rows] = {multiply_tile<Type, 1, 2>, multiply_tile<Type, 2, 2>,
-                                            multiply_tile<Type, 3, 2>};
-  const packed_matrix& weights = *job.weights;
-  const std::size_t group = rows <= narrow_rows ? 2 : 1;
-  const auto group_at = [&](const packed_matrix& matrix, std::size_t panel) {
-    const std::size_t panels = std::min(group, part.last(matrix.panels) - panel);
-    return std::span<const std::byte>(matrix.panel(panel), panels * matrix.panel_bytes());
-  };
-  const std::size_t first = part.first(weights.panels);
-  const std::size_t last = part.last(weights.panels);
-  const std::size_t tiles = divide_up(rows, tile_rows);
-  const std::size_t tile_bytes = tile_rows * weights.inputs * sizeof(float);
-  const std::size_t blocks = divide_up(tiles, std::max<std::size_t>(block_bytes / tile_bytes, 4));
-
-  for (std::size_t block = 0; block < blocks; ++block) {
-    const std::size_t first_tile = tiles * block / blocks;
-    const std::size_t block_tiles = tiles * (block + 1) / blocks - first_tile;
-    const packed_matrix& after =
-        block + 1 == blocks && job.following != nullptr ? *job.following : weights;
-    for (std::size_t panel = first; panel < last; panel += group) {
-      const auto ahead = panel + group < last ? group_at(weights, panel + group)
-                                              : group_at(after, part.first(after.panels));
-      const std::size_t slice = ahead.size() / block_tiles;
-      const tile* kernels = group == 2 && panel + 1 < last ? two_panels : one_panel;
-      for (std::size_t i = 0; i < block_tiles; ++i) {
-        const std::size_t row = rows * (first_tile + i) / tiles;
-        const std::size_t height = rows * (first_tile + i + 1) / tiles - row;
-        kernels[height - 1](job, row, panel, ahead.subspan(i * slice, slice));
-      }
+  void run(const product& job, std::size_t item, std::span<const std::byte> upcoming) const {
+    const panel_group group = group_of(item);
+    if (streaming_) {
+      read_ahead unused;
+      if (group.count > 0)
+        kernels_.streaming[rows_].run(job, 0, group, unused);
+      return;
     }
+    const share block{item / groups_, blocks_};
+    const std::size_t first = block.first(tiles_);
+    const std::size_t last = block.last(tiles_);
+    read_ahead ahead(upcoming,
+                     (last - first) * divide_up(weights_.inputs, kernels_.inputs_at_once));
+    // The first tiles take the rows that do not divide evenly.
+    const std::size_t height = rows_ / tiles_;
+    const std::size_t taller = rows_ % tiles_;
+    for (std::size_t tile = first; tile < last; ++tile)
+      kernels_.reusing[tile < taller ? height + 1 : height].run(
+          job, tile * height + std::min(tile, taller), group, ahead);
   }
-}
+
+private:
+  const packed_matrix& weights_;
+  const tile_set& kernels_;
+  std::size_t rows_;
+  std::size_t shares_;
+  std::size_t tiles_;
+  bool streaming_;
+  /// Panels in a group.
+  std::size_t width_;
+  std::size_t blocks_ = 0;
+  std::size_t groups_ = 0;
+};
 
 } // namespace
 
 void multiply(const product& job, std::size_t rows, share part) {
-  switch (job.weights->type) {
-  case element_type::bf16:
-    return multiply_as<element_type::bf16>(job, rows, part);
-  case element_type::f16:
-    return multiply_as<element_type::f16>(job, rows, part);
-  case element_type::f32:
-    return multiply_as<element_type::f32>(job, rows, part);
+  if (rows == 0)
+    return;
+  const product_plan plan(*job.weights, rows, part.count);
+  const product_plan after(job.following != nullptr ? *job.following : *job.weights, rows,
+                           part.count);
+  const std::size_t first_after = part.first(after.items());
+  while (const auto claimed = part.claim(plan.items())) {
+    std::span<const std::byte> upcoming;
+    if (!plan.streaming() && !after.streaming())
+      upcoming = claimed->next ? plan.weights_of(*claimed->next) : after.weights_of(first_after);
+    plan.run(job, claimed->item, upcoming);
   }
-}
-
-const char* vector_target_name() {
-  return hwy::TargetName(HWY_TARGET);
-}
-
-std::size_t vector_lanes() {
-  return lanes;
-}
-
-} // namespace troupe::gpu::cpu::HWY_NAMESPACE
-HWY_AFTER_NAMESPACE();
-
-#if HWY_ONCE
-namespace troupe::gpu::cpu {
-
-HWY_EXPORT(multiply);
-HWY_EXPORT(vector_target_name);
-HWY_EXPORT(vector_lanes);
-
-void multiply(const product& job, std::size_t rows, share part) {
-  HWY_DYNAMIC_DISPATCH(multiply)(job, rows, part);
-}
-
-const char* vector_target_name() {
-  return HWY_DYNAMIC_DISPATCH(vector_target_name)();
-}
-
-std::size_t vector_lanes() {
-  return HWY_DYNAMIC_DISPATCH(vector_lanes)();
+  if (after.streaming())
+    after.start_streams(first_after);
 }
 
 } // namespace troupe::gpu::cpu
-#endif

@@ -16,24 +16,48 @@ constexpr std::size_t round_up(std::size_t amount, std::size_t unit) {
   return divide_up(amount, unit) * unit;
 }
 
+inline constexpr std::size_t cache_line = 64;
+
 /// Rows are padded to two of the widest vectors, so that kernels store whole vectors and a row's
 /// last columns take the same path as its first.
 inline constexpr std::size_t row_padding = 32;
 
 /// Weights in panels. For each input in turn, a panel holds two vectors of outputs. As bf16 the
-/// two share 32-bit words, the first in the low halves; otherwise the first precedes the second.
-/// In a gated matrix the first is of the gate and the second of the up projection.
+/// two alternate in runs of four values; otherwise the first precedes the second. In a gated matrix
+/// the first is of the gate and the second of the up projection.
+///
+/// As int8, a lane holds four inputs' weights, each plus 128. A group of inputs is eight such pairs
+/// of vectors, then its scales, laid out as one input's bf16 weights are.
 struct packed_matrix final : matrix {
+  weight_form form = weight_form::stored;
+  /// Of stored weights.
   element_type type = element_type::f32;
   std::size_t inputs = 0;
   std::size_t lanes = 0;
   std::size_t panels = 0;
   memory data;
 
-  [[nodiscard]] std::size_t panel_bytes() const { return inputs * 2 * lanes * element_bytes(type); }
+  [[nodiscard]] std::size_t groups() const { return divide_up(inputs, int8_group); }
+  [[nodiscard]] std::size_t group_bytes() const {
+    return 2 * lanes * (int8_group + sizeof(std::uint16_t));
+  }
+  [[nodiscard]] std::size_t panel_bytes() const {
+    return form == weight_form::int8 ? groups() * group_bytes()
+                                     : inputs * 2 * lanes * element_bytes(type);
+  }
   [[nodiscard]] std::byte* panel(std::size_t index) const {
     return data.get() + index * panel_bytes();
   }
+};
+
+/// Neighbours in a row of a product's input, rounded for int8 weights.
+struct input_group {
+  /// Values 2i and 2i + 1 add up to at most 128 either way, so that their products with unsigned
+  /// bytes add up within 16 bits, as AVX2 needs.
+  std::int8_t values[int8_group];
+  /// Cancels the 128 that was added to each weight.
+  std::int32_t offset;
+  float scale;
 };
 
 struct host_parameter final : parameter {
@@ -64,8 +88,12 @@ struct host_buffer final : buffer {
 /// Keys and values as f16. One head's share of a page and layer is its keys as [dimension][token],
 /// then its values as [dimension / 16][token][dimension % 16]: attention then runs along both with
 /// no sum across a vector.
+///
+/// Pages are interleaved head by head, in sets. Whole pages, which are often a power of two apart,
+/// would put all of a head's keys in the same few sets of the CPU's caches.
 struct paged_cache final : kv_cache {
   static constexpr std::size_t value_block = 16;
+  static constexpr std::size_t interleaved_pages = 16;
   /// Pages move between machines under this name, so another layout needs another.
   static constexpr const char* form = "f16 by layer and head, keys by dimension, values in 16s";
 
@@ -77,12 +105,28 @@ struct paged_cache final : kv_cache {
   }
 
   paged_cache(const kv_shape& dimensions, std::uint32_t pages)
-      : shape(dimensions),
-        data(map_memory(pages * page_values(shape) * sizeof(std::uint16_t), page_size::huge)) {}
+      : shape(dimensions), data(map_memory(round_up(pages, interleaved_pages) * page_values(shape) *
+                                               sizeof(std::uint16_t),
+                                           page_size::huge)) {}
 
   [[nodiscard]] std::uint16_t* keys(page_id page, std::size_t layer, std::size_t head) const {
-    return reinterpret_cast<std::uint16_t*>(data.get()) + page * page_values(shape) +
-           (layer * shape.kv_heads + head) * head_values(shape);
+    const std::size_t set =
+        (page / interleaved_pages * shape.layers + layer) * shape.kv_heads + head;
+    return reinterpret_cast<std::uint16_t*>(data.get()) +
+           (set * interleaved_pages + page % interleaved_pages) * head_values(shape);
+  }
+  /// Calls `use(bytes, offset)` for each head of each layer of each page, in the order of `form`.
+  template <class Use>
+  void for_each_head(std::span<const page_id> pages, Use use) const {
+    std::size_t offset = 0;
+    for (const page_id page : pages)
+      for (std::size_t layer = 0; layer < shape.layers; ++layer)
+        for (std::size_t head = 0; head < shape.kv_heads; ++head) {
+          const auto bytes =
+              std::as_writable_bytes(std::span(keys(page, layer, head), head_values(shape)));
+          use(bytes, offset);
+          offset += bytes.size();
+        }
   }
   [[nodiscard]] std::size_t values_offset() const {
     return std::size_t{page_tokens} * shape.head_size;

@@ -1,33 +1,17 @@
 #include "gpu/cpu/kernels.hpp"
 
 #include <cmath>
+#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gpu/cpu/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/highway.h>
+#include "gpu/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using floats = hn::CappedTag<float, row_padding / 2>;
-using vector = hn::Vec<floats>;
-constexpr floats tag;
-constexpr std::size_t lanes = hn::MaxLanes(tag);
-
-/// Stores no more than `room` lanes, since a head's neighbour starts where it ends.
-HWY_INLINE void store_within(vector values, float* to, std::size_t room) {
-  if (room >= lanes) {
-    hn::StoreU(values, tag, to);
-    return;
-  }
-  float all[lanes];
-  hn::StoreU(values, tag, all);
-  std::copy_n(all, room, to);
-}
 
 void rotate(float* head, const float* angles, std::size_t half) {
   for (std::size_t i = 0; i < half; i += lanes) {
@@ -41,7 +25,8 @@ void rotate(float* head, const float* angles, std::size_t half) {
 }
 
 /// Stores dimension i as f16 at `to[place(i)]`, saturating so that the cache holds no infinity.
-template <class Place>
+/// Within a vector, places are `Step` apart.
+template <std::size_t Step, class Place>
 HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t* to, Place place) {
   const hn::Rebind<hwy::float16_t, floats> halves;
   const hn::Rebind<std::uint16_t, floats> words;
@@ -50,8 +35,14 @@ HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t*
     const vector bounded = hn::Clamp(hn::LoadU(tag, head + i), hn::Neg(largest), largest);
     std::uint16_t bits[lanes];
     hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, bounded)), words, bits);
-    for (std::size_t lane = 0; lane < std::min(lanes, size - i); ++lane)
-      to[place(i + lane)] = bits[lane];
+    std::uint16_t* first = to + place(i);
+    const std::size_t count = std::min(lanes, size - i);
+    if (Step == 1 && count == lanes)
+      std::memcpy(first, bits, sizeof bits);
+    else
+#pragma GCC unroll 8
+      for (std::size_t lane = 0; lane < count; ++lane)
+        first[lane * Step] = bits[lane];
   }
 }
 
@@ -59,12 +50,18 @@ HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t*
 
 void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,
                    float* out) {
+  // Two sums take turns, so that neither waits for its last addition.
   vector squares = hn::Zero(tag);
+  vector others = hn::Zero(tag);
   for (std::size_t i = 0; i < size; i += lanes) {
-    const auto inside = hn::FirstN(tag, std::min(lanes, size - i));
-    const vector value = hn::IfThenElseZero(inside, hn::LoadU(tag, in + i));
-    squares = hn::MulAdd(value, value, squares);
+    vector value = hn::LoadU(tag, in + i);
+    if (i + lanes > size)
+      value = hn::IfThenElseZero(hn::FirstN(tag, size - i), value);
+    const vector sum = hn::MulAdd(value, value, others);
+    others = squares;
+    squares = sum;
   }
+  squares = hn::Add(squares, others);
   const float mean = hn::GetLane(hn::SumOfLanes(tag, squares)) / static_cast<float>(size);
   const vector factor = hn::Set(tag, 1 / std::sqrt(mean + epsilon));
   for (std::size_t i = 0; i < size; i += lanes)
@@ -88,9 +85,10 @@ void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id p
   for (std::size_t index = 0; index < kv_heads; ++index) {
     const float* key = heads + (op.query_heads + index) * size;
     std::uint16_t* keys = cache.keys(page, op.layer, index);
-    store_halves(key, size, keys + slot, [](std::size_t i) { return i * page_tokens; });
-    store_halves(key + kv_heads * size, size, keys + cache.values_offset() + slot * block,
-                 [](std::size_t i) { return i / block * block * page_tokens + i % block; });
+    store_halves<page_tokens>(key, size, keys + slot,
+                              [](std::size_t i) { return i * page_tokens; });
+    store_halves<1>(key + kv_heads * size, size, keys + cache.values_offset() + slot * block,
+                    [](std::size_t i) { return i / block * block * page_tokens + i % block; });
   }
 }
 

@@ -17,7 +17,30 @@ constexpr std::chrono::microseconds spin_time{200};
 
 } // namespace
 
-thread_team::thread_team(unsigned threads) : claims_(threads) {
+std::optional<claimed_item> share::claim(std::size_t items) const {
+  for (std::size_t offset = 0; offset < count; ++offset) {
+    const share owner{(index + offset) % count, count};
+    const std::size_t first_item = owner.first(items);
+    const std::size_t last_item = owner.last(items);
+    auto& claimed = progress[owner.index].claimed[parity];
+    for (std::uint64_t seen = claimed.load(std::memory_order_relaxed);;) {
+      const std::size_t front = first_item + (seen & 0xFFFFFFFF);
+      const std::size_t back = last_item - (seen >> 32);
+      if (front == back)
+        break;
+      if (!claimed.compare_exchange_weak(seen, seen + (offset == 0 ? 1 : std::uint64_t{1} << 32),
+                                         std::memory_order_relaxed))
+        continue;
+      claimed_item taken{offset == 0 ? front : back - 1, std::nullopt};
+      if (back - front > 1)
+        taken.next = offset == 0 ? front + 1 : back - 2;
+      return taken;
+    }
+  }
+  return std::nullopt;
+}
+
+thread_team::thread_team(unsigned threads) : progress_(threads) {
   for (std::size_t thread = 1; thread < threads; ++thread)
     threads_.emplace_back([this, thread] { take_part(thread); });
 }
@@ -50,11 +73,12 @@ void thread_team::take_part(std::size_t thread) {
       return;
     for (std::size_t offset = 0; offset < size() && phase < phases_; ++offset) {
       const std::size_t index = (thread + offset) % size();
-      auto& next = claims_[index].phase;
+      auto& next = progress_[index].phase;
       if (std::uint64_t open = phase;
           next != phase || !next.compare_exchange_strong(open, phase + 1))
         continue;
-      (*task_)(phase - first_phase_, {index, size()});
+      progress_[index].claimed[(phase + 1) % 2].store(0, std::memory_order_relaxed);
+      (*task_)(phase - first_phase_, {index, size(), progress_.data(), phase % 2});
       if (++shares_done_ % size() == 0)
         announce();
     }

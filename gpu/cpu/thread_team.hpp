@@ -2,19 +2,41 @@
 
 #include <atomic>
 #include <functional>
+#include <optional>
 #include <thread>
 #include <vector>
 
 namespace troupe::gpu::cpu {
 
+/// How far a team has got with the shares of one number.
+struct alignas(64) share_progress {
+  /// The first phase whose share nobody has taken.
+  std::atomic<std::uint64_t> phase = 0;
+  /// For even and odd phases, the share's items that are claimed: those from the front in the low
+  /// half, and those from the back in the high half.
+  std::atomic<std::uint64_t> claimed[2] = {0, 0};
+};
+
+struct claimed_item {
+  std::size_t item;
+  /// The one that this thread is likely to claim next, so worth fetching ahead.
+  std::optional<std::size_t> next;
+};
+
 /// One of the equal shares into which a piece of work is cut.
 struct share {
   std::size_t index = 0;
   std::size_t count = 1;
+  share_progress* progress = nullptr;
+  std::size_t parity = 0;
 
   /// Its part of `items` is [first, last).
   [[nodiscard]] std::size_t first(std::size_t items) const { return items * index / count; }
   [[nodiscard]] std::size_t last(std::size_t items) const { return items * (index + 1) / count; }
+
+  /// The next of its own items, and after those the last that another share has not reached: cores
+  /// differ in speed, and items in cost. All of a phase's calls name the same number of `items`.
+  [[nodiscard]] std::optional<claimed_item> claim(std::size_t items) const;
 };
 
 /// Threads that go through phases of work together; the caller is one of them.
@@ -29,7 +51,7 @@ public:
   thread_team& operator=(const thread_team&) = delete;
   ~thread_team();
 
-  [[nodiscard]] std::size_t size() const { return claims_.size(); }
+  [[nodiscard]] std::size_t size() const { return progress_.size(); }
 
   using work = std::function<void(std::size_t phase, share part)>;
 
@@ -40,17 +62,12 @@ public:
   void for_each(std::size_t items, const std::function<void(std::size_t item)>& task);
 
 private:
-  struct alignas(64) claim {
-    /// The first phase whose share of this number nobody has taken.
-    std::atomic<std::uint64_t> phase = 0;
-  };
-
   /// Works until every phase so far is done, or for ever if `thread` is not the caller.
   void take_part(std::size_t thread);
   void announce();
   void await_news(std::uint32_t seen);
 
-  std::vector<claim> claims_;
+  std::vector<share_progress> progress_;
   /// Only a thread that holds a share reads these two, and they do not change while one does.
   const work* task_ = nullptr;
   std::uint64_t first_phase_ = 0;

@@ -48,7 +48,7 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs that nvcc builds for")
 enable_language(CUDA)
 
-add_library(troupe_cuda MODULE attention.cu row_kernels.cu sampling.cu)
+add_library(troupe_cuda MODULE attention.cu int8_kernels.cu row_kernels.cu sampling.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_sources CUDA::cublas CUDA::cudart_static)
 target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
 if(TROUPE_WARNINGS_AS_ERRORS)

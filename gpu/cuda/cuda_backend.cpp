@@ -3,6 +3,7 @@
 #include "base/units.hpp"
 #include "gpu/cuda/program.hpp"
 #include "gpu/cuda/resources.hpp"
+#include "gpu/quantization.hpp"
 
 #include <fmt/core.h>
 
@@ -44,7 +45,9 @@ public:
     return std::max(device_.free_bytes(), reserve) - reserve;
   }
 
-  [[nodiscard]] std::size_t weight_bytes(element_type) const override { return sizeof(bf16); }
+  [[nodiscard]] double weight_bytes(element_type, weight_form form) const override {
+    return form == weight_form::int8 ? int8_weight_bytes : sizeof(bf16);
+  }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
     return device_cache::page_bytes_in_layer(shape) * shape.layers;
@@ -52,11 +55,14 @@ public:
 
   [[nodiscard]] std::string page_form() const override { return device_cache::form; }
 
-  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
+                                      weight_form form) override {
     device_.select();
     std::size_t rows = 0;
     for (const host_tensor& part : parts)
       rows += part.rows;
+    if (form == weight_form::int8)
+      return load_int8(parts, rows);
     auto result = std::make_unique<device_table<matrix>>(device_, rows, parts.front().columns,
                                                          element_type::bf16, "weights");
     std::size_t first_row = 0;
@@ -67,9 +73,9 @@ public:
     return result;
   }
 
-  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
-                                            const host_tensor& up) override {
-    return load_matrix(std::array{gate, up});
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
+                                            weight_form form) override {
+    return load_matrix(std::array{gate, up}, form);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
@@ -165,6 +171,37 @@ private:
         "converting rows");
   }
 
+  std::unique_ptr<matrix> load_int8(std::span<const host_tensor> parts, std::size_t rows) {
+    auto result = std::make_unique<int8_matrix>(device_, rows, parts.front().columns);
+    if (!widened_)
+      widened_ = device_.allocate(device_.scratch_bytes(), "widening weights");
+    result->widened = widened_.get();
+    result->widened_rows = device_.scratch_rows(stride_for(result->columns) * sizeof(bf16));
+    if (result->widened_rows > 8) // Keeps each slice of the sums aligned.
+      result->widened_rows -= result->widened_rows % 8;
+
+    constexpr std::size_t rows_at_once = 256;
+    std::vector<decltype(weight_group::values)> values;
+    std::vector<bf16> scales;
+    std::size_t sent = 0;
+    for (const host_tensor& part : parts)
+      for (std::size_t first = 0; first < part.rows; first += rows_at_once) {
+        const std::size_t count = std::min(rows_at_once, part.rows - first);
+        values.clear();
+        scales.clear();
+        for (std::size_t row = first; row < first + count; ++row)
+          for (std::size_t index = 0; index < result->groups; ++index) {
+            const weight_group group = quantize_group(part, row, index);
+            values.push_back(group.values);
+            scales.push_back(group.scale);
+          }
+        device_.upload(result->values_from(sent), values.data(), std::span(values).size_bytes());
+        device_.upload(result->scales_from(sent), scales.data(), std::span(scales).size_bytes());
+        sent += count;
+      }
+    return result;
+  }
+
   /// The device does the converting and the padding.
   void send_rows(const host_tensor& from, const table& to, std::size_t first_row) {
     ensure(first_row + from.rows <= to.rows, "the rows that are written exist");
@@ -239,6 +276,8 @@ private:
   device_memory device_draws_;
   device_memory device_tokens_;
   device_memory device_adjustments_;
+  /// Allocated with the first int8 weights.
+  device_memory widened_;
   std::vector<draw_settings> draws_;
   std::vector<placed_adjustment> adjustments_;
 };

@@ -42,6 +42,36 @@ struct copy_arguments {
 };
 cudaError_t queue_copy(cudaStream_t stream, unsigned rows, const copy_arguments& arguments);
 
+/// Rows of int8 weights, padded with zeros to whole groups, and each group's scale.
+struct int8_rows {
+  const std::int8_t* values;
+  const bf16* scales;
+  unsigned groups;
+};
+
+/// As `copy_arguments`, from int8 weights.
+struct widen_arguments {
+  int8_rows from;
+  rows_view to;
+  const std::int32_t* indices;
+  unsigned columns;
+};
+cudaError_t queue_widen(cudaStream_t stream, unsigned rows, const widen_arguments& arguments);
+
+inline constexpr unsigned most_int8_rows = 32;
+
+/// out = in · weightsᵀ, or out += the same, for up to `most_int8_rows` rows of bf16.
+struct int8_product_arguments {
+  rows_view in;
+  int8_rows weights;
+  f32_rows out;
+  unsigned rows;
+  unsigned inputs;
+  unsigned outputs;
+  bool accumulate;
+};
+cudaError_t queue_int8_product(cudaStream_t stream, const int8_product_arguments& arguments);
+
 struct norm_arguments {
   f32_rows in;
   rows_view out;

@@ -29,9 +29,9 @@ struct survey {
   survey(const device& owner, const std::vector<operation>& operations) {
     for (const operation& any : operations) {
       if (const auto* lookup = std::get_if<embed>(&any))
-        note_indices(table_of(lookup->table));
+        note_indices(rows_of(lookup->table));
       if (const auto* gather = std::get_if<gather_rows>(&any))
-        note_indices(table_of(gather->in));
+        note_indices(table_of(gather->in).rows);
       if (std::holds_alternative<rotary_angles>(any))
         needs.sequences = true;
       if (const auto* rotation = std::get_if<rotate_and_store>(&any))
@@ -58,9 +58,9 @@ struct survey {
     ensure(!needs.sequences || !needs.whole_sequences, "a program is a decoder's or an encoder's");
   }
 
-  void note_indices(const table& source) {
+  void note_indices(std::size_t source_rows) {
     needs.indices = true;
-    needs.index_end = std::min(needs.index_end, source.rows);
+    needs.index_end = std::min(needs.index_end, source_rows);
   }
 
   void note_pages(const device_cache& cache) {
@@ -112,12 +112,39 @@ struct operation_queuer {
     }
   }
 
-  static product_operand operand_of(const matrix* weights) {
-    const table& held = table_of(weights);
-    return {held.view(), held.rows, held.columns};
+  void multiply(const product_operand& in, const matrix* weights, f32_rows out,
+                bool accumulate) const {
+    const int8_matrix* small = as_int8(weights);
+    if (small == nullptr) {
+      const table& held = table_of(weights);
+      return gpu.multiply(in, {held.view(), held.rows, held.columns}, out, accumulate);
+    }
+    if (in.rows <= most_int8_rows)
+      return gpu.check(
+          queue_int8_product(gpu.stream(),
+                             {in.values, small->view(), out, static_cast<unsigned>(in.rows),
+                              small->columns, static_cast<unsigned>(small->rows), accumulate}),
+          "multiplying by int8 weights");
+    // With more rows, cuBLAS repays the widening.
+    const rows_view wide{small->widened, stride_for(small->columns), element_type::bf16};
+    for (std::size_t first = 0; first < small->rows; first += small->widened_rows) {
+      const std::size_t rows = std::min(small->widened_rows, small->rows - first);
+      gpu.check(queue_widen(gpu.stream(), static_cast<unsigned>(rows),
+                            {small->view(first), wide, nullptr, small->columns}),
+                "widening weights");
+      gpu.multiply(in, {wide, rows, small->columns}, {out.data + first, out.stride}, accumulate);
+    }
   }
 
-  void operator()(const embed& op) const { copy_indexed(table_of(op.table), rows_in(op.out)); }
+  void operator()(const embed& op) const {
+    const table& out = rows_in(op.out);
+    if (const int8_matrix* small = as_int8(op.table))
+      gpu.check(queue_widen(gpu.stream(), extent.rows,
+                            {small->view(), out.view(), plan.indices(), out.columns}),
+                "gathering rows");
+    else
+      copy_indexed(table_of(op.table), out);
+  }
 
   void operator()(const gather_rows& op) const { copy_indexed(table_of(op.in), rows_in(op.out)); }
 
@@ -132,7 +159,7 @@ struct operation_queuer {
   void operator()(const linear& op) const {
     const table& out = rows_in(op.out);
     for_operands(rows_in(op.in), 0, [&](std::size_t first, const product_operand& in) {
-      gpu.multiply(in, operand_of(op.weights), out.floats(first), op.accumulate);
+      multiply(in, op.weights, out.floats(first), op.accumulate);
     });
     if (op.bias != nullptr)
       gpu.check(
@@ -142,11 +169,10 @@ struct operation_queuer {
 
   void operator()(const gated_linear& op) const {
     const table& out = rows_in(op.out);
-    const product_operand weights = operand_of(op.weights);
-    const f32_rows sums{reinterpret_cast<float*>(gpu.scratch()), stride_for(weights.rows)};
+    const f32_rows sums{reinterpret_cast<float*>(gpu.scratch()), stride_for(rows_of(op.weights))};
     for_operands(rows_in(op.in), sums.stride * sizeof(float),
                  [&](std::size_t first, const product_operand& in) {
-                   gpu.multiply(in, weights, sums, false);
+                   multiply(in, op.weights, sums, false);
                    gpu.check(queue_gate(gpu.stream(), static_cast<unsigned>(in.rows),
                                         {sums, out.view(first), out.columns}),
                              "gating");

@@ -44,6 +44,42 @@ const table& table_of(const Kind* resource) {
   return static_cast<const device_table<Kind>&>(*resource);
 }
 
+struct int8_matrix final : matrix {
+  int8_matrix(const device& owner, std::size_t height, std::size_t width)
+      : rows(height), columns(static_cast<unsigned>(width)),
+        groups(static_cast<unsigned>(divide_up(width, int8_group))),
+        values(owner.allocate(rows * groups * int8_group, "weights")),
+        scales(owner.allocate(rows * groups * sizeof(bf16), "weights")) {}
+
+  [[nodiscard]] std::int8_t* values_from(std::size_t row) const {
+    return static_cast<std::int8_t*>(values.get()) + row * groups * int8_group;
+  }
+  [[nodiscard]] bf16* scales_from(std::size_t row) const {
+    return static_cast<bf16*>(scales.get()) + row * groups;
+  }
+  [[nodiscard]] int8_rows view(std::size_t first_row = 0) const {
+    return {values_from(first_row), scales_from(first_row), groups};
+  }
+
+  std::size_t rows;
+  unsigned columns;
+  unsigned groups;
+  device_memory values;
+  device_memory scales;
+  /// Room for `widened_rows` rows as bf16, which the device's int8 matrices share.
+  void* widened = nullptr;
+  std::size_t widened_rows = 0;
+};
+
+/// Null for weights that are a `table`.
+inline const int8_matrix* as_int8(const matrix* weights) {
+  return dynamic_cast<const int8_matrix*>(weights);
+}
+
+inline std::size_t rows_of(const matrix* weights) {
+  return as_int8(weights) != nullptr ? as_int8(weights)->rows : table_of(weights).rows;
+}
+
 /// A layer's pages lie together, so that attention touches few of the GPU's own memory pages.
 struct device_cache final : kv_cache {
   /// Pages move between machines under this name, so another layout needs another.

@@ -18,8 +18,9 @@ constexpr const char* projection = "lm_head.weight";
 class weight_loader {
 public:
   weight_loader(gpu::backend& device, const decoder_config& config, const checkpoint& source,
-                const std::stop_token& stop)
-      : device_(device), config_(config), source_(source), stop_(stop), stored_(source.names()),
+                const std::stop_token& stop, gpu::weight_form form)
+      : device_(device), config_(config), source_(source), stop_(stop), form_(form),
+        stored_(source.names()),
         // A checkpoint saved from the bare model has no prefix.
         prefix_(is_stored("embed_tokens.weight") ? "" : "model."),
         tied_(config.tied_embeddings && !stores_different_tables()) {}
@@ -68,9 +69,11 @@ private:
         tensors.push_back(source_.read(spec));
         continue;
       }
-      const std::size_t weight_bytes = device_.weight_bytes(source_.type_of(spec));
-      bytes_ += spec.shape.back() *
-                (spec.shape.size() == 2 ? spec.shape.front() * weight_bytes : sizeof(float));
+      const double each = device_.weight_bytes(source_.type_of(spec), form_);
+      bytes_ += spec.shape.size() == 2
+                    ? static_cast<std::uint64_t>(each *
+                                                 static_cast<double>(spec.shape[0] * spec.shape[1]))
+                    : spec.shape.back() * sizeof(float);
       used_.insert(spec.name);
     }
     return tensors;
@@ -80,12 +83,12 @@ private:
     const auto tensors = take(specs);
     std::vector<gpu::host_tensor> parts(tensors.size());
     std::ranges::transform(tensors, parts.begin(), &held_tensor::view);
-    return loading_ ? device_.load_matrix(parts) : nullptr;
+    return loading_ ? device_.load_matrix(parts, form_) : nullptr;
   }
 
   std::unique_ptr<gpu::matrix> gated_matrix(const tensor_spec& gate, const tensor_spec& up) {
     const auto tensors = take({gate, up});
-    return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view) : nullptr;
+    return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view, form_) : nullptr;
   }
 
   std::unique_ptr<gpu::parameter> parameter(const std::vector<tensor_spec>& specs) {
@@ -165,6 +168,7 @@ private:
   const decoder_config& config_;
   const checkpoint& source_;
   const std::stop_token& stop_;
+  gpu::weight_form form_;
   std::vector<std::string> stored_;
   std::string prefix_;
   bool tied_;
@@ -177,9 +181,9 @@ private:
 
 decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
                                      const checkpoint& source, layer_range range,
-                                     const std::stop_token& stop) {
+                                     const std::stop_token& stop, gpu::weight_form form) {
   ensure(layer_range{0, config.layers}.contains(range), "the layers to load exist");
-  return weight_loader(device, config, source, stop).load(range);
+  return weight_loader(device, config, source, stop, form).load(range);
 }
 
 } // namespace troupe

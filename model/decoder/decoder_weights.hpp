@@ -39,6 +39,7 @@ struct decoder_weights {
 /// Checks every tensor and the device's free memory before it loads the first.
 decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
                                      const checkpoint& source, layer_range range,
-                                     const std::stop_token& stop = {});
+                                     const std::stop_token& stop = {},
+                                     gpu::weight_form form = gpu::weight_form::stored);
 
 } // namespace troupe

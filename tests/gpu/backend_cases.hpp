@@ -30,7 +30,7 @@ inline void check_pages(gpu::backend& device, const gpu::kv_shape& shape, std::u
                              std::span(written).subspan((pages - 1 - page) * size, size)));
 }
 
-/// What every back end must get right: odd sizes, each element type, and each form of attention.
+/// What every back end must get right: odd sizes, each type of weights, and each form of attention.
 inline void check_backend(gpu::backend& device, float tolerance) {
   using gpu::element_type;
   std::vector<gpu::comparison> cases{
@@ -44,10 +44,19 @@ inline void check_backend(gpu::backend& device, float tolerance) {
   };
   for (const std::uint32_t rows : {1, 2, 4, 5, 6, 7})
     cases.push_back({.inputs = 19, .outputs = 101, .head_size = 8, .sequences = {{3, rows}}});
+  for (const std::uint32_t rows : {1, 2, 3, 5, 6, 9, 32, 33})
+    cases.push_back({.type = static_cast<element_type>(rows % 3),
+                     .form = gpu::weight_form::int8,
+                     .inputs = rows == 9 ? 301U : 61 + rows,
+                     .outputs = 38,
+                     .query_heads = 2,
+                     .head_size = 8,
+                     .sequences = {{0, rows}}});
   for (std::uint32_t index = 0; index < cases.size(); ++index) {
     INFO("case " << index);
     cases[index].seed = index;
-    cases[index].tolerance = tolerance;
+    // A product may round its inputs to 8 bits as well.
+    cases[index].tolerance = cases[index].form == gpu::weight_form::int8 ? 0.02F : tolerance;
     CHECK_NOTHROW(gpu::compare_operations(device, cases[index]));
   }
   for (const std::uint32_t vocabulary : {2, 33, 1001, 5000}) {

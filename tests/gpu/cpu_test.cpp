@@ -1,12 +1,14 @@
 #include "gpu/cpu/cpu_backend.hpp"
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/thread_team.hpp"
-#include "gpu/elements.hpp"
+#include "gpu/quantization.hpp"
 #include "gpu/reference/reference_backend.hpp"
 #include "tests/gpu/backend_cases.hpp"
 #include "tests/support/scratch_folder.hpp"
 
 #include <hwy/highway.h>
+
+#include <random>
 
 using namespace troupe;
 
@@ -27,6 +29,74 @@ TEST_CASE("a batch taller than one block of rows agrees with the reference") {
   CHECK_NOTHROW(gpu::compare_operations(
       *gpu::make_cpu_backend(2),
       {.inputs = 3001, .head_size = 8, .sequences = {{0, 61}}, .tolerance = 0.004F}));
+}
+
+TEST_CASE("contexts of several blocks agree with the reference, however the threads share them") {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const unsigned threads : {1, 3})
+      for (const std::uint32_t window : {0, 4, 300}) {
+        CAPTURE(hwy::TargetName(target), threads, window);
+        CHECK_NOTHROW(gpu::compare_operations(*gpu::make_cpu_backend(threads),
+                                              {.inputs = 4,
+                                               .query_heads = 2,
+                                               .kv_heads = 1,
+                                               .head_size = 18,
+                                               .window = window,
+                                               .sequences = {{509, 8}, {256, 1}},
+                                               .tolerance = 0.004F}));
+      }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST_CASE("an int8 weight is the nearest multiple of a scale that only just fits its group") {
+  std::mt19937 random(1);
+  for (const float spread : {1e-30F, 0.02F, 1e30F}) {
+    std::vector<float> row(70);
+    std::ranges::generate(row, [&] { return std::normal_distribution<float>(0, spread)(random); });
+    const gpu::host_tensor tensor{gpu::element_type::f32, 1, row.size(),
+                                  std::as_bytes(std::span(row)).data()};
+    for (std::size_t index = 0; index < 3; ++index) {
+      const gpu::weight_group group = gpu::quantize_group(tensor, 0, index);
+      const double scale = gpu::bf16_to_float(group.scale);
+      int largest = 0;
+      for (std::size_t i = 0; i < gpu::int8_group; ++i) {
+        const std::size_t column = index * gpu::int8_group + i;
+        REQUIRE(std::abs(group.values[i] - (column < row.size() ? row[column] : 0) / scale) <
+                0.501);
+        largest = std::max(largest, std::abs(group.values[i]));
+      }
+      CHECK((largest == 126 || largest == 127));
+    }
+  }
+}
+
+TEST_CASE("int8 products do not overflow on the largest values, and give zero for zeros") {
+  constexpr std::size_t size = 64;
+  std::vector<float> values(3 * size, 0.0F);
+  std::fill_n(values.begin(), size, 127.0F);
+  std::fill_n(values.begin() + size, size, -127.0F);
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    const auto device = gpu::make_cpu_backend(1);
+    const gpu::host_tensor tensor{gpu::element_type::f32, 3, size,
+                                  std::as_bytes(std::span(values)).data()};
+    const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::int8);
+    const auto in = device->allocate_buffer(3, size, gpu::buffer_use::general);
+    const auto out = device->allocate_buffer(3, 3, gpu::buffer_use::general);
+    device->write(*in, 0, values);
+    device->prepare({gpu::linear{in.get(), weights.get(), nullptr, false, out.get()}}, {.rows = 3})
+        ->run({.rows = 3});
+    std::vector<float> sums(9);
+    device->read(*out, 0, sums);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      CAPTURE(hwy::TargetName(target), i);
+      const float exact = size * values[i / 3 * size] * values[i % 3 * size];
+      CHECK(std::abs(sums[i] - exact) <= 0.01F * std::abs(exact));
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 TEST_CASE("sampling agrees with the reference for many seeds") {
@@ -98,4 +168,18 @@ TEST_CASE(
     REQUIRE(early == 0);
     REQUIRE(std::ranges::all_of(shares_done, [](unsigned done) { return done == 0x1FF; }));
   }
+}
+
+TEST_CASE("the items of each phase are claimed once, even if only one share asks") {
+  gpu::cpu::thread_team team(5);
+  std::vector<std::atomic<int>> claims(200 * 200);
+  team.run(200, [&](std::size_t phase, gpu::cpu::share part) {
+    if (phase % 3 != 0 || part.index == 2)
+      while (const auto claimed = part.claim(phase))
+        ++claims[phase * 200 + claimed->item];
+  });
+  std::size_t wrong = 0;
+  for (std::size_t i = 0; i < claims.size(); ++i)
+    wrong += claims[i] != (i % 200 < i / 200 ? 1 : 0) ? 1 : 0;
+  CHECK(wrong == 0);
 }

@@ -26,15 +26,20 @@ double distance(const scored_token& scored, const std::vector<double>& logits) {
   return scored.likeliest.size() == logits.size() ? furthest : INFINITY;
 }
 
+std::shared_ptr<gpu::backend> test_device() {
+  const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
+  if (chosen != nullptr && std::string_view(chosen).starts_with("cuda:"))
+    return gpu::make_cuda_backend(std::atoi(chosen + 5));
+  return gpu::make_cpu_backend(2);
+}
+
 } // namespace
 
 TEST_CASE("each architecture gives the log-probabilities of transformers", "[reference]") {
   const std::string name = GENERATE(from_range(architectures));
-  const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
-  const bool on_gpu = chosen != nullptr && std::string_view(chosen).starts_with("cuda:");
-  const auto model = load_tiny(read_folder(tiny_model(name)),
-                               {.device = on_gpu ? gpu::make_cuda_backend(std::atoi(chosen + 5))
-                                                 : gpu::make_cpu_backend(2)});
+  const auto device = test_device();
+  const bool on_gpu = device->name() != "cpu";
+  const auto model = load_tiny(read_folder(tiny_model(name)), {.device = device});
   const auto reference = read_json_file(tiny_model(name) / "reference.json");
   const auto tokens = value_to<std::vector<token_id>>(reference.at("tokens"));
   const auto positions = value_to<std::vector<std::uint32_t>>(reference.at("positions"));
@@ -49,6 +54,22 @@ TEST_CASE("each architecture gives the log-probabilities of transformers", "[ref
     // A GPU rounds every product's input to bf16; leaving a feature out costs more than 2.
     CHECK(distance(scored.at(positions[i]), logits[i]) < (on_gpu ? 0.25 : 0.02));
   }
+}
+
+TEST_CASE("int8 weights take about half the memory, and stay near transformers", "[reference]") {
+  const std::string name = GENERATE(from_range(architectures));
+  const model_files files = read_folder(tiny_model(name));
+  const auto model = load_tiny(files, {.device = test_device(), .form = gpu::weight_form::int8});
+  const auto reference = read_json_file(tiny_model(name) / "reference.json");
+  const auto positions = value_to<std::vector<std::uint32_t>>(reference.at("positions"));
+  const auto logits = value_to<std::vector<std::vector<double>>>(reference.at("logits"));
+  const auto scored = score_all(*model, value_to<std::vector<token_id>>(reference.at("tokens")));
+  double total = 0;
+  for (std::size_t i = 0; i < positions.size(); ++i)
+    total += distance(scored.at(positions[i]), logits[i]);
+  INFO(name);
+  CHECK(total / static_cast<double>(positions.size()) < 0.5);
+  CHECK(memory_of(*model).weight_bytes < memory_of(*load_tiny(files)).weight_bytes * 6 / 10);
 }
 
 TEST_CASE("greedy decoding gives the tokens of transformers") {
@@ -71,26 +92,32 @@ TEST_CASE("greedy decoding gives the tokens of transformers") {
 TEST_CASE("a sequence's numbers are the same bits in any chunks, company and threads") {
   const std::string name = GENERATE(from_range(architectures));
   const model_files files = read_folder(tiny_model(name));
-  const auto tokens = some_tokens(100);
+  const auto form = GENERATE(gpu::weight_form::stored, gpu::weight_form::int8);
+  // Long enough, for two architectures, to reach attention's second block.
+  const std::uint32_t length = name == "mistral" || name == "qwen2" ? 290 : 100;
+  const auto tokens = some_tokens(length);
   const auto others = some_tokens(320, 91);
-  const auto alone = score_all(*load_tiny(files), tokens);
+  const auto alone = score_all(*load_tiny(files, {.form = form}), tokens);
 
   for (const unsigned seed : {1, 2, 3}) {
     std::mt19937 random(seed);
     const auto up_to = [&random](std::uint32_t most) {
       return std::uniform_int_distribution<std::uint32_t>(1, most)(random);
     };
-    const auto model = load_tiny(files, {.device = gpu::make_cpu_backend(seed)});
+    const auto model = load_tiny(files, {.device = gpu::make_cpu_backend(seed), .form = form});
     std::vector<scored_token> in_company;
     for (std::uint32_t done = 0, other = 0; done < tokens.size();) {
-      const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), 100U);
+      const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), length);
       const std::uint32_t other_next = other + up_to(3);
-      const step_result result = model->run(
-          {{scoring(*model, others, other, other_next, 1), scoring(*model, tokens, done, next, 2),
-            scoring(*model, others, 0, up_to(9), 3)}});
-      std::ranges::copy(result.entries.at(1).tokens, std::back_inserter(in_company));
+      const bool lonely = next > 250 && next % 2 == 0;
+      step work{{scoring(*model, tokens, done, next, 2)}};
+      if (!lonely)
+        work.entries = {scoring(*model, others, other, other_next, 1), work.entries[0],
+                        scoring(*model, others, 0, up_to(9), 3)};
+      std::ranges::copy(model->run(work).entries.at(lonely ? 0 : 1).tokens,
+                        std::back_inserter(in_company));
       done = next;
-      other = other_next;
+      other = lonely ? other : other_next % 317;
     }
     INFO(name << ", seed " << seed);
     CHECK((in_company == alone));

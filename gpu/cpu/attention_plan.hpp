@@ -1,0 +1,118 @@
+#pragma once
+
+#include "gpu/cpu/kernels.hpp"
+
+#include <array>
+
+namespace troupe::gpu::cpu {
+
+/// Queries of one sequence that share a key head, in order of position.
+struct query_tile {
+  std::size_t count;
+  std::size_t head_size;
+  float scale;
+  std::array<const float*, attention_tile> queries;
+  std::array<float*, attention_tile> outputs;
+  /// Query i sees the positions [begins[i], ends[i]).
+  std::array<std::size_t, attention_tile> begins;
+  std::array<std::size_t, attention_tile> ends;
+};
+
+/// One head's part of the pages of a block that a tile sees.
+struct block_pages {
+  std::size_t count = 0;
+  /// The position at which the first starts.
+  std::size_t origin = 0;
+  /// Of each page's keys and values; 0 if the cache is likely to hold them already.
+  std::size_t bytes_to_fetch = 0;
+  /// The last is repeated to the end.
+  std::array<const std::uint16_t*, attention_block / page_tokens> keys{};
+};
+
+/// Fetches a block a little at each call, four pages abreast: the hardware cannot guess where
+/// pages lie.
+class page_fetcher {
+public:
+  explicit page_fetcher(const block_pages& block)
+      : pages_(block.keys.data()), end_(pages_ + (block.bytes_to_fetch != 0 ? block.count : 0)),
+        bytes_(block.bytes_to_fetch) {}
+
+  [[gnu::always_inline]] void proceed() {
+    if (pages_ >= end_)
+      return;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < abreast; ++i) {
+      const std::byte* at = reinterpret_cast<const std::byte*>(pages_[i]) + offset_;
+      __builtin_prefetch(at, 0, 2);
+      __builtin_prefetch(at + cache_line, 0, 2);
+    }
+    offset_ += 2 * cache_line;
+    if (offset_ >= bytes_) {
+      offset_ = 0;
+      pages_ += abreast;
+    }
+  }
+
+  void finish() {
+    while (pages_ < end_) {
+      proceed();
+      asm volatile(""); // Prefetches alone count as no effect, and the loop would be dropped.
+    }
+  }
+
+private:
+  static constexpr std::size_t abreast = 4;
+
+  const std::uint16_t* const* pages_;
+  const std::uint16_t* const* end_;
+  std::size_t bytes_;
+  std::size_t offset_ = 0;
+};
+
+/// A tile's blocks [first_block, last_block), which are all of them or one of its `parts`.
+struct attention_item {
+  const sequence_slice* sequence;
+  std::size_t kv_head;
+  /// A sequence's queries for one key head are counted row by row.
+  std::size_t first_query;
+  std::size_t last_query;
+  /// Counted over the batch.
+  std::size_t tile;
+  std::size_t parts;
+  std::size_t first_block;
+  std::size_t last_block;
+};
+
+/// Cuts a batch's attention into items for threads to claim. Each thread has its own plan.
+class attention_plan {
+public:
+  attention_plan(const attend& op, const batch& input, std::size_t threads);
+
+  [[nodiscard]] std::size_t items() const { return items_; }
+  /// Whether an item is one block, for lack of tiles to keep the threads busy.
+  [[nodiscard]] bool shares_blocks() const { return shares_blocks_; }
+
+  /// Quickest for an index near the last one.
+  attention_item item(std::size_t index);
+  [[nodiscard]] query_tile tile_of(const attention_item& item) const;
+  [[nodiscard]] block_pages pages_of(const attention_item& item, std::size_t block) const;
+
+private:
+  [[nodiscard]] std::size_t tiles_of(const sequence_slice& sequence) const;
+  [[nodiscard]] std::size_t parts_of(const sequence_slice& sequence) const;
+  [[nodiscard]] std::size_t begin_of(const sequence_slice& sequence, std::size_t query) const;
+  [[nodiscard]] std::size_t end_of(const sequence_slice& sequence, std::size_t query) const;
+
+  const attend& op_;
+  const paged_cache& cache_;
+  /// Query heads for each key head.
+  std::size_t group_;
+  bool shares_blocks_ = false;
+  std::size_t items_ = 0;
+  /// The sequence of the last item, and what comes before it.
+  const sequence_slice* sequence_;
+  std::size_t items_before_ = 0;
+  std::size_t tiles_before_ = 0;
+};
+
+} // namespace troupe::gpu::cpu

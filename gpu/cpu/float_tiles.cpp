@@ -1,0 +1,124 @@
+#include "gpu/cpu/product_tiles.hpp"
+
+#include <bit>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "gpu/cpu/float_tiles.cpp"
+#include <hwy/foreach_target.h>
+
+#include "gpu/cpu/product_tiles-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::gpu::cpu::HWY_NAMESPACE {
+namespace {
+
+template <element_type Type>
+struct tiles {
+  static constexpr std::size_t input_bytes = 2 * lanes * element_bytes(Type);
+
+  static constexpr std::size_t inputs_at_once(std::size_t panels) {
+    return std::max<std::size_t>(unrolled_steps / std::bit_ceil(panels), 1);
+  }
+
+  template <std::size_t Inputs, bool Streaming, std::size_t Rows, std::size_t Panels>
+  static HWY_INLINE void add_inputs(const float* (&in)[Rows], const std::byte* (&weights)[Panels],
+                                    vector (&sums)[Rows * Panels][2]) {
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < Inputs; ++i)
+#pragma GCC unroll 4
+      for (std::size_t p = 0; p < Panels; ++p) {
+        const std::byte* from = weights[p] + i * input_bytes;
+        if (Streaming && i * input_bytes % cache_line == 0)
+          for (std::size_t line = 0; line < input_bytes; line += cache_line)
+            __builtin_prefetch(from + line + stream_lead);
+        vector first;
+        vector second;
+        load_weights<Type>(from, first, second);
+#pragma GCC unroll 8
+        for (std::size_t r = 0; r < Rows; ++r) {
+          const vector input = hn::Set(tag, in[r][i]);
+          add_product(input, first, sums[p * Rows + r][0]);
+          add_product(input, second, sums[p * Rows + r][1]);
+        }
+      }
+    advance_each(in, Inputs);
+    advance_each(weights, Inputs * input_bytes);
+  }
+
+  template <std::size_t Rows, std::size_t Panels, bool Streaming>
+  static void multiply(const product& job, std::size_t row, panel_group group, read_ahead& ahead) {
+    constexpr std::size_t at_once = inputs_at_once(Panels);
+    fetch_outputs(job, row, Rows, group);
+    const float* in[Rows];
+#pragma GCC unroll 8
+    for (std::size_t r = 0; r < Rows; ++r)
+      in[r] = job.in->row(row + r);
+    const std::byte* weights[Panels];
+#pragma GCC unroll 4
+    for (std::size_t p = 0; p < Panels; ++p)
+      weights[p] = job.weights->panel(group[p]);
+    vector sums[Rows * Panels][2];
+#pragma GCC unroll 12
+    for (auto& pair : sums)
+      pair[0] = pair[1] = hn::Zero(tag);
+
+    for (std::size_t left = job.weights->inputs / at_once; left > 0; --left) {
+      if constexpr (!Streaming)
+        ahead.proceed();
+      add_inputs<at_once, Streaming>(in, weights, sums);
+    }
+    for (std::size_t left = job.weights->inputs % at_once; left > 0; --left)
+      add_inputs<1, false>(in, weights, sums);
+
+    // A copy, since sums whose address is taken would not stay in registers.
+    vector done[Rows * Panels][2];
+#pragma GCC unroll 12
+    for (std::size_t i = 0; i < Rows * Panels; ++i) {
+      done[i][0] = sums[i][0];
+      done[i][1] = sums[i][1];
+    }
+    finish_tile(job, row, Rows, group, done);
+  }
+};
+
+} // namespace
+
+const tile_set* float_tiles(element_type type) {
+  static constexpr tile_set bf16 = list_tiles<tiles<element_type::bf16>, sum_registers>();
+  static constexpr tile_set f16 = list_tiles<tiles<element_type::f16>, sum_registers>();
+  static constexpr tile_set f32 = list_tiles<tiles<element_type::f32>, sum_registers>();
+  return type == element_type::bf16 ? &bf16 : type == element_type::f16 ? &f16 : &f32;
+}
+
+const char* vector_target_name() {
+  return hwy::TargetName(HWY_TARGET);
+}
+
+std::size_t vector_lanes() {
+  return lanes;
+}
+
+} // namespace troupe::gpu::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace troupe::gpu::cpu {
+
+HWY_EXPORT(float_tiles);
+HWY_EXPORT(vector_target_name);
+HWY_EXPORT(vector_lanes);
+
+const tile_set& float_tiles(element_type type) {
+  return *HWY_DYNAMIC_DISPATCH(float_tiles)(type);
+}
+
+const char* vector_target_name() {
+  return HWY_DYNAMIC_DISPATCH(vector_target_name)();
+}
+
+std::size_t vector_lanes() {
+  return HWY_DYNAMIC_DISPATCH(vector_lanes)();
+}
+
+} // namespace troupe::gpu::cpu
+#endif

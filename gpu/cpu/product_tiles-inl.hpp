@@ -1,0 +1,105 @@
+// What the tiles of every type of weights share. Included once for each Highway target.
+#if defined(TROUPE_GPU_CPU_PRODUCT_TILES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TROUPE_GPU_CPU_PRODUCT_TILES_INL
+#undef TROUPE_GPU_CPU_PRODUCT_TILES_INL
+#else
+#define TROUPE_GPU_CPU_PRODUCT_TILES_INL
+#endif
+
+#include "gpu/cpu/product_tiles.hpp"
+#include "gpu/cpu/vectors-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::gpu::cpu::HWY_NAMESPACE {
+
+/// A panel's two vectors for one input.
+template <element_type Type>
+HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& second) {
+  if constexpr (Type == element_type::bf16) {
+#if HWY_TARGET == HWY_SCALAR
+    const hn::Rebind<hwy::bfloat16_t, floats> halves;
+    first = hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::bfloat16_t*>(from)));
+    second =
+        hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::bfloat16_t*>(from) + 1));
+#else
+    const hn::Repartition<std::uint16_t, floats> halves;
+    const auto both = hn::Load(halves, reinterpret_cast<const std::uint16_t*>(from));
+    first = hn::BitCast(tag, hn::InterleaveLower(halves, hn::Zero(halves), both));
+    second = hn::BitCast(tag, hn::InterleaveUpper(halves, hn::Zero(halves), both));
+#endif
+  } else if constexpr (Type == element_type::f16) {
+    first = load_f16(reinterpret_cast<const std::uint16_t*>(from));
+    second = load_f16(reinterpret_cast<const std::uint16_t*>(from) + lanes);
+  } else {
+    first = hn::Load(tag, reinterpret_cast<const float*>(from));
+    second = hn::Load(tag, reinterpret_cast<const float*>(from) + lanes);
+  }
+}
+
+/// Asks for a tile's outputs, which another core may hold, while the sums are being made.
+HWY_INLINE void fetch_outputs(const product& job, std::size_t row, std::size_t rows,
+                              panel_group group) {
+  const std::size_t width = job.result == product_result::gate ? lanes : 2 * lanes;
+  for (std::size_t p = 0; p < group.count; ++p)
+    for (std::size_t r = 0; r < rows; ++r)
+      __builtin_prefetch(job.out->row(row + r) + group[p] * width, 1);
+}
+
+/// Delivers a tile's sums, which are in order of panel, then row.
+HWY_NOINLINE inline void finish_tile(const product& job, std::size_t row, std::size_t rows,
+                                     panel_group group, const vector (*sums)[2]) {
+  const std::size_t stride = job.out->stride;
+  const product_result result = job.result;
+  const float* const bias = job.bias;
+  for (std::size_t p = 0; p < group.count; ++p, sums += rows) {
+    if (result == product_result::gate) {
+      float* out = job.out->row(row) + group[p] * lanes;
+      const vector reach = hn::Set(tag, 80.0F);
+      for (std::size_t r = 0; r < rows; ++r) {
+        const vector decay = exponential(hn::Clamp(hn::Neg(sums[r][0]), hn::Neg(reach), reach));
+        const vector gate = hn::Div(sums[r][0], hn::Add(decay, hn::Set(tag, 1.0F)));
+        hn::Store(hn::Mul(gate, sums[r][1]), tag, out + r * stride);
+      }
+      continue;
+    }
+    const std::size_t column = group[p] * 2 * lanes;
+    float* out = job.out->row(row) + column;
+    for (std::size_t r = 0; r < rows; ++r, out += stride) {
+      vector first = sums[r][0];
+      vector second = sums[r][1];
+      if (bias != nullptr) {
+        first = hn::Add(first, hn::LoadU(tag, bias + column));
+        second = hn::Add(second, hn::LoadU(tag, bias + column + lanes));
+      }
+      if (result == product_result::accumulate) {
+        first = hn::Add(first, hn::Load(tag, out));
+        second = hn::Add(second, hn::Load(tag, out + lanes));
+      }
+      hn::Store(first, tag, out);
+      hn::Store(second, tag, out + lanes);
+    }
+  }
+}
+
+/// Lists the shapes of `Tiles::multiply<Rows, Panels, Streaming>` that fit in `Sums` registers.
+template <class Tiles, std::size_t Sums, std::size_t Rows = 1>
+constexpr tile_set list_tiles(tile_set set = {}) {
+  constexpr std::size_t tallest = std::min(Sums / 2, tile_set::most_rows);
+  constexpr std::size_t streams = std::min(Sums / 2 / Rows, memory_streams);
+  constexpr std::size_t panels = Sums / 2 / tallest;
+  if constexpr (streams > 1)
+    set.streaming[Rows] = {Tiles::template multiply<Rows, streams, true>, streams};
+  if constexpr (Rows >= tile_set::fewest_rows)
+    set.reusing[Rows] = {Tiles::template multiply<Rows, panels, false>, panels};
+  set.rows = Rows;
+  set.inputs_at_once = Tiles::inputs_at_once(panels);
+  if constexpr (Rows < tallest)
+    return list_tiles<Tiles, Sums, Rows + 1>(set);
+  else
+    return set;
+}
+
+} // namespace troupe::gpu::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "gpu/cpu/kernels.hpp"
+
+#include <array>
+
+/// A product is cut into tiles: a few rows of the input by a few panels of the weights, whose sums
+/// stay in registers. products.cpp does the cutting.
+namespace troupe::gpu::cpu {
+
+/// The panels first, first + step, and so on. A tile with room for more repeats the first.
+struct panel_group {
+  std::size_t first = 0;
+  std::size_t step = 1;
+  std::size_t count = 0;
+
+  [[nodiscard]] std::size_t operator[](std::size_t i) const {
+    return i < count ? first + i * step : first;
+  }
+};
+
+/// A core reads memory fastest as several runs side by side, each fetched a little ahead.
+inline constexpr std::size_t memory_streams = 4;
+inline constexpr std::size_t stream_lead = 512;
+
+/// Fetches the next weights into the cache, a little at each call, while these are multiplied.
+class read_ahead {
+public:
+  read_ahead() = default;
+  read_ahead(std::span<const std::byte> bytes, std::size_t calls)
+      : at_(bytes.data()), gap_(round_up(bytes.size() / memory_streams, cache_line)),
+        end_(at_ + gap_), pace_(round_up(divide_up(gap_, calls), cache_line)) {}
+
+  [[gnu::always_inline]] void proceed() {
+    if (at_ >= end_)
+      return;
+    const std::byte* const stop = at_ + pace_;
+    do {
+#pragma GCC unroll 4
+      for (std::size_t stream = 0; stream < memory_streams; ++stream)
+        __builtin_prefetch(at_ + stream * gap_, 0, 2);
+      at_ += cache_line;
+    } while (at_ < stop);
+  }
+
+private:
+  const std::byte* at_ = nullptr;
+  std::size_t gap_ = 0;
+  const std::byte* end_ = nullptr;
+  std::size_t pace_ = 0;
+};
+
+struct tile_kernel {
+  void (*run)(const product& job, std::size_t row, panel_group group, read_ahead& ahead) = nullptr;
+  std::size_t panels = 0;
+};
+
+/// The kernels for one type of weights on one CPU. The arrays are indexed by rows.
+struct tile_set {
+  static constexpr std::size_t most_rows = 6;
+  /// A batch that is cut up has no tile lower than this.
+  static constexpr std::size_t fewest_rows = 3;
+
+  /// For a batch so low that memory bounds it, and that leaves registers for several panels. Each
+  /// panel is then a stream. Null for other batches.
+  std::array<tile_kernel, most_rows + 1> streaming;
+  std::array<tile_kernel, most_rows + 1> reusing;
+  std::size_t rows = 0;
+  /// The inputs between two calls of `read_ahead::proceed`.
+  std::size_t inputs_at_once = 0;
+};
+
+const tile_set& float_tiles(element_type type);
+const tile_set& int8_tiles();
+
+} // namespace troupe::gpu::cpu

@@ -1,0 +1,89 @@
+// The vectors that kernels work on. Included once for each Highway target.
+#if defined(TROUPE_GPU_CPU_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef TROUPE_GPU_CPU_VECTORS_INL
+#undef TROUPE_GPU_CPU_VECTORS_INL
+#else
+#define TROUPE_GPU_CPU_VECTORS_INL
+#endif
+
+#include "gpu/cpu/resources.hpp"
+
+#include <hwy/highway.h>
+
+#undef TROUPE_WIDE_X86
+#define TROUPE_WIDE_X86 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+
+HWY_BEFORE_NAMESPACE();
+namespace troupe::gpu::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using floats = hn::CappedTag<float, row_padding / 2>;
+using vector = hn::Vec<floats>;
+inline constexpr floats tag;
+inline constexpr std::size_t lanes = hn::MaxLanes(tag);
+
+/// Vectors of sums that fit in the registers beside a tile's operands.
+inline constexpr std::size_t sum_registers =
+    (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) || HWY_ARCH_ARM_A64 ? 24 : 12;
+
+/// Steps of an inner loop that are written out. The targets for old CPUs are kept small instead.
+inline constexpr std::size_t unrolled_steps = TROUPE_WIDE_X86 || HWY_ARCH_ARM_A64 ? 16 : 2;
+
+/// sum += left * right. Left to itself, GCC moves the sums from register to register, which costs
+/// a fifth of the speed.
+HWY_INLINE void add_product(vector left, vector right, vector& sum) {
+#if TROUPE_WIDE_X86
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+#else
+  sum = hn::MulAdd(left, right, sum);
+#endif
+}
+
+HWY_INLINE vector load_f16(const std::uint16_t* from) {
+  const hn::Rebind<hwy::float16_t, floats> halves;
+  return hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+}
+
+/// Stores no more than `room` lanes, since a head's neighbour starts where it ends.
+HWY_INLINE void store_within(vector values, float* to, std::size_t room) {
+  if (room >= lanes) {
+    hn::StoreU(values, tag, to);
+    return;
+  }
+  float all[lanes];
+  hn::StoreU(values, tag, all);
+  std::copy_n(all, room, to);
+}
+
+/// Moves each pointer on, and hides that they move together: with one index for all, the compiler
+/// spends instructions on addresses that constant offsets give for nothing.
+template <class Value, std::size_t Count>
+HWY_INLINE void advance_each(const Value* (&pointers)[Count], std::size_t by) {
+#pragma GCC unroll 8
+  for (const Value*& pointer : pointers) {
+    pointer += by;
+    asm("" : "+r"(pointer));
+  }
+}
+
+/// e^x for x in [-87, 87], to 3e-7 of the result near 0 and 4e-6 at the ends.
+HWY_INLINE vector exponential(vector x) {
+  const hn::RebindToSigned<floats> integers;
+  // Adding this leaves the nearest integer in the low bits.
+  const vector shifter = hn::Set(tag, 0x1.8p23F);
+  const vector log2_e = hn::Set(tag, 1.44269504F);
+  const vector shifted = hn::MulAdd(x, log2_e, shifter);
+  const vector rest = hn::MulSub(x, log2_e, hn::Sub(shifted, shifter));
+  vector power = hn::MulAdd(rest, hn::Set(tag, 0.00132647272F), hn::Set(tag, 0.00967151281F));
+  power = hn::MulAdd(rest, power, hn::Set(tag, 0.0555073374F));
+  power = hn::MulAdd(rest, power, hn::Set(tag, 0.240222421F));
+  power = hn::MulAdd(rest, power, hn::Set(tag, 0.693146978F));
+  power = hn::MulAdd(rest, power, hn::Set(tag, 1.0F));
+  return hn::BitCast(tag, hn::Add(hn::BitCast(integers, power),
+                                  hn::ShiftLeft<23>(hn::BitCast(integers, shifted))));
+}
+
+} // namespace troupe::gpu::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
