@@ -2,7 +2,8 @@ troupe_library(admission dispatcher/admission.cpp LINK troupe_base)
 
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
-  balancer/balance_policy.cpp balancer/instance_model.cpp
+  balancer/balance_policy.cpp balancer/balance_rules.cpp balancer/instance_model.cpp
+  balancer/member.cpp balancer/mixed_pool.cpp balancer/route_choice.cpp balancer/span_table.cpp
   catalog/model_choice.cpp
   device/run_items.cpp
   dispatcher/batch_pace.cpp dispatcher/batch_policy.cpp dispatcher/cost_line.cpp

@@ -6,107 +6,123 @@
 namespace troupe {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr double initial_seconds_per_unit = 0.001;
-constexpr duration shortest_ban = 1s;
-constexpr duration longest_ban = 30s;
-/// A conversation stays where this many more of its tokens are cached, unless it would then take
-/// `too_busy` times as long. Predictions alone are too noisy to keep a short one in place.
-constexpr std::uint32_t worthwhile_prefix = 32;
-constexpr double too_busy = 1.5;
-
-void add(backlog& total, const backlog& part) {
-  total.sequences += part.sequences;
-  total.prompt_tokens += part.prompt_tokens;
-  total.reply_tokens += part.reply_tokens;
+bool is_span(const instance_record& record) {
+  return record.kind == instance_kind::generator && record.is_partial();
 }
 
-void subtract(backlog& total, const backlog& part) {
-  total.sequences -= part.sequences;
-  total.prompt_tokens -= part.prompt_tokens;
-  total.reply_tokens -= part.reply_tokens;
-}
-
-auto list_place(const instance_record& record) {
-  return std::tie(record.node_name, record.id, record.instance);
+bool is_usable(const instance_record& record, const balanced_service& service) {
+  if (record.id.service != service.name || record.fingerprint != service.fingerprint ||
+      record.state == instance_state::joining)
+    return false;
+  return record.kind != instance_kind::generator || record.layers == service.layers ||
+         (record.takes_stages && record.model_layers == service.layers.end &&
+          service.layers.contains(record.layers));
 }
 
 } // namespace
 
-balance_policy::balance_policy(balanced_service service, balancer_kind kind, std::uint64_t node,
-                               std::uint64_t seed)
-    : service_(std::move(service)), kind_(kind), node_(node), random_(seed) {}
+balance_policy::balance_policy(balanced_service service, const admission_settings& settings,
+                               std::uint64_t node, std::uint64_t seed)
+    : service_(std::move(service)), kind_(settings.balancer), node_(node), random_(seed),
+      pools_(settings.prefill_queue_tokens) {}
 
 void balance_policy::refresh(const std::vector<instance_record>& records) {
   std::optional<double> lowest_clock;
   for (const auto& [instance, known] : members_)
-    if (known.announced && known.record.state == instance_state::online)
+    if (known.announced && known.record.state == instance_state::online && !is_span(known.record))
       lowest_clock = std::min(lowest_clock.value_or(known.clock), known.clock);
 
+  routes_.reset();
+  has_spans_ = has_pools_ = false;
   std::map<address, member> live;
   for (const instance_record& record : records) {
-    if (record.id.service != service_.name || record.fingerprint != service_.fingerprint ||
-        record.state == instance_state::joining ||
-        (record.kind == instance_kind::generator && record.layers != service_.layers))
+    if (!is_usable(record, service_))
       continue;
     member& kept = live[record.instance];
     if (auto known = members_.extract(record.instance))
       kept = std::move(known.mapped());
     else // It may have dropped out of one view only.
       for (const auto& [id, held] : leases_)
-        add(kept.own, held.instance == record.instance ? held.work : backlog{});
+        for (const holding& part : held.holdings)
+          kept.own.add(part.instance == record.instance ? part.share : commitment{}, 1);
     kept.clock = std::max(kept.clock, lowest_clock.value_or(0));
-    kept.announced = kept.announced || record.version > kept.record.version;
-    if (kind_ == balancer_kind::earliest_finish &&
-        record.load.recent_prefixes != kept.record.load.recent_prefixes)
-      kept.prefixes.add(record.load.recent_prefixes, record.kv_total_tokens);
-    kept.record = record;
+    if (record.load.recent_prefixes != kept.record.load.recent_prefixes &&
+        (kind_ == balancer_kind::earliest_finish || is_span(record)))
+      kept.prefixes.add_announced(record);
+    kept.update(record, node_);
+    pools_.return_if_idle(kept);
+    has_spans_ = has_spans_ || is_span(record);
+    has_pools_ = has_pools_ ||
+                 (record.kind == instance_kind::generator &&
+                  (kind_ == balancer_kind::mixed_pool || (kind_ == balancer_kind::earliest_finish &&
+                                                          record.role != instance_role::mixed)));
   }
   members_ = std::move(live);
 }
 
 void balance_policy::apply(const lease_changes& changes, instant now) {
-  // From then on, half of a reply is taken to be left.
   for (const lease_id id : changes.first_tokens)
     if (const auto held = leases_.find(id); held != leases_.end())
-      set_work(held->second, {node_, 1, 0, held->second.work.reply_tokens / 2});
+      note_first_token(held->second);
+  for (const lease_id id : changes.transfers)
+    if (const auto held = leases_.find(id); held != leases_.end() && held->second.has_decoder)
+      note_transfer(held->second);
   for (const lease_end& ending : changes.ends)
     end(ending, now);
   for (const lease_request& request : changes.requests)
     waiting_[request.lease] = request;
 }
 
-void balance_policy::set_work(lease& held, const backlog& work) {
+void balance_policy::set_share(holding& held, const commitment& share) {
   if (const auto holder = members_.find(held.instance); holder != members_.end()) {
-    subtract(holder->second.own, held.work);
-    add(holder->second.own, work);
+    holder->second.own.add(held.share, -1);
+    holder->second.own.add(share, 1);
+    pools_.return_if_idle(holder->second);
   }
-  held.work = work;
+  held.share = share;
+}
+
+void balance_policy::note_first_token(lease& held) {
+  for (holding& part : held.holdings) {
+    commitment share = part.share;
+    share.work.prompt_tokens = 0;
+    share.work.reply_tokens /= 2; // From now on, half of a reply is taken to be left.
+    share.tasks = held.has_decoder ? 0 : 1;
+    set_share(part, share);
+  }
+}
+
+void balance_policy::note_transfer(lease& held) {
+  set_share(held.holdings.front(), {});
+  commitment share = held.holdings.back().share;
+  share.tasks = 1;
+  set_share(held.holdings.back(), share);
 }
 
 void balance_policy::end(const lease_end& ending, instant now) {
   waiting_.erase(ending.lease);
   const auto ended = leases_.extract(ending.lease);
-  const auto holder = ended ? members_.find(ended.mapped().instance) : members_.end();
-  if (holder == members_.end())
+  if (!ended)
     return;
-  set_work(ended.mapped(), {});
-  member& used = holder->second;
-  if (ending.outcome == lease_outcome::success) {
-    // Time that overlapping tasks shared is counted once.
-    const instant from = std::max(ended.mapped().start, used.last_completion);
-    used.pace.add(to_seconds(now - from) / std::max(ending.size, 1U));
-    used.last_completion = now;
+  lease& held = ended.mapped();
+  const address culprit = ending.culprit.is_set() ? ending.culprit : held.holdings.front().instance;
+  for (holding& part : held.holdings) {
+    set_share(part, {});
+    const auto holder = members_.find(part.instance);
+    if (holder == members_.end())
+      continue;
+    member& used = holder->second;
+    if (ending.outcome == lease_outcome::failure && part.instance == culprit)
+      used.fail(ending.reason, now);
+    if (ending.outcome != lease_outcome::success)
+      continue;
     used.failure_streak = 0;
-  } else if (ending.outcome == lease_outcome::failure && used.announced) {
-    // One fault fails all of an instance's leases; only the first counts towards the streak.
-    const unsigned doublings = std::min(used.failure_streak++, 5U);
-    used.banned_until = now + std::min(shortest_ban * (1 << doublings), longest_ban);
-    used.announced = false;
-    used.last_failure = ending.reason;
-    used.pace = {};
-    used.prefixes = {};
+    if (held.holdings.size() == 1) {
+      // Time that overlapping tasks shared is counted once.
+      const instant from = std::max(held.start, used.last_completion);
+      used.pace.add(to_seconds(now - from) / std::max(ending.size, 1U));
+      used.last_completion = now;
+    }
   }
 }
 
@@ -117,163 +133,105 @@ void balance_policy::drop_leases() {
     known.own = {};
 }
 
-balance_policy::standing balance_policy::standing_of(const member& candidate,
-                                                     const lease_request& request,
-                                                     instant now) const {
-  const instance_record& record = candidate.record;
-  if (record.state == instance_state::failing ||
-      (record.context != 0 && record.context < request.context))
-    return standing::unusable;
-  if (candidate.is_banned(now))
-    return candidate.announced && candidate.own.sequences == 0 &&
-                   record.state == instance_state::online
-               ? standing::probed
-               : standing::unusable;
-  // A draining node still owes answers to the requests that it has admitted.
-  if (record.state == instance_state::draining)
-    return record.instance.node == node_ ? standing::draining_here : standing::unusable;
-  return std::ranges::count(request.avoid, record.instance) > 0 ? standing::full : standing::good;
-}
-
-balance_policy::member* balance_policy::choose(const lease_request& request, instant now) {
-  standing best = standing::unusable;
+std::pair<std::vector<member*>, standing>
+balance_policy::whole_candidates(const lease_request& request, instant now) {
+  // Among equals, a replay keeps its precision.
+  std::pair best(standing::unusable, false);
   std::vector<member*> candidates;
   for (auto& [instance, candidate] : members_) {
-    const standing own = standing_of(candidate, request, now);
+    if (is_span(candidate.record))
+      continue;
+    const std::pair own(candidate.standing_for(request, node_, now),
+                        request.precision && *request.precision != candidate.record.precision);
     if (own < best)
       candidates.clear();
     best = std::min(best, own);
-    if (own == best)
+    if (own == best && own.first != standing::unusable)
       candidates.push_back(&candidate);
   }
-  if (best == standing::unusable)
-    return nullptr;
-  if (kind_ == balancer_kind::round_robin)
-    return next_in_turn(candidates);
-  if (kind_ == balancer_kind::least_tokens)
-    return least_loaded(candidates);
-  if (kind_ == balancer_kind::earliest_finish)
-    return finishing_first(candidates, request);
-  std::vector<double> clocks(candidates.size());
-  std::ranges::transform(candidates, clocks.begin(), &member::clock);
-  return lowest(candidates, clocks);
+  return {std::move(candidates), best.first};
 }
 
-/// Breaks ties at random.
-balance_policy::member* balance_policy::lowest(const std::vector<member*>& candidates,
-                                               const std::vector<double>& scores) {
-  std::size_t best = 0;
-  std::uint64_t ties = 1;
-  for (std::size_t i = 1; i < scores.size(); ++i) {
-    if (scores[i] < scores[best])
-      ties = 0;
-    if (scores[i] <= scores[best] && random_() % ++ties == 0)
-      best = i;
+route_choice& balance_policy::routes() {
+  if (routes_)
+    return *routes_;
+  std::vector<member*> generators;
+  for (auto& [instance, known] : members_)
+    if (known.record.kind == instance_kind::generator)
+      generators.push_back(&known);
+  return routes_.emplace(std::move(generators), service_.layers.end, service_.head_layers);
+}
+
+std::optional<lease_grant> balance_policy::try_grant(const lease_request& request, instant now) {
+  const auto [candidates, best] = whole_candidates(request, now);
+  const bool weighs_routes = kind_ == balancer_kind::earliest_finish && !has_pools_;
+  if (has_spans_ && (weighs_routes || best != standing::good))
+    if (const auto stages = routes().choose(request, node_, now, random_); stages.size() > 1)
+      return start(stages, request, now);
+  if (candidates.empty())
+    return std::nullopt;
+  const mixed_pool::sides sides = has_pools_ ? pools_.choose(candidates, request)
+                                             : mixed_pool::sides{choose(candidates, request)};
+  if (has_pools_ && sides.decode != sides.prefill)
+    return start(sides, request, now);
+  if (kind_ == balancer_kind::virtual_time)
+    advance_clock(*sides.prefill, request, now);
+  const route_choice::chosen_stage whole{sides.prefill, service_.layers};
+  return start({&whole, 1}, request, now);
+}
+
+lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> stages,
+                                  const lease_request& request, instant now) {
+  const bool uses_prefixes =
+      (kind_ == balancer_kind::earliest_finish && !has_pools_) || stages.size() > 1;
+  std::uint32_t cached = uses_prefixes ? request.prompt_tokens : 0;
+  for (const auto& [holder, layers] : stages)
+    cached = std::min(cached, holder->prefixes.cached_tokens(request.prefixes, layers));
+
+  lease& held = leases_[request.lease] = {now};
+  lease_grant granted{request.lease, {}, {}, stages.front().holder->record.precision};
+  for (const auto& [holder, layers] : stages) {
+    const instance_record& record = holder->record;
+    set_share(held.holdings.emplace_back(record.instance),
+              {.work = {node_, 1, request.prompt_tokens - cached, request.reply_tokens},
+               .leases = 1,
+               .layers = layers.end - layers.begin,
+               .expected_tokens = std::uint64_t{request.prompt_tokens} + request.reply_tokens,
+               .booked_tokens = longest_length(request),
+               .tasks = 2});
+    if (uses_prefixes)
+      holder->prefixes.add(request.prefixes, layers, record.kv_total_tokens);
+    granted.stages.push_back({record.instance, layers});
+    if (record.precision != granted.precision)
+      granted.precision = "mixed";
   }
-  return candidates[best];
+  return granted;
 }
 
-balance_policy::member* balance_policy::next_in_turn(const std::vector<member*>& candidates) {
-  member* next = std::ranges::min(candidates, {}, [this](const member* each) {
-    return std::pair(list_place(each->record) <= last_in_turn_, list_place(each->record));
-  });
-  last_in_turn_ = list_place(next->record);
-  return next;
-}
-
-backlog balance_policy::backlog_of(const member& candidate) const {
-  backlog all = candidate.own;
-  for (const backlog& announced : candidate.record.load.backlogs)
-    add(all, announced.node != node_ ? announced : backlog{});
-  return all;
-}
-
-/// A prompt weighs its tokens until it is done, and a reply weighs 1.
-balance_policy::member* balance_policy::least_loaded(const std::vector<member*>& candidates) const {
-  return std::ranges::min(candidates, {}, [this](const member* each) {
-    const backlog work = backlog_of(*each);
-    return std::pair(work.prompt_tokens + work.sequences, list_place(each->record));
-  });
-}
-
-/// One that has not been measured is taken to be as fast as the fastest, so that it is tried.
-double balance_policy::pace_of(const member& candidate) const {
-  std::optional<double> pace = candidate.pace.seconds_per_unit();
-  if (pace)
-    return *pace;
-  for (const auto& [instance, other] : members_)
-    if (const auto known = other.pace.seconds_per_unit())
-      pace = std::min(pace.value_or(*known), *known);
-  return pace.value_or(initial_seconds_per_unit);
-}
-
-balance_policy::member* balance_policy::finishing_first(const std::vector<member*>& candidates,
-                                                        const lease_request& request) {
-  if (candidates.size() == 1)
-    return candidates.front();
-  step_cost fastest{HUGE_VAL, HUGE_VAL};
-  for (const member* candidate : candidates)
-    fastest = {std::min<double>(fastest.step_seconds, candidate->record.load.step_seconds),
-               std::min<double>(fastest.token_seconds, candidate->record.load.token_seconds)};
-  std::vector<double> finishes;
-  std::vector<std::uint32_t> cached;
-  for (const member* candidate : candidates) {
-    const backlog ahead = backlog_of(*candidate);
-    cached.push_back(candidate->prefixes.cached_tokens(request.prefixes));
-    const std::uint64_t tokens =
-        ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
-    const instance_load& load = candidate->record.load;
-    finishes.push_back(candidate->record.kind == instance_kind::batcher
-                           ? (ahead.sequences + 1) * double{load.step_seconds} +
-                                 static_cast<double>(tokens) * load.token_seconds
-                       : candidate->record.is_upstream()
-                           ? static_cast<double>(tokens) * pace_of(*candidate)
-                           : predict_finish(candidate->record,
-                                            settled_cost(candidate->record.load, fastest), ahead,
-                                            request, cached.back()));
-  }
-  const double earliest = std::ranges::min(finishes);
-  const std::uint32_t longest = std::ranges::max(cached);
-  for (std::size_t i = 0; i < candidates.size(); ++i)
-    if (cached[i] + worthwhile_prefix <= longest)
-      finishes[i] = std::max(finishes[i], earliest * too_busy) + finishes[i] * 1e-6;
-  return lowest(candidates, finishes);
-}
-
-void balance_policy::start(member& chosen, const lease_request& request, instant now) {
-  const std::uint32_t cached = chosen.prefixes.cached_tokens(request.prefixes);
-  lease& held = leases_[request.lease] = {chosen.record.instance, now};
-  set_work(held, {node_, 1, request.prompt_tokens - cached, request.reply_tokens});
-  if (kind_ == balancer_kind::earliest_finish)
-    chosen.prefixes.add(request.prefixes, chosen.record.kv_total_tokens);
-  // One that is out of use keeps up, so that it is not flooded when it comes back.
-  for (auto& [instance, other] : members_)
-    if (other.is_banned(now) || other.record.state != instance_state::online)
-      other.clock = std::max(other.clock, chosen.clock);
-  double seconds = (request.prompt_tokens + request.reply_tokens) * pace_of(chosen);
-  // Timed with a near-empty batch, a fast instance would look no faster than a slow, full one.
-  if (const instance_record& record = chosen.record; !record.is_upstream()) {
-    const double token_seconds = record.load.token_seconds;
-    const double step_share = double{record.load.step_seconds} / record.batch_size;
-    const double when_full =
-        request.prompt_tokens * token_seconds + request.reply_tokens * (step_share + token_seconds);
-    seconds = chosen.pace.seconds_per_unit() ? std::min(seconds, when_full) : when_full;
-  }
-  chosen.clock += seconds;
+lease_grant balance_policy::start(mixed_pool::sides sides, const lease_request& request,
+                                  instant now) {
+  const instance_record& first = sides.prefill->record;
+  const address decoder = sides.decode->record.instance;
+  lease& held = leases_[request.lease] = {now, {{first.instance}, {decoder}}, true};
+  set_share(held.holdings.front(), {.work = {node_, 0, request.prompt_tokens, 0},
+                                    .leases = 1,
+                                    .booked_tokens = std::uint64_t{request.prompt_tokens} + 1,
+                                    .tasks = 1});
+  set_share(held.holdings.back(), {.work = {node_, 1, 0, request.reply_tokens},
+                                   .leases = 1,
+                                   .booked_tokens = longest_length(request)});
+  return {request.lease, {{first.instance, service_.layers}}, decoder, first.precision};
 }
 
 std::vector<lease_grant> balance_policy::grant(instant now) {
   std::vector<lease_grant> grants;
   for (auto place = waiting_.begin(); place != waiting_.end();) {
-    member* chosen = choose(place->second, now);
-    if (chosen == nullptr) {
+    if (std::optional<lease_grant> granted = try_grant(place->second, now)) {
+      grants.push_back(std::move(*granted));
+      place = waiting_.erase(place);
+    } else {
       ++place;
-      continue;
     }
-    start(*chosen, place->second, now);
-    grants.push_back(
-        {place->first, {{chosen->record.instance, service_.layers}}, {}, chosen->record.precision});
-    place = waiting_.erase(place);
   }
   return grants;
 }
@@ -281,14 +239,24 @@ std::vector<lease_grant> balance_policy::grant(instant now) {
 service_capacity balance_policy::capacity(instant now) const {
   service_capacity offered;
   bool any = false;
+  std::vector<layer_range> serving;
   for (const auto& [instance, known] : members_) {
-    offered.instances += standing_of(known, {}, now) == standing::good ? 1 : 0;
-    const batch_terms& own = known.record.terms;
+    const instance_record& record = known.record;
+    if (record.state == instance_state::online && !known.is_banned(now)) {
+      serving.push_back(record.layers);
+      offered.instances += is_span(record) ? 0 : 1;
+    }
+    if (is_span(record))
+      continue;
     batch_terms& terms = offered.terms;
     if (!std::exchange(any, true))
-      terms = own;
-    terms.max_items = std::min(terms.max_items, own.max_items);
-    terms.max_cost = std::min(terms.max_cost, own.max_cost);
+      terms = record.terms;
+    terms.max_items = std::min(terms.max_items, record.terms.max_items);
+    terms.max_cost = std::min(terms.max_cost, record.terms.max_cost);
+  }
+  if (has_spans_) {
+    offered.shortage = describe_missing(missing_layers(std::move(serving), service_.layers.end));
+    any = any || offered.shortage.empty();
   }
   offered.instances = std::max(offered.instances, any ? 1U : 0U);
   return offered;

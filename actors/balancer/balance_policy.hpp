@@ -1,6 +1,7 @@
 #pragma once
 
-#include "actors/balancer/instance_model.hpp"
+#include "actors/balancer/mixed_pool.hpp"
+#include "actors/balancer/route_choice.hpp"
 #include "config/configuration.hpp"
 
 #include <map>
@@ -8,18 +9,20 @@
 
 namespace troupe {
 
-/// The instances that a balancer may use: those of the service with this fingerprint and all of
-/// these layers.
+/// The instances that a balancer may use: those of the service with this fingerprint.
 struct balanced_service {
   std::string name;
   std::string fingerprint;
+  /// All of the model's.
   layer_range layers;
+  /// The output projection takes as long as this many layers.
+  double head_layers = 0;
 };
 
 /// Leases one service's instances to one node's dispatcher, and bans those that fail.
 class balance_policy {
 public:
-  balance_policy(balanced_service service, balancer_kind kind, std::uint64_t node,
+  balance_policy(balanced_service service, const admission_settings& settings, std::uint64_t node,
                  std::uint64_t seed);
 
   /// Instances that are not among `records` are dropped.
@@ -35,44 +38,37 @@ public:
   [[nodiscard]] std::vector<ban> bans(instant now) const;
 
 private:
-  struct member {
-    instance_record record;
-    /// Of this node's leases, which count at once, before any announcement shows them.
-    backlog own;
-    prefix_memory prefixes;
-    double clock = 0;
-    measured_pace pace;
-    instant last_completion{};
-    std::uint32_t failure_streak = 0;
-    std::string last_failure;
-    instant banned_until{};
-    /// Since its last failure.
-    bool announced = true;
-
-    [[nodiscard]] bool is_banned(instant now) const { return !announced || now < banned_until; }
+  struct holding {
+    address instance;
+    /// Its part of that member's `own`.
+    commitment share;
   };
 
   struct lease {
-    address instance;
     instant start;
-    /// Its part of its member's `own`.
-    backlog work;
+    /// The stages of a route; or a prefill instance, then its decoder.
+    std::vector<holding> holdings;
+    bool has_decoder = false;
   };
 
-  /// Instances of a later standing are used only if there is none of an earlier.
-  enum class standing : std::uint8_t { good, full, probed, draining_here, unusable };
-
-  [[nodiscard]] standing standing_of(const member& candidate, const lease_request& request,
-                                     instant now) const;
-  member* choose(const lease_request& request, instant now);
+  /// The whole instances of the best standing that there is, and that standing.
+  std::pair<std::vector<member*>, standing> whole_candidates(const lease_request& request,
+                                                             instant now);
+  std::optional<lease_grant> try_grant(const lease_request& request, instant now);
+  route_choice& routes();
+  member* choose(const std::vector<member*>& candidates, const lease_request& request);
   member* finishing_first(const std::vector<member*>& candidates, const lease_request& request);
-  member* least_loaded(const std::vector<member*>& candidates) const;
-  [[nodiscard]] backlog backlog_of(const member& candidate) const;
   member* next_in_turn(const std::vector<member*>& candidates);
   member* lowest(const std::vector<member*>& candidates, const std::vector<double>& scores);
   [[nodiscard]] double pace_of(const member& candidate) const;
-  void start(member& chosen, const lease_request& request, instant now);
-  void set_work(lease& held, const backlog& work);
+  void advance_clock(member& chosen, const lease_request& request, instant now);
+
+  lease_grant start(std::span<const route_choice::chosen_stage> stages,
+                    const lease_request& request, instant now);
+  lease_grant start(mixed_pool::sides sides, const lease_request& request, instant now);
+  void set_share(holding& held, const commitment& share);
+  void note_first_token(lease& held);
+  void note_transfer(lease& held);
   void end(const lease_end& ending, instant now);
 
   balanced_service service_;
@@ -83,6 +79,11 @@ private:
   std::map<lease_id, lease_request> waiting_;
   std::map<lease_id, lease> leases_;
   std::tuple<std::string, uid, address> last_in_turn_;
+  bool has_spans_ = false;
+  bool has_pools_ = false;
+  mixed_pool pools_;
+  /// Made when first needed after a refresh.
+  std::optional<route_choice> routes_;
 };
 
 } // namespace troupe

@@ -18,23 +18,45 @@ std::optional<double> measured_pace::seconds_per_unit() const {
   return weight_ > 0 ? std::optional(sum_ / weight_) : std::nullopt;
 }
 
-void prefix_memory::add(std::span<const std::uint64_t> hashes, std::uint64_t cache_tokens) {
+void prefix_memory::make_room(std::uint64_t cache_tokens) {
   constexpr std::uint64_t most_blocks = 1 << 16;
   if (2 * newer_.size() > std::min(cache_tokens / prefix_block_tokens, most_blocks))
     older_ = std::exchange(newer_, {});
-  newer_.insert(hashes.begin(), hashes.end());
 }
 
-std::uint32_t prefix_memory::cached_tokens(std::span<const std::uint64_t> hashes) const {
-  std::size_t blocks = hashes.size();
-  while (blocks > 0 && !newer_.contains(hashes[blocks - 1]) && !older_.contains(hashes[blocks - 1]))
-    --blocks;
-  return static_cast<std::uint32_t>(blocks * prefix_block_tokens);
+void prefix_memory::add(std::span<const std::uint64_t> hashes, layer_range layers,
+                        std::uint64_t cache_tokens) {
+  make_room(cache_tokens);
+  for (const std::uint64_t hash : hashes)
+    newer_[hash] = layers;
+}
+
+void prefix_memory::add_announced(const instance_record& record) {
+  make_room(record.kv_total_tokens);
+  for (const std::uint64_t hash : record.load.recent_prefixes) {
+    const auto known = older_.find(hash);
+    newer_.try_emplace(hash, known != older_.end() ? known->second : record.layers);
+  }
+}
+
+cached_prefix prefix_memory::longest(std::span<const std::uint64_t> hashes) const {
+  for (std::size_t blocks = hashes.size(); blocks > 0; --blocks)
+    for (const auto* half : {&newer_, &older_})
+      if (const auto known = half->find(hashes[blocks - 1]); known != half->end())
+        return {static_cast<std::uint32_t>(blocks * prefix_block_tokens), known->second};
+  return {};
+}
+
+std::uint32_t prefix_memory::cached_tokens(std::span<const std::uint64_t> hashes,
+                                           layer_range layers) const {
+  const cached_prefix found = longest(hashes);
+  return found.layers == layers ? found.tokens : 0;
 }
 
 step_cost settled_cost(const instance_load& load, const step_cost& fastest) {
-  constexpr double noise = 1.4;
-  const auto settle = [](double own, double best) { return own <= best * noise ? best : own; };
+  const auto settle = [](double own, double best) {
+    return own <= best * speed_noise ? best : own;
+  };
   return {settle(load.step_seconds, fastest.step_seconds),
           settle(load.token_seconds, fastest.token_seconds)};
 }

@@ -7,7 +7,7 @@
 
 #include <optional>
 #include <span>
-#include <unordered_set>
+#include <unordered_map>
 
 namespace troupe {
 
@@ -22,17 +22,42 @@ private:
   double weight_ = 0;
 };
 
+/// A conversation stays where this many more of its tokens are cached, unless it would then take
+/// `too_busy` times as long. Predictions alone are too noisy to keep a short one in place.
+inline constexpr std::uint32_t worthwhile_prefix = 32;
+inline constexpr double too_busy = 1.5;
+
+struct cached_prefix {
+  std::uint32_t tokens = 0;
+  /// It is of no use to a stage with other layers.
+  layer_range layers;
+};
+
 /// The prefixes that an instance has probably cached. Old ones are forgotten a half at a time.
 class prefix_memory {
 public:
-  void add(std::span<const std::uint64_t> hashes, std::uint64_t cache_tokens);
-  /// The tokens of the longest of these prefixes that it knows.
-  [[nodiscard]] std::uint32_t cached_tokens(std::span<const std::uint64_t> hashes) const;
+  void add(std::span<const std::uint64_t> hashes, layer_range layers, std::uint64_t cache_tokens);
+  /// Announcements do not say for which layers, so this keeps what `add` was told of that.
+  void add_announced(const instance_record& record);
+  /// The longest of these prefixes that it knows.
+  [[nodiscard]] cached_prefix longest(std::span<const std::uint64_t> hashes) const;
+  [[nodiscard]] std::uint32_t cached_tokens(std::span<const std::uint64_t> hashes,
+                                            layer_range layers) const;
 
 private:
-  std::unordered_set<std::uint64_t> newer_;
-  std::unordered_set<std::uint64_t> older_;
+  void make_room(std::uint64_t cache_tokens);
+
+  std::unordered_map<std::uint64_t, layer_range> newer_;
+  std::unordered_map<std::uint64_t, layer_range> older_;
 };
+
+/// The prompt, and the reply at its limit.
+inline std::uint64_t longest_length(const lease_request& request) {
+  return std::uint64_t{request.prompt_tokens} + std::max(request.reply_limit, request.reply_tokens);
+}
+
+/// Announced speeds that differ by no more than this factor may well be the same.
+inline constexpr double speed_noise = 1.4;
 
 /// An announced speed, taken as the fastest where it is within the noise of measuring: over a whole
 /// reply, that noise would outweigh real differences in load.

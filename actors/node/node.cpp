@@ -166,10 +166,10 @@ private:
     // Work never moves between models, so the requests for an earlier one end here.
     actors_.stop("balancer of " + service.name);
     actors_.stop("dispatcher of " + service.name);
-    keep_alive("balancer of " + service.name, [this, model, kind = service.admission.balancer] {
+    keep_alive("balancer of " + service.name, [this, model, settings = service.admission] {
       return wiring_.services[model.name].balancer =
                  spawn_balancer(self_->system(), model.name,
-                                {model, kind, plan_.incarnation, plan_.incarnation + ++lives_});
+                                {model, settings, plan_.incarnation, plan_.incarnation + ++lives_});
     });
     keep_alive("dispatcher of " + service.name, [this, service] {
       const address at = next_address();

@@ -29,7 +29,7 @@ instance_record record_of(std::uint64_t node, float step_seconds = 0.01F) {
 /// Instances are named by their node: 0, 1 and so on.
 struct pool {
   pool(balancer_kind kind, std::uint64_t instances)
-      : policy({"m", "f", {0, 4}}, kind, own_node, 1) {
+      : policy({"m", "f", {0, 4}}, {.balancer = kind}, own_node, 1) {
     for (std::uint64_t node = 0; node < instances; ++node)
       records.push_back(record_of(node));
     announce();

@@ -1,0 +1,145 @@
+#include "actors/balancer/route_choice.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+namespace troupe {
+namespace {
+
+/// Surcharges that outweigh any real time: for each layer at another precision than the reply so
+/// far, and far more for each step down in an instance's standing.
+constexpr double other_precision_seconds = 1e4;
+constexpr double standing_seconds = 1e8;
+
+/// The most that every layer has cached somewhere, since a route's hit is its stages' shortest.
+std::uint32_t shared_hit(const std::vector<cached_prefix>& hits, std::uint32_t layers) {
+  std::vector<std::uint32_t> longest(layers);
+  for (const cached_prefix& hit : hits)
+    for (std::uint32_t layer = hit.layers.begin; layer < hit.layers.end; ++layer)
+      longest[layer] = std::max(longest[layer], hit.tokens);
+  return std::ranges::min(longest);
+}
+
+} // namespace
+
+route_choice::route_choice(std::vector<member*> members, std::uint32_t layers, double head_layers)
+    : members_(std::move(members)), layers_(layers), head_layers_(head_layers) {
+  std::vector<const instance_record*> records;
+  for (const member* span : members_) {
+    records.push_back(&span->record);
+    const instance_load& load = span->record.load;
+    fastest_ = {std::min(fastest_.step_seconds, load.step_seconds / weight_of(*span)),
+                std::min(fastest_.token_seconds, load.token_seconds / weight_of(*span))};
+  }
+  hops_ = hop_table(records);
+}
+
+double route_choice::weight_of(const member& span) const {
+  const layer_range held = span.record.layers;
+  return held.end - held.begin + (held.end == layers_ ? head_layers_ : 0);
+}
+
+step_cost route_choice::cost_of(const member& span) const {
+  const double weight = weight_of(span);
+  return settled_cost(span.record.load,
+                      {fastest_.step_seconds * weight, fastest_.token_seconds * weight});
+}
+
+/// Between spans of one speed, every cut has the same latency. Even stages keep them all busy, and
+/// stay put, which matters since only sequences with the same layers share a batch or a prefix.
+void route_choice::even_out(std::vector<priced_stage>& stages) const {
+  const auto [fastest, slowest] =
+      std::ranges::minmax(stages | std::views::transform([this](const priced_stage& part) {
+                            const member& span = *members_[part.instance];
+                            return span.record.load.step_seconds / weight_of(span);
+                          }));
+  if (slowest > fastest * speed_noise)
+    return;
+  std::vector<std::uint32_t> latest_end(stages.size(), layers_);
+  for (std::size_t i = stages.size() - 1; i-- > 0;)
+    latest_end[i] = std::min(stages[i].offered.end, latest_end[i + 1] - 1);
+  for (std::size_t i = 0; i + 1 < stages.size(); ++i) {
+    const std::uint32_t begin = stages[i].layers.begin;
+    const double share = (layers_ + head_layers_ - begin) / static_cast<double>(stages.size() - i);
+    stages[i].layers.end = stages[i + 1].layers.begin =
+        std::clamp(begin + static_cast<std::uint32_t>(std::lround(share)),
+                   std::max(begin + 1, stages[i + 1].offered.begin), latest_end[i]);
+  }
+}
+
+span_offer route_choice::price(std::size_t index, const lease_request& request,
+                               std::uint32_t cached) const {
+  const member& span = *members_[index];
+  const instance_record& record = span.record;
+  const double weight = weight_of(span);
+  step_cost cost = cost_of(span);
+  // Sequences that use only some of its layers weigh less on it.
+  const double held = record.layers.end - record.layers.begin;
+  cost.token_seconds *= (span.own.layers / held + span.others.sequences + 1) /
+                        (span.own.leases + span.others.sequences + 1);
+  const double layer_seconds = predict_finish(record, cost, span.work(), request, cached) / weight;
+  // Waiting for memory holds up the whole route, however few layers it runs here.
+  const bool has_room = std::max(record.load.kv_used_tokens, span.own.expected_tokens) +
+                            request.prompt_tokens + request.reply_tokens <=
+                        record.kv_total_tokens;
+  return {.instance = index,
+          .held = record.layers,
+          .layers = record.layers,
+          .fixed_seconds = has_room ? 0 : layer_seconds * layers_,
+          .layer_seconds = layer_seconds,
+          .head_seconds = layer_seconds * head_layers_,
+          .takes_stages = record.takes_stages};
+}
+
+std::vector<route_choice::chosen_stage> route_choice::choose(const lease_request& request,
+                                                             std::uint64_t node, instant now,
+                                                             std::mt19937_64& random) const {
+  std::vector<std::pair<std::size_t, standing>> usable;
+  std::vector<layer_range> held;
+  bool has_precision = false;
+  for (std::size_t index = 0; index < members_.size(); ++index)
+    if (const standing own = members_[index]->standing_for(request, node, now);
+        own != standing::unusable) {
+      usable.emplace_back(index, own);
+      held.push_back(members_[index]->record.layers);
+      has_precision = has_precision || members_[index]->record.precision == request.precision;
+    }
+  if (!missing_layers(std::move(held), layers_).empty())
+    return {};
+
+  std::vector<cached_prefix> hits;
+  hits.reserve(usable.size());
+  for (const auto& [index, own] : usable)
+    hits.push_back(members_[index]->prefixes.longest(request.prefixes));
+  const std::uint32_t hit = shared_hit(hits, layers_);
+
+  std::vector<span_offer> offers;
+  std::vector<span_offer> warm_offers;
+  for (std::size_t i = 0; i < usable.size(); ++i) {
+    const auto [index, own] = usable[i];
+    span_offer& offer = offers.emplace_back(price(index, request, std::min(hits[i].tokens, hit)));
+    // Breaks ties at random, so that front doors do not all pick the same.
+    offer.layer_seconds *= 1 + 1e-12 * static_cast<double>(random() % 1000000);
+    offer.fixed_seconds += standing_seconds * static_cast<int>(own);
+    if (has_precision && members_[index]->record.precision != request.precision)
+      offer.layer_seconds += other_precision_seconds;
+    else if (own == standing::good && hit >= worthwhile_prefix &&
+             hits[i].tokens + worthwhile_prefix > hit)
+      warm_offers.emplace_back(offer).layers = hits[i].layers;
+  }
+
+  const double laps = std::max(request.reply_tokens, 1U);
+  priced_route best = cheapest_route(std::move(offers), layers_, hops_, laps);
+  if (priced_route warm = cheapest_route(std::move(warm_offers), layers_, hops_, laps);
+      !warm.stages.empty() && warm.seconds <= best.seconds * too_busy)
+    best = std::move(warm);
+  if (best.stages.size() > 1)
+    even_out(best.stages);
+  std::vector<chosen_stage> stages;
+  stages.reserve(best.stages.size());
+  for (const priced_stage& part : best.stages)
+    stages.push_back({members_[part.instance], part.layers});
+  return stages;
+}
+
+} // namespace troupe

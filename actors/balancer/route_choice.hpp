@@ -1,0 +1,42 @@
+#pragma once
+
+#include "actors/balancer/member.hpp"
+#include "actors/balancer/span_table.hpp"
+
+#include <random>
+
+namespace troupe {
+
+/// A service's generators, priced for one request at a time.
+class route_choice {
+public:
+  /// `members` must outlive it, and keep their records. The output projection takes as long as
+  /// `head_layers` layers.
+  route_choice(std::vector<member*> members, std::uint32_t layers, double head_layers);
+
+  struct chosen_stage {
+    member* holder = nullptr;
+    layer_range layers;
+  };
+
+  /// The route on which `request` would finish first; empty if there is none.
+  [[nodiscard]] std::vector<chosen_stage> choose(const lease_request& request, std::uint64_t node,
+                                                 instant now, std::mt19937_64& random) const;
+
+private:
+  /// Its layers, and the output projection's worth if it has that.
+  [[nodiscard]] double weight_of(const member& span) const;
+  [[nodiscard]] step_cost cost_of(const member& span) const;
+  void even_out(std::vector<priced_stage>& stages) const;
+  [[nodiscard]] span_offer price(std::size_t index, const lease_request& request,
+                                 std::uint32_t cached) const;
+
+  std::vector<member*> members_;
+  std::uint32_t layers_;
+  double head_layers_;
+  hop_table hops_;
+  /// For one layer.
+  step_cost fastest_{HUGE_VAL, HUGE_VAL};
+};
+
+} // namespace troupe

@@ -1,0 +1,208 @@
+#include "actors/balancer/span_table.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+namespace troupe {
+namespace {
+
+constexpr float handling_seconds = 1e-4F;
+constexpr std::size_t most_first_stages = 6;
+
+/// Shortest paths from every (span, layer) to the end of the model. Prices are linear in layers, so
+/// a stage is best left as early or as late as the next one allows, and only those two are tried.
+class route_search {
+public:
+  route_search(std::vector<span_offer> offers, std::uint32_t layers, const hop_table& hops,
+               double laps)
+      : offers_(std::move(offers)), layers_(layers), hops_(&hops), laps_(laps) {
+    std::ranges::stable_sort(offers_, {}, place_of);
+    for (const span_offer& offer : offers_) {
+      first_path_.push_back(paths_.size());
+      paths_.resize(paths_.size() + offer.layers.end - offer.layers.begin);
+    }
+  }
+
+  /// The way back depends on the first stage, so each is solved apart, best lower bound first.
+  priced_route run() {
+    solve(nullptr);
+    std::vector<std::pair<double, std::size_t>> bounds;
+    for (std::size_t first = 0; first < offers_.size(); ++first)
+      if (offers_[first].layers.begin == 0)
+        bounds.emplace_back(price_from(first) + shortest_way_back(offers_[first]), first);
+    std::ranges::sort(bounds);
+    bounds.resize(std::min(bounds.size(), most_first_stages));
+    priced_route best{{}, HUGE_VAL};
+    for (const auto& [bound, first] : bounds) {
+      if (bound >= best.seconds)
+        break;
+      solve(&offers_[first]);
+      if (price_from(first) < best.seconds)
+        best = {stages_from(first), price_from(first)};
+    }
+    return best;
+  }
+
+private:
+  /// From a layer of a span on, without the span's fixed price.
+  struct path {
+    double seconds = HUGE_VAL;
+    std::uint32_t leaves_at = 0;
+    std::uint32_t next = 0;
+  };
+
+  static std::pair<std::uint32_t, std::uint32_t> place_of(const span_offer& offer) {
+    return {offer.held.end, offer.held.begin};
+  }
+
+  path& path_at(std::size_t span, std::uint32_t layer) {
+    return paths_[first_path_[span] + layer - offers_[span].layers.begin];
+  }
+
+  double price_from(std::size_t first) {
+    return offers_[first].fixed_seconds + path_at(first, 0).seconds;
+  }
+
+  [[nodiscard]] double hop(const span_offer& from, const span_offer& to) const {
+    return laps_ * hops_->seconds(from.instance, to.instance);
+  }
+
+  [[nodiscard]] double shortest_way_back(const span_offer& first) const {
+    double shortest = HUGE_VAL;
+    for (const span_offer& last : offers_)
+      if (last.layers.end == layers_)
+        shortest = std::min(shortest, hop(last, first));
+    return shortest;
+  }
+
+  /// Without `first`, the way back is free.
+  void solve(const span_offer* first) {
+    std::ranges::fill(paths_, path{});
+    for (std::size_t span = offers_.size(); span-- > 0;) {
+      const span_offer& own = offers_[span];
+      if (own.layers.end == layers_)
+        path_at(span, layers_ - 1) = {own.layer_seconds + own.head_seconds +
+                                          (first != nullptr ? hop(own, *first) : 0),
+                                      layers_};
+      for (std::size_t next = span + 1; own.takes_stages && next < offers_.size(); ++next)
+        try_handing_over(span, next);
+      for (std::uint32_t layer = own.layers.end - 1; layer-- > own.layers.begin;) {
+        path staying = path_at(span, layer + 1);
+        staying.seconds += own.layer_seconds;
+        if (staying.seconds <= path_at(span, layer).seconds)
+          path_at(span, layer) = staying;
+      }
+    }
+  }
+
+  void try_handing_over(std::size_t span, std::size_t next) {
+    const span_offer& own = offers_[span];
+    const span_offer& other = offers_[next];
+    const std::uint32_t earliest = std::max(other.layers.begin, own.layers.begin + 1);
+    const std::uint32_t latest = std::min(own.layers.end, other.layers.end - 1);
+    if (earliest > latest || !other.takes_stages || own.held == other.held)
+      return;
+    const double entry = own.layer_seconds + hop(own, other) + other.fixed_seconds;
+    for (const std::uint32_t cut : {latest, earliest})
+      if (const double seconds = entry + path_at(next, cut).seconds;
+          seconds < path_at(span, cut - 1).seconds)
+        path_at(span, cut - 1) = {seconds, cut, static_cast<std::uint32_t>(next)};
+  }
+
+  std::vector<priced_stage> stages_from(std::size_t span) {
+    std::vector<priced_stage> stages;
+    for (std::uint32_t layer = 0; layer < layers_;) {
+      const path& way = path_at(span, layer);
+      stages.push_back({offers_[span].instance, {layer, way.leaves_at}, offers_[span].layers});
+      layer = way.leaves_at;
+      span = way.next;
+    }
+    return stages;
+  }
+
+  std::vector<span_offer> offers_;
+  std::uint32_t layers_;
+  const hop_table* hops_;
+  double laps_;
+  std::vector<path> paths_;
+  std::vector<std::size_t> first_path_;
+};
+
+} // namespace
+
+std::vector<layer_range> missing_layers(std::vector<layer_range> held, std::uint32_t layers) {
+  std::ranges::sort(held);
+  std::vector<layer_range> missing;
+  std::uint32_t covered = 0;
+  for (const layer_range span : held) {
+    if (covered < span.begin && span.begin < layers)
+      missing.push_back({covered, span.begin});
+    if (span.begin < layers)
+      covered = std::max(covered, span.end);
+  }
+  if (covered < layers)
+    missing.push_back({covered, layers});
+  return missing;
+}
+
+std::vector<layer_range> missing_layers(std::span<const instance_record> records,
+                                        std::string_view service, std::string_view fingerprint) {
+  std::vector<layer_range> held;
+  std::uint32_t layers = 0;
+  for (const instance_record& record : records) {
+    if (record.kind != instance_kind::generator || record.id.service != service ||
+        record.fingerprint != fingerprint)
+      continue;
+    layers = record.model_layers;
+    if (record.state == instance_state::online && (record.takes_stages || !record.is_partial()))
+      held.push_back(record.layers);
+  }
+  return missing_layers(std::move(held), layers);
+}
+
+std::string describe_missing(const std::vector<layer_range>& missing) {
+  std::string text;
+  for (const layer_range& range : missing) {
+    text += text.empty()                ? "No instance serves layers "
+            : &range == &missing.back() ? " and "
+                                        : ", ";
+    text += std::to_string(range.begin) + ":" + std::to_string(range.end);
+  }
+  return text.empty() ? text : text + ".";
+}
+
+hop_table::hop_table(std::span<const instance_record* const> records)
+    : size_(records.size()), seconds_(size_ * size_) {
+  std::unordered_map<std::uint64_t, std::size_t> numbers;
+  std::vector<std::size_t> node_of;
+  node_of.reserve(size_);
+  for (const instance_record* record : records)
+    node_of.push_back(numbers.try_emplace(record->instance.node, numbers.size()).first->second);
+
+  const std::size_t nodes = numbers.size();
+  std::vector<float> one_way(nodes * nodes, HUGE_VALF);
+  float slowest = 0;
+  for (std::size_t from = 0; from < size_; ++from)
+    for (const round_trip_time& trip : records[from]->round_trips)
+      if (const auto to = numbers.find(trip.node); to != numbers.end()) {
+        const float seconds = static_cast<float>(trip.microseconds) / 2e6F;
+        const auto [low, high] = std::minmax(node_of[from], to->second);
+        one_way[low * nodes + high] = std::min(one_way[low * nodes + high], seconds);
+        slowest = std::max(slowest, seconds);
+      }
+
+  for (std::size_t from = 0; from < size_; ++from)
+    for (std::size_t to = 0; to < size_; ++to) {
+      const auto [low, high] = std::minmax(node_of[from], node_of[to]);
+      const float travel = low == high ? 0 : std::min(one_way[low * nodes + high], slowest);
+      seconds_[from * size_ + to] = from == to ? 0 : travel + handling_seconds;
+    }
+}
+
+priced_route cheapest_route(std::vector<span_offer> offers, std::uint32_t layers,
+                            const hop_table& hops, double laps) {
+  return route_search(std::move(offers), layers, hops, laps).run();
+}
+
+} // namespace troupe

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "messages/records.hpp"
+
+#include <span>
+
+namespace troupe {
+
+/// The ranges of `layers` layers that none of `held` has.
+std::vector<layer_range> missing_layers(std::vector<layer_range> held, std::uint32_t layers);
+
+/// The layers of a model that no online generator among `records` serves. Empty too if none of
+/// them is of that model.
+std::vector<layer_range> missing_layers(std::span<const instance_record> records,
+                                        std::string_view service, std::string_view fingerprint);
+
+/// As in "No instance serves layers 0:4 and 10:20."; empty for no ranges.
+std::string describe_missing(const std::vector<layer_range>& missing);
+
+/// How long a packet takes between the nodes of a service's instances.
+class hop_table {
+public:
+  hop_table() = default;
+  explicit hop_table(std::span<const instance_record* const> records);
+
+  /// By the records' positions. Half the round trip, whichever end measured it, and the work of
+  /// passing a packet on. A pair that nobody has measured counts as the slowest pair.
+  [[nodiscard]] double seconds(std::size_t from, std::size_t to) const {
+    return seconds_[from * size_ + to];
+  }
+
+private:
+  std::size_t size_ = 0;
+  std::vector<float> seconds_;
+};
+
+/// What one instance asks for a part in one route.
+struct span_offer {
+  /// Its position in the `hop_table`.
+  std::size_t instance = 0;
+  /// All that it holds, which fixes its place in a route.
+  layer_range held;
+  /// The stage may be any part of these.
+  layer_range layers;
+  double fixed_seconds = 0;
+  double layer_seconds = 0;
+  /// For the output projection, if it runs the last layer.
+  double head_seconds = 0;
+  /// If not, it is a route by itself or nothing.
+  bool takes_stages = true;
+};
+
+struct priced_stage {
+  std::size_t instance = 0;
+  layer_range layers;
+  /// The `layers` of its offer.
+  layer_range offered;
+};
+
+struct priced_route {
+  /// Empty if there is no route.
+  std::vector<priced_stage> stages;
+  double seconds = 0;
+};
+
+/// The cheapest route through `layers` layers that goes round its stages `laps` times, the last
+/// passing each token back to the first. The search is exact for the six most promising first
+/// stages, and tries no others.
+priced_route cheapest_route(std::vector<span_offer> offers, std::uint32_t layers,
+                            const hop_table& hops, double laps);
+
+} // namespace troupe

@@ -1,0 +1,355 @@
+#include "actors/balancer/balance_policy.hpp"
+#include "messages/prefixes.hpp"
+#include "tests/support/catch.hpp"
+
+#include <numeric>
+
+using namespace troupe;
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr std::uint32_t model_layers = 12;
+using nodes = std::vector<std::uint64_t>;
+
+/// Instances are named by their node: 0, 1 and so on.
+struct spans {
+  explicit spans(const std::vector<layer_range>& held, admission_settings settings = {})
+      : policy({"m", "f", {0, model_layers}}, settings, 100, 1) {
+    for (const layer_range layers : held) {
+      records.push_back({.id = {"m", {0}},
+                         .instance = {records.size(), 1},
+                         .node_name = std::to_string(records.size()),
+                         .fingerprint = "f",
+                         .layers = layers,
+                         .context = 100'000,
+                         .batch_size = 1000,
+                         .kv_total_tokens = 1 << 20,
+                         .model_layers = model_layers,
+                         .takes_stages = true});
+      set_speed(records.size() - 1, 1);
+    }
+    announce();
+  }
+
+  void set_speed(std::size_t node, float speed) {
+    instance_record& record = records[node];
+    const auto layers = static_cast<float>(record.layers.end - record.layers.begin);
+    record.load.step_seconds = layers * 1e-3F / speed;
+    record.load.token_seconds = layers * 1e-4F / speed;
+  }
+
+  void announce() {
+    for (instance_record& record : records)
+      ++record.version;
+    policy.refresh(records);
+  }
+
+  /// Without stages if it was not granted.
+  lease_grant lease(lease_request request = {0, 10, 100, 110}) {
+    request.lease = ++last;
+    policy.apply({.requests = {request}}, now);
+    const auto grants = policy.grant(now);
+    if (grants.empty())
+      end(last);
+    return grants.empty() ? lease_grant{} : grants.at(0);
+  }
+
+  nodes route_for(const lease_request& request = {0, 10, 100, 110}) {
+    nodes passed;
+    for (const stage& part : lease(request).stages)
+      passed.push_back(part.instance.node);
+    return passed;
+  }
+
+  void end(lease_id id) { policy.apply({{{id, lease_outcome::success, 110}}}, now); }
+  void fail(lease_id id, std::uint64_t culprit) {
+    policy.apply({{{id, lease_outcome::failure, 0, "why", {culprit, 1}}}}, now);
+  }
+
+  balance_policy policy;
+  std::vector<instance_record> records;
+  instant now{};
+  lease_id last = 0;
+};
+
+struct pools : spans {
+  explicit pools(const std::vector<instance_role>& roles)
+      : spans(std::vector(roles.size(), layer_range{0, model_layers}),
+              {.prefill_queue_tokens = 1000}) {
+    for (std::size_t node = 0; node < roles.size(); ++node) {
+      records[node].role = roles[node];
+      records[node].kv_total_tokens = 10'000;
+    }
+    announce();
+  }
+
+  /// The prefill instance, then any other that decodes.
+  nodes sides(std::uint32_t prompt, std::uint32_t reply, bool replay = false) {
+    const lease_grant granted = lease({.prompt_tokens = prompt,
+                                       .reply_tokens = expected_reply(reply),
+                                       .reply_limit = reply,
+                                       .keeps_together = replay});
+    nodes used{granted.stages.at(0).instance.node};
+    if (granted.decoder.is_set())
+      used.push_back(granted.decoder.node);
+    return used;
+  }
+};
+
+constexpr instance_role prefill = instance_role::prefill;
+constexpr instance_role decode = instance_role::decode;
+
+/// Infinite for a route that breaks a rule.
+double price_of(const std::vector<priced_stage>& stages, const std::vector<span_offer>& offers,
+                const hop_table& hops, double laps) {
+  double seconds = offers[stages.back().instance].head_seconds;
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const span_offer& own = offers[stages[i].instance];
+    const span_offer& next = offers[stages[(i + 1) % stages.size()].instance];
+    const layer_range layers = stages[i].layers;
+    if (!own.layers.contains(layers) || layers.begin != (i == 0 ? 0 : stages[i - 1].layers.end) ||
+        (stages.size() > 1 && !own.takes_stages) ||
+        (i + 1 < stages.size() &&
+         std::pair(own.held.end, own.held.begin) >= std::pair(next.held.end, next.held.begin)))
+      return HUGE_VAL;
+    seconds += own.fixed_seconds + (layers.end - layers.begin) * own.layer_seconds +
+               laps * hops.seconds(own.instance, next.instance);
+  }
+  return seconds;
+}
+
+double brute_force(std::vector<priced_stage>& stages, std::uint32_t layers,
+                   const std::vector<span_offer>& offers, const hop_table& hops, double laps) {
+  const std::uint32_t begin = stages.empty() ? 0 : stages.back().layers.end;
+  if (begin == layers)
+    return price_of(stages, offers, hops, laps);
+  double best = HUGE_VAL;
+  for (const span_offer& offer : offers)
+    for (std::uint32_t end = begin + 1;
+         offer.layers.contains({begin, end}) &&
+         std::ranges::count(stages, offer.instance, &priced_stage::instance) == 0;
+         ++end) {
+      stages.push_back({offer.instance, {begin, end}});
+      best = std::min(best, brute_force(stages, layers, offers, hops, laps));
+      stages.pop_back();
+    }
+  return best;
+}
+
+} // namespace
+
+TEST_CASE("routes agree with a brute-force search on small random clusters") {
+  constexpr std::uint32_t layers = 7;
+  int longer_than_two = 0;
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    CAPTURE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&random](std::uint32_t limit) {
+      return static_cast<std::uint32_t>(random() % limit);
+    };
+    const std::size_t count = 2 + below(5);
+    std::vector<std::uint32_t> position(count); // Nodes on a line: no detour is a short cut.
+    std::ranges::generate(position, [&] { return below(4000); });
+    std::vector<instance_record> records(count);
+    std::vector<const instance_record*> pointers;
+    std::vector<span_offer> offers;
+    for (std::size_t node = 0; node < count; ++node) {
+      records[node].instance = {node, 1};
+      for (std::size_t other = 0; other < node; ++other) // One end is enough.
+        records[node].round_trips.push_back({other, std::max(position[node], position[other]) -
+                                                        std::min(position[node], position[other])});
+      pointers.push_back(&records[node]);
+      const std::uint32_t begin = below(3) == 0 ? 0 : below(layers);
+      const layer_range held{begin, std::min(layers, begin + 1 + below(layers))};
+      offers.push_back({node, held, held, below(4) == 0 ? below(100) / 10.0 : 0,
+                        0.1 + below(100) / 20.0, below(100) / 10.0, below(10) != 0});
+    }
+    const hop_table hops(pointers);
+    const double laps = 1 + below(1000);
+    std::vector<priced_stage> none;
+    const double expected = brute_force(none, layers, offers, hops, laps);
+    const priced_route found = cheapest_route(offers, layers, hops, laps);
+    REQUIRE(found.stages.empty() == std::isinf(expected));
+    if (found.stages.empty())
+      continue;
+    REQUIRE(found.stages.back().layers.end == layers);
+    REQUIRE(found.seconds == Approx(expected));
+    REQUIRE(price_of(found.stages, offers, hops, laps) == Approx(expected));
+    longer_than_two += found.stages.size() > 2 ? 1 : 0;
+  }
+  CHECK(longer_than_two > 20);
+}
+
+TEST_CASE("a faster span takes all of an overlap, and equal spans share it evenly every time") {
+  spans cluster({{0, 9}, {2, 12}});
+  for (int request = 0; request < 10; ++request)
+    CHECK(cluster.lease().stages.at(0).layers == layer_range{0, 6});
+  cluster.set_speed(1, 3);
+  cluster.announce();
+  CHECK(cluster.lease().stages.at(1).layers == layer_range{2, 12});
+}
+
+TEST_CASE("a route avoids a distant span, whichever end measured the way") {
+  spans cluster({{0, 6}, {6, 12}, {6, 12}});
+  cluster.set_speed(1, 2);
+  cluster.records[0].round_trips = {{2, 200}};
+  cluster.records[1].round_trips = {{0, 40'000}};
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{0, 2});
+}
+
+TEST_CASE("under load, routes spread over spans in proportion to their speed") {
+  spans cluster({{0, 6}, {0, 6}, {6, 12}, {6, 12}, {6, 12}});
+  cluster.set_speed(0, 3);
+  cluster.set_speed(4, 2);
+  cluster.announce();
+  std::vector<double> shares(5);
+  for (int request = 0; request < 800; ++request) {
+    for (const std::uint64_t node : cluster.route_for())
+      shares[node] += 1.0 / 800;
+    cluster.policy.apply({.first_tokens = {cluster.last}}, cluster.now);
+  }
+  const std::vector expected{0.75, 0.25, 0.25, 0.25, 0.5};
+  for (std::size_t node = 0; node < 5; ++node)
+    CHECK(shares[node] == Approx(expected[node]).margin(0.02));
+}
+
+TEST_CASE("a span with too little KV room or context is passed over, though it is faster") {
+  spans cluster({{0, 6}, {6, 12}, {6, 12}});
+  cluster.set_speed(1, 2);
+  SECTION("room") {
+    cluster.records[1].load.kv_used_tokens = (1 << 20) - 50;
+  }
+  SECTION("context") {
+    cluster.records[1].context = 100;
+  }
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{0, 2});
+}
+
+TEST_CASE("a follow-up turn takes the route that has its prefix") {
+  spans cluster({{0, 6}, {0, 7}, {0, 8}, {4, 12}, {5, 12}, {6, 12}});
+  for (token_id conversation = 0; conversation < 20; ++conversation) {
+    std::vector<token_id> prompt(200);
+    std::iota(prompt.begin(), prompt.end(), conversation);
+    const nodes first =
+        cluster.route_for({0, 64, 100, 164, prefix_hashes(std::span(prompt).first(64))});
+    cluster.end(cluster.last);
+    REQUIRE(cluster.route_for({0, 200, 100, 300, prefix_hashes(prompt)}) == first);
+    cluster.end(cluster.last);
+  }
+}
+
+TEST_CASE("a failure bans only its culprit, and the layers that are then missing are named") {
+  spans cluster({{0, 4}, {4, 8}, {8, 12}, {3, 9}});
+  cluster.set_speed(3, 0.2F);
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{0, 1, 2});
+  cluster.fail(cluster.last, 1);
+  CHECK(cluster.policy.bans(cluster.now) == std::vector<ban>{{{1, 1}, "why"}});
+  CHECK(cluster.route_for() == nodes{0, 3, 2});
+  CHECK(cluster.policy.capacity(cluster.now) == service_capacity{1});
+  cluster.fail(cluster.last, 3);
+  CHECK(cluster.route_for().empty());
+  CHECK(cluster.policy.capacity(cluster.now).shortage == "No instance serves layers 4:8.");
+  cluster.announce();
+  CHECK(cluster.route_for().size() == 3); // A probe.
+}
+
+TEST_CASE("layers that are only claimed, draining or another model's count as missing") {
+  spans cluster({{0, 2}, {2, 4}, {4, 6}, {6, 8}, {8, 10}, {10, 12}});
+  cluster.records[0].state = instance_state::joining;
+  cluster.records[2].state = instance_state::draining;
+  cluster.records[5].fingerprint = "other";
+  CHECK(describe_missing(missing_layers(cluster.records, "m", "f")) ==
+        "No instance serves layers 0:2, 4:6 and 10:12.");
+}
+
+TEST_CASE("a whole instance is a route by itself, and a stage only if it takes stages") {
+  spans cluster({{0, 12}, {0, 8}});
+  cluster.set_speed(1, 4);
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{1, 0});
+  cluster.records[0].takes_stages = false;
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{0});
+}
+
+TEST_CASE("round-robin takes whole instances in turn, and a route when they are gone") {
+  spans cluster({{0, 12}, {0, 12}, {0, 6}, {6, 12}}, {.balancer = balancer_kind::round_robin});
+  for (const std::uint64_t expected : {0, 1, 0})
+    CHECK(cluster.route_for() == nodes{expected});
+  cluster.fail(1, 0);
+  cluster.fail(2, 1);
+  CHECK(cluster.route_for() == nodes{2, 3});
+}
+
+TEST_CASE("a replay keeps its precision where it can, on spans as on whole instances") {
+  const bool whole = GENERATE(true, false);
+  spans cluster(whole ? std::vector<layer_range>{{0, 12}, {0, 12}}
+                      : std::vector<layer_range>{{0, 6}, {0, 6}, {6, 12}});
+  cluster.records[0].precision = "int8";
+  cluster.set_speed(0, 3);
+  cluster.announce();
+  CHECK(cluster.route_for().at(0) == 0);
+  CHECK(cluster.route_for({.reply_tokens = 100, .precision = ""}).at(0) == 1);
+  CHECK(cluster.route_for({.reply_tokens = 100, .precision = "gone"}).at(0) == 0);
+}
+
+TEST_CASE("with roles, a prompt goes to the least load and its decode to the least booking") {
+  pools cluster({prefill, prefill, decode, decode});
+  CHECK(cluster.sides(500, 10) == nodes{0, 2});
+  CHECK(cluster.sides(100, 2000) == nodes{1, 3});
+  CHECK(cluster.sides(100, 10) == nodes{1, 2});
+  cluster.policy.apply({.first_tokens = {1}}, cluster.now);
+  CHECK(cluster.sides(100, 10) == nodes{0, 2});
+  CHECK(cluster.sides(100, 1) == nodes{0});        // There is no decode to move.
+  CHECK(cluster.sides(100, 10, true) == nodes{2}); // Nor does a replay move.
+}
+
+TEST_CASE("an overloaded prefill pool borrows a decoder, which returns once it is idle") {
+  pools cluster({prefill, decode, decode});
+  CHECK(cluster.sides(900, 10) == nodes{0, 1});
+  CHECK(cluster.sides(900, 10) == nodes{0, 2}); // Nothing was outside the batch.
+  cluster.records[0].load.batched = 1;
+  cluster.announce();
+  CHECK(cluster.sides(900, 10) == nodes{1});
+  CHECK(cluster.sides(50, 10) == nodes{1, 2});
+  for (lease_id lease = 1; lease <= 4; ++lease)
+    cluster.end(lease);
+  CHECK(cluster.sides(50, 10) == nodes{0, 2}); // It has gone to the back of its list.
+  CHECK(cluster.sides(50, 10) == nodes{0, 1});
+}
+
+TEST_CASE("a prefill instance is booked until its transfer ends") {
+  pools cluster({prefill, prefill, decode});
+  CHECK(cluster.sides(500, 9000) == nodes{0, 2});
+  cluster.policy.apply({.first_tokens = {1}}, cluster.now);
+  if (GENERATE(true, false)) {
+    cluster.policy.apply({.transfers = {1}}, cluster.now);
+    CHECK(cluster.sides(500, 500) == nodes{0});
+  } else {
+    CHECK(cluster.sides(500, 500) == nodes{0, 1});
+  }
+}
+
+TEST_CASE("when one pool is gone, banned or of another form, the other takes both phases") {
+  pools cluster({prefill, decode});
+  const std::uint64_t lost = GENERATE(0, 1);
+  SECTION("gone") {
+    cluster.records.erase(cluster.records.begin() + static_cast<int>(lost));
+    cluster.announce();
+    CHECK(cluster.sides(100, 100) == nodes{1 - lost});
+  }
+  SECTION("banned") {
+    CHECK(cluster.sides(100, 100) == nodes{0, 1});
+    cluster.fail(1, lost);
+    CHECK(cluster.sides(100, 100) == nodes{1 - lost});
+  }
+  SECTION("of another form") {
+    (lost == 0 ? cluster.records[1].page_form : cluster.records[1].precision) = "other";
+    cluster.announce();
+    CHECK(cluster.sides(100, 100) == nodes{0});
+  }
+}
