@@ -1,12 +1,12 @@
-"""llama.cpp as a speed peer: the same weights in bf16, through its batch API, without HTTP."""
+"""llama.cpp as a speed peer: the same weights in bf16 or Q8_0, through its batch API."""
 
+import ctypes
 import dataclasses
 import json
 import platform
-import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ import gguf
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
-from workloads import Shape, Workload
+from workloads import Shape, Workload, random_prompt
+
+Tensor = tuple[str, NDArray[np.uint16]]
 
 
-def read_bf16_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.uint16]]]:
+def read_bf16_tensors(path: Path) -> Iterator[Tensor]:
     """NumPy has no bf16, so the values stay as their bits."""
     data = np.memmap(path, np.uint8, "r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
@@ -30,7 +32,32 @@ def read_bf16_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.uint16]]]:
         yield name, data[start + begin : start + end].view(np.uint16).reshape(entry["shape"])
 
 
-def write_gguf(config: dict[str, Any], weight_files: list[Path], path: Path) -> None:
+def random_tensors(shape: Shape) -> Iterator[Tensor]:
+    """Those of a tied model, with values that neither overflow nor vanish."""
+    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    of_layer = {
+        "input_layernorm": [shape.hidden],
+        "self_attn.q_proj": [queries, shape.hidden],
+        "self_attn.k_proj": [keys, shape.hidden],
+        "self_attn.v_proj": [keys, shape.hidden],
+        "self_attn.o_proj": [shape.hidden, queries],
+        "post_attention_layernorm": [shape.hidden],
+        "mlp.gate_proj": [shape.feed_forward, shape.hidden],
+        "mlp.up_proj": [shape.feed_forward, shape.hidden],
+        "mlp.down_proj": [shape.hidden, shape.feed_forward],
+    }
+    sizes = {"embed_tokens": [shape.vocabulary, shape.hidden], "norm": [shape.hidden]}
+    for layer in range(shape.layers):
+        sizes |= {f"layers.{layer}.{name}": size for name, size in of_layer.items()}
+    for name, size in sizes.items():
+        strip = np.random.default_rng(0).normal(
+            0, 1 if len(size) == 1 else size[1] ** -0.5, 100_003
+        )
+        bits = (strip.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+        yield f"model.{name}.weight", np.resize(bits, size)
+
+
+def write_gguf(config: dict[str, Any], tensors: Iterable[Tensor], path: Path) -> None:
     """Leaves out the tokenizer, since prompts are token ids."""
     if config["model_type"] != "llama":
         sys.exit(f"only Llama models are converted for llama.cpp, not {config['model_type']}")
@@ -51,23 +78,41 @@ def write_gguf(config: dict[str, Any], weight_files: list[Path], path: Path) -> 
     writer.add_tokenizer_model("none")
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
-    for file in weight_files:
-        for name, bits in read_bf16_tensors(file):
-            gguf_name = names.get_name(name, try_suffixes=[".weight"])
-            if gguf_name is None:
-                sys.exit(f"{file}: llama.cpp has no place for {name}")
-            if bits.ndim == 1:
-                writer.add_tensor(gguf_name, (bits.astype(np.uint32) << 16).view(np.float32))
-                continue
-            if name.endswith(("q_proj.weight", "k_proj.weight")):
-                # llama.cpp rotates neighbouring values, where the checkpoint pairs a head's halves.
-                halves = bits.reshape(-1, 2, shape.head_size // 2, shape.hidden)
-                bits = halves.swapaxes(1, 2).reshape(bits.shape)
-            writer.add_tensor(gguf_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
+    for name, bits in tensors:
+        gguf_name = names.get_name(name, try_suffixes=[".weight"])
+        if gguf_name is None:
+            sys.exit(f"llama.cpp has no place for {name}")
+        if bits.ndim == 1:
+            writer.add_tensor(gguf_name, (bits.astype(np.uint32) << 16).view(np.float32))
+            continue
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # llama.cpp rotates neighbouring values, where the checkpoint pairs a head's halves.
+            halves = bits.reshape(-1, 2, shape.head_size // 2, shape.hidden)
+            bits = halves.swapaxes(1, 2).reshape(bits.shape)
+        writer.add_tensor(gguf_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def convert(model: Path, precision: str, cache: Path) -> Path:
+    """A model with no weights gets random ones."""
+    path, partial = cache / f"{precision}.gguf", cache / "partial.gguf"
+    if path.exists():
+        return path
+    if precision == "bf16":
+        config = json.loads((model / "config.json").read_text())
+        files = sorted(model.glob("model*.safetensors"))
+        stored = (tensor for file in files for tensor in read_bf16_tensors(file))
+        write_gguf(config, stored if files else random_tensors(Shape(config)), partial)
+    else:
+        parameters = llama_cpp.llama_model_quantize_default_params()
+        parameters.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0
+        source = convert(model, "bf16", cache)
+        if llama_cpp.llama_model_quantize(bytes(source), bytes(partial), ctypes.byref(parameters)):
+            sys.exit(f"llama.cpp cannot quantise {source}")
+    return partial.rename(path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,11 +128,13 @@ class Runner:
     def __init__(self, peer: "Peer", workload: Workload, settings: Settings) -> None:
         self.settings = settings
         self._workload = workload
-        self._vocabulary = peer.vocabulary
+        self._peer = peer
+        self._streams_of_kv = 1 if settings.unified_kv else workload.streams
         parameters = llama_cpp.llama_context_default_params()
+        positions = workload.input_tokens + workload.output_tokens
         parameters.n_seq_max = workload.streams
-        parameters.n_ctx = workload.streams * (workload.input_tokens + workload.output_tokens)
-        parameters.n_batch = workload.streams * workload.input_tokens
+        parameters.n_ctx = workload.streams * (positions + -positions % 256)  # As it rounds them.
+        parameters.n_batch = max(workload.streams, workload.input_tokens)
         parameters.n_ubatch = settings.micro_batch
         parameters.n_threads = parameters.n_threads_batch = peer.threads
         parameters.flash_attn_type = int(settings.flash_attention)
@@ -96,80 +143,117 @@ class Runner:
         if not self._context:
             sys.exit(f"llama.cpp refused {settings}")
         self._batch = llama_cpp.llama_batch_init(parameters.n_batch, 0, 1)
-        self._first_tokens: list[int] = []
 
     def close(self) -> None:
         llama_cpp.llama_batch_free(self._batch)
         llama_cpp.llama_free(self._context)
 
-    def step(self, tokens: list[list[int]], position: int) -> list[int]:
-        """Replaces each stream's tokens from `position` on, and returns each one's next token."""
+    def run(
+        self, tokens: list[list[int]], position: int, outputs: int = 1
+    ) -> list[NDArray[np.float32]]:
+        """Replaces each stream's tokens from `position` on. Returns the logits of its last few."""
         memory = llama_cpp.llama_get_memory(self._context)
         llama_cpp.llama_memory_seq_rm(memory, -1, position, -1)
-        batch, row, last_rows = self._batch, 0, []
+        batch, row, wanted = self._batch, 0, []
         for stream, stream_tokens in enumerate(tokens):
             for offset, token in enumerate(stream_tokens):
                 batch.token[row], batch.pos[row] = token, position + offset
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, stream
-                batch.logits[row] = offset == len(stream_tokens) - 1
+                batch.logits[row] = offset >= len(stream_tokens) - outputs
                 row += 1
-            last_rows.append(row - 1)
+            wanted += range(row - outputs, row)
         batch.n_tokens = row
         if status := llama_cpp.llama_decode(self._context, batch):
             sys.exit(f"llama_decode failed with status {status}")
-        logits = (llama_cpp.llama_get_logits_ith(self._context, row) for row in last_rows)
-        return [int(np.ctypeslib.as_array(row, (self._vocabulary,)).argmax()) for row in logits]
+        logits = (llama_cpp.llama_get_logits_ith(self._context, row) for row in wanted)
+        return [np.ctypeslib.as_array(row, (self._peer.vocabulary,)) for row in logits]
+
+    def load_prompts(self) -> None:
+        """Gives each stream its own copy of one prompt's KV, which a decode figure leaves out."""
+        length = self._workload.input_tokens
+        kind = f"{length}-{self.settings.flash_attention}-{self._streams_of_kv}"
+        saved = self._peer.cache / f"llama-{self._peer.version}-prompt-{kind}.kv"
+        if not saved.exists():
+            self.run([random_prompt(length)], 0)
+            size = llama_cpp.llama_state_seq_get_size(self._context, 0)
+            state = (ctypes.c_uint8 * size)()
+            llama_cpp.llama_state_seq_get_data(self._context, state, size, 0)
+            saved.write_bytes(bytes(state))
+        data = saved.read_bytes()
+        state = (ctypes.c_uint8 * len(data)).from_buffer_copy(data)
+        for stream in range(self._workload.streams):
+            if not llama_cpp.llama_state_seq_set_data(self._context, state, len(data), stream):
+                sys.exit(f"llama.cpp cannot load {saved}; delete it")
 
     def measure(self, steps_max: int = sys.maxsize) -> float:
-        """Tokens a second. Prompts are read once for a decode workload, whose figure omits them."""
+        """Tokens a second."""
         workload = self._workload
-        if workload.is_prefill or not self._first_tokens:
-            size = (workload.streams, workload.input_tokens)
-            prompts = np.random.default_rng().integers(32, 256, size).tolist()
+        if workload.is_prefill:
+            prompt = random_prompt(workload.input_tokens)
             start = time.perf_counter()
-            self._first_tokens = self.step(prompts, 0)
-            if workload.is_prefill:
-                return workload.input_tokens / (time.perf_counter() - start)
+            self.run([prompt], 0)
+            return workload.input_tokens / (time.perf_counter() - start)
         steps = min(workload.output_tokens - 1, steps_max)
-        tokens = self._first_tokens
+        tokens = random_prompt(workload.streams)
         start = time.perf_counter()
         for done in range(steps):
-            tokens = self.step([[token] for token in tokens], workload.input_tokens + done)
+            logits = self.run([[token] for token in tokens], workload.input_tokens + done)
+            tokens = [int(row.argmax()) for row in logits]
         return workload.streams * steps / (time.perf_counter() - start)
 
 
 class Peer:
-    def __init__(self, path: Path, vocabulary: int, threads: int) -> None:
-        self.vocabulary = vocabulary
+    def __init__(self, model: Path, precision: str, threads: int, cache: Path) -> None:
         self.threads = threads
+        self.cache = cache
+        self.vocabulary = Shape(json.loads((model / "config.json").read_text())).vocabulary
         llama_cpp._logger.set_verbose(False)
         llama_cpp.llama_backend_init()
-        self.system_info: str = llama_cpp.llama_print_system_info().decode()
+        system_info: str = llama_cpp.llama_print_system_info().decode()
         self.version: str = llama_cpp.__version__
-        if platform.machine() == "x86_64" and "AVX2 = 1" not in self.system_info:
-            sys.exit(f"this llama.cpp has no AVX2, so it is no fair peer: {self.system_info}")
+        self.description = f"llama-cpp-python {self.version}, without HTTP: {system_info}"
+        if platform.machine() == "x86_64" and "AVX2 = 1" not in system_info:
+            sys.exit(f"this llama.cpp has no AVX2, so it is no fair peer: {system_info}")
+        path = convert(model, precision, cache)
         parameters = llama_cpp.llama_model_default_params()
         parameters.n_gpu_layers = 0
         self.model = llama_cpp.llama_model_load_from_file(bytes(path), parameters)
         if not self.model:
             sys.exit(f"llama.cpp cannot load {path}")
+        self._runners: dict[Workload, Runner] = {}
 
-    def fastest_runner(self, workload: Workload) -> Runner:
-        """Tries the settings that matter to the workload in turn, on short runs."""
-        candidates = [
-            Settings(flash_attention, unified_kv, micro_batch)
-            for flash_attention in (False, True)
-            for unified_kv in ((False, True) if workload.streams > 1 else (False,))
-            for micro_batch in ((128, 512) if workload.is_prefill else (512,))
-        ]
-        speeds: dict[Runner, list[float]] = {Runner(self, workload, c): [] for c in candidates}
-        for _ in range(3):
-            for runner, samples in speeds.items():
-                samples.append(runner.measure(steps_max=16))
-        best = max(speeds, key=lambda runner: statistics.median(speeds[runner]))
-        for runner, samples in speeds.items():
+    def candidates(self, workload: Workload) -> list[Runner]:
+        """One for each choice of the settings that matter to the workload."""
+        choices = [Settings(flash_attention=False), Settings(flash_attention=True)]
+        if workload.is_prefill:
+            choices.append(Settings(flash_attention=True, micro_batch=128))
+        # In one buffer a stream passes over the others' positions, which long contexts rule out.
+        elif workload.streams > 1 and not workload.keeps_prompts:
+            choices.append(Settings(flash_attention=True, unified_kv=True))
+        runners = [Runner(self, workload, settings) for settings in choices]
+        for runner in runners if not workload.is_prefill else []:
+            runner.load_prompts()
+        return runners
+
+    def prepare(self, workload: Workload) -> None:
+        """Keeps the candidate that is fastest on short runs."""
+        speeds = dict.fromkeys(self.candidates(workload), 0.0)
+        for _ in range(1 if workload.is_prefill else 3):
+            for runner in speeds:
+                speeds[runner] = max(
+                    speeds[runner], runner.measure(1 if workload.streams > 1 else 4)
+                )
+        self._runners[workload] = best = max(speeds, key=speeds.__getitem__)
+        for runner, speed in speeds.items():
             chosen = ", chosen" if runner is best else ""
-            print(f"{workload.name}: {runner.settings}: {statistics.median(samples):.1f}{chosen}")
+            print(f"llama.cpp, {workload.name}: {runner.settings}: {speed:.1f}{chosen}")
             if runner is not best:
                 runner.close()
-        return best
+
+    def measure(self, workload: Workload) -> float:
+        return self._runners[workload].measure()
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+        llama_cpp.llama_model_free(self.model)

@@ -14,7 +14,7 @@ SMOLLM2_135M = Shape(
 
 
 def test_a_step_reads_the_published_parameters_less_the_norms():
-    assert SMOLLM2_135M.weight_bytes == 2 * (134_515_008 - 61 * 576)
+    assert SMOLLM2_135M.weight_bytes() == 2 * (134_515_008 - 61 * 576)
 
 
 def test_memory_bounds_one_stream_and_arithmetic_bounds_the_rest():

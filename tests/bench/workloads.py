@@ -1,9 +1,21 @@
 """The standard workloads, and the speed that a machine's ceilings allow on each."""
 
+import random
 from dataclasses import dataclass
 from typing import Any
 
-BYTES_PER_VALUE = 2
+KV_VALUE_BYTES = 2
+#: An int8 weight shares a 2-byte scale with 31 others, in Troupe as in llama.cpp's Q8_0.
+WEIGHT_BYTES = {"bf16": 2.0, "int8": 34 / 32}
+
+#: Stops the peers from reporting their use. OpenVINO's tools go by "CI".
+NO_TELEMETRY = {
+    "CI": "true",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "NNCF_CI": "1",
+    "VLLM_NO_USAGE_STATS": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -14,6 +26,8 @@ class Workload:
     output_tokens: int
     #: The field of `troupe bench --json` that holds its figure.
     figure: str
+    #: Whether each run repeats the prompts, so that a server reads them only once.
+    keeps_prompts: bool = False
 
     @property
     def is_prefill(self) -> bool:
@@ -25,6 +39,19 @@ WORKLOADS = [
     Workload("batched", 16, 128, 128, "batched_tokens_per_s"),
     Workload("prefill", 1, 1024, 1, "prefill_tokens_per_s"),
 ]
+# Decoding goes at a steady rate, so the slow cases make do with a few steps.
+LARGE_WORKLOADS = [
+    Workload("1B, single", 1, 16, 16, "decode_tokens_per_s"),
+    Workload("1B, batched", 16, 16, 12, "batched_tokens_per_s"),
+]
+LONG_WORKLOADS = [
+    Workload("4,096, single", 1, 4096, 48, "decode_tokens_per_s", keeps_prompts=True),
+    Workload("4,096, batched", 16, 4096, 20, "batched_tokens_per_s", keeps_prompts=True),
+]
+
+
+def random_prompt(length: int) -> list[int]:
+    return random.choices(range(32, 256), k=length)
 
 
 class Shape:
@@ -42,10 +69,18 @@ class Shape:
         attention = 2 * (self.heads + self.kv_heads) * self.head_size
         self.layer_weights: int = self.layers * self.hidden * (attention + 3 * self.feed_forward)
         self.output_weights: int = self.hidden * self.vocabulary
-        #: What one step reads, however many tokens it holds.
-        self.weight_bytes: int = BYTES_PER_VALUE * (self.layer_weights + self.output_weights)
 
-    def ceiling(self, workload: Workload, bytes_per_s: float, operations_per_s: float) -> float:
+    def weight_bytes(self, precision: str = "bf16") -> int:
+        """What one step reads, however many tokens it holds."""
+        return round(WEIGHT_BYTES[precision] * (self.layer_weights + self.output_weights))
+
+    def ceiling(
+        self,
+        workload: Workload,
+        bytes_per_s: float,
+        operations_per_s: float,
+        precision: str = "bf16",
+    ) -> float:
         """Tokens a second, if a step took only its reads or its arithmetic, whichever is slower."""
         if workload.is_prefill:
             tokens, context = workload.input_tokens, workload.input_tokens / 2
@@ -55,5 +90,5 @@ class Shape:
         operations = tokens * (2 * self.layer_weights + attention)
         operations += workload.streams * 2 * self.output_weights
         kv_values = workload.streams * context * 2 * self.layers * self.kv_heads * self.head_size
-        bytes_read = self.weight_bytes + BYTES_PER_VALUE * kv_values
+        bytes_read = self.weight_bytes(precision) + KV_VALUE_BYTES * kv_values
         return tokens / max(bytes_read / bytes_per_s, operations / operations_per_s)
