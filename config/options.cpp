@@ -161,6 +161,11 @@ constexpr std::array options{
                [](service_settings& to, text value) { to.device = device(value); }),
     of_service("random_weights", "", "Make up the weights, to measure speed from config.json alone",
                [](service_settings& to, text value) { to.random_weights = is_on(value); }),
+    of_service("quantize", "int8|none",
+               "Round the weights as they load, for speed and memory [none]",
+               [](service_settings& to, text value) {
+                 to.engine.quantize = kind_named<quantization>(value, {"none", "int8"});
+               }),
     of_service("kv_memory", "SIZE", "The KV pool on each device, as in 2GiB [from the free memory]",
                [](service_settings& to, text value) { to.engine.kv_memory = parse_size(value); }),
     of_service("max_memory", "SIZE",

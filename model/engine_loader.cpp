@@ -45,8 +45,9 @@ decoder load_decoder(gpu::backend& device, const engine_request& request,
   const std::uint32_t size = settings.max_batch_size.value_or(defaults.batch_size);
   const std::uint32_t tokens =
       settings.max_batch_tokens.value_or(std::max(defaults.batch_tokens, 2 * size));
-  decoder_weights weights =
-      load_decoder_weights(device, config, *request.model.weights, {0, config.layers}, stop);
+  decoder_weights weights = load_decoder_weights(
+      device, config, *request.model.weights, {0, config.layers}, stop,
+      settings.quantize == quantization::int8 ? gpu::weight_form::int8 : gpu::weight_form::stored);
   spdlog::info("{}: loaded {} of weights on {} ({})", request.service, format_size(weights.bytes),
                device.name(), device.description());
   return {device, config, std::move(weights), {tokens, std::min(size, tokens), context}};
@@ -59,6 +60,8 @@ std::unique_ptr<engine> load_encoder(const std::shared_ptr<gpu::backend>& device
   const engine_settings& settings = request.settings;
   if (settings.layers || settings.automatic_layers)
     throw std::runtime_error("--layers cannot split an embedding model; run it whole on each node");
+  if (settings.quantize != quantization::none)
+    throw std::runtime_error("--quantize is for models that generate text, not embedding models");
   const std::uint32_t context = settings.max_context.value_or(config.context);
   if (context > config.positions)
     throw std::runtime_error(fmt::format("--max-context {} is more than the model's limit of {}",

@@ -47,6 +47,7 @@ public:
             .batch_size = model_.limits().sequences,
             .batch_tokens = model_.limits().rows,
             .width = model_.config().width,
+            .precision = model_.weight_form() == gpu::weight_form::int8 ? "int8" : "",
             .page_form = device_->page_form(),
             .page_bytes = model_.page_bytes()};
   }

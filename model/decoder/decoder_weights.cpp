@@ -137,7 +137,7 @@ private:
     if (tied_ && !is_stored(embeddings) && is_stored(projection))
       embeddings = projection;
 
-    decoder_weights weights{range};
+    decoder_weights weights{range, form_};
     if (range.begin == 0)
       weights.embeddings = table(embeddings);
     for (std::uint32_t index = range.begin; index < range.end; ++index)

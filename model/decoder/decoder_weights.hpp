@@ -26,6 +26,7 @@ struct layer_weights {
 /// A range of a decoder's layers on a device, with the model's ends where the range reaches them.
 struct decoder_weights {
   layer_range range;
+  gpu::weight_form form = gpu::weight_form::stored;
   std::shared_ptr<gpu::matrix> embeddings;
   std::unique_ptr<gpu::parameter> rotary_frequencies;
   std::vector<layer_weights> layers;

@@ -65,6 +65,11 @@ engine_limits limits_with(const engine_settings& settings) {
 
 } // namespace
 
+TEST_CASE("an engine names its precision, unless its weights are as they were stored") {
+  CHECK(limits_with({}).precision.empty());
+  CHECK(limits_with({.quantize = quantization::int8}).precision == "int8");
+}
+
 TEST_CASE("the three spellings of RoPE scaling are one model") {
   const auto expected = edited_model("llama2").scores(301);
   for (const char* spelling : {R"({"rope_scaling": {"type": "linear", "factor": 2}})",
