@@ -1,5 +1,7 @@
 troupe_library(admission dispatcher/admission.cpp LINK troupe_base)
 
+troupe_library(placement placer/layer_map.cpp placer/placement_policy.cpp LINK troupe_base)
+
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
   balancer/balance_policy.cpp balancer/balance_rules.cpp balancer/instance_model.cpp
@@ -17,12 +19,12 @@ troupe_library(policies
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
   registry/record_table.cpp
-  LINK troupe_admission troupe_base64 troupe_model)
+  LINK troupe_admission troupe_base64 troupe_model troupe_placement)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp
   gateway/gateway.cpp instance/instance.cpp link/frames.cpp link/link.cpp node/node.cpp
-  node/plan_deployment.cpp node/serve.cpp registry/registry.cpp updater/updater.cpp
+  node/plan_deployment.cpp node/serve.cpp placer/placer.cpp registry/registry.cpp updater/updater.cpp
   LINK troupe_policies troupe_http_server troupe_gpu_cpu troupe_gpu_cuda_loader
        troupe_gpu_reference troupe_etcd troupe_simulated troupe_upstream troupe_wire CAF::core)
 

@@ -3,10 +3,10 @@ add_subdirectory(hub)
 add_subdirectory(tokenizer)
 
 troupe_library(model
-  checkpoint/random_checkpoint.cpp checkpoint/safetensors.cpp
+  checkpoint/random_checkpoint.cpp checkpoint/safetensors.cpp checkpoint/shards.cpp
   decoder/decoder.cpp decoder/decoder_config.cpp decoder/decoder_engine.cpp
   decoder/decoder_weights.cpp
   encoder/encoder_config.cpp encoder/encoder_engine.cpp encoder/encoder_weights.cpp
-  engine_loader.cpp json_settings.cpp model_card.cpp model_files.cpp sampler.cpp
+  engine_loader.cpp json_settings.cpp layer_budget.cpp model_card.cpp model_files.cpp sampler.cpp
   LINK troupe_base troupe_chat_template troupe_hub troupe_tokenizer)
 add_subdirectory(simulated)

@@ -34,6 +34,28 @@ auto for_service(const std::string& service, Action action) {
   }
 }
 
+const device_defaults& defaults_of(const gpu::backend& device) {
+  return device.name() == "cpu" ? cpu_defaults : gpu_defaults;
+}
+
+gpu::weight_form form_of(const engine_settings& settings) {
+  return settings.quantize == quantization::int8 ? gpu::weight_form::int8
+                                                 : gpu::weight_form::stored;
+}
+
+void check_max_memory(const engine_request& request, std::uint64_t weight_bytes) {
+  const engine_settings& settings = request.settings;
+  const std::uint64_t pool_bytes = request.model.encoder ? 0 : settings.kv_memory.value_or(0);
+  if (!settings.max_memory ||
+      (weight_bytes <= *settings.max_memory && pool_bytes <= *settings.max_memory - weight_bytes))
+    return;
+  throw std::runtime_error(
+      fmt::format("the weights need {}{}, and --max-memory is {}{}", format_size(weight_bytes),
+                  pool_bytes > 0 ? " and --kv-memory asks for " + format_size(pool_bytes) : "",
+                  format_size(*settings.max_memory),
+                  request.model.encoder ? "" : "; --layers lets a node hold less of the model"));
+}
+
 decoder load_decoder(gpu::backend& device, const engine_request& request,
                      const device_defaults& defaults, const std::stop_token& stop) {
   const decoder_config& config = request.model.config;
@@ -45,11 +67,18 @@ decoder load_decoder(gpu::backend& device, const engine_request& request,
   const std::uint32_t size = settings.max_batch_size.value_or(defaults.batch_size);
   const std::uint32_t tokens =
       settings.max_batch_tokens.value_or(std::max(defaults.batch_tokens, 2 * size));
-  decoder_weights weights = load_decoder_weights(
-      device, config, *request.model.weights, {0, config.layers}, stop,
-      settings.quantize == quantization::int8 ? gpu::weight_form::int8 : gpu::weight_form::stored);
-  spdlog::info("{}: loaded {} of weights on {} ({})", request.service, format_size(weights.bytes),
-               device.name(), device.description());
+  const layer_range layers = layers_of(request);
+  if (settings.max_memory) // Before any download, and below with what it turned out to be.
+    check_max_memory(request, expected_weight_bytes(device, request, layers));
+  decoder_weights weights =
+      load_decoder_weights(device, config, *request.model.weights, layers, stop, form_of(settings));
+  check_max_memory(request, weights.bytes);
+  spdlog::info(
+      "{}: loaded {} of weights on {} ({}){}", request.service, format_size(weights.bytes),
+      device.name(), device.description(),
+      layers == layer_range{0, config.layers}
+          ? ""
+          : fmt::format(", for layers {}:{} of {}", layers.begin, layers.end, config.layers));
   return {device, config, std::move(weights), {tokens, std::min(size, tokens), context}};
 }
 
@@ -58,8 +87,6 @@ std::unique_ptr<engine> load_encoder(const std::shared_ptr<gpu::backend>& device
                                      const std::stop_token& stop) {
   const encoder_config& config = *request.model.encoder;
   const engine_settings& settings = request.settings;
-  if (settings.layers || settings.automatic_layers)
-    throw std::runtime_error("--layers cannot split an embedding model; run it whole on each node");
   if (settings.quantize != quantization::none)
     throw std::runtime_error("--quantize is for models that generate text, not embedding models");
   const std::uint32_t context = settings.max_context.value_or(config.context);
@@ -70,6 +97,7 @@ std::unique_ptr<engine> load_encoder(const std::shared_ptr<gpu::backend>& device
   const std::uint32_t size =
       std::min(settings.max_batch_size.value_or(defaults.batch_size), tokens);
   encoder_weights weights = load_encoder_weights(*device, config, *request.model.weights, stop);
+  check_max_memory(request, weights.bytes);
   spdlog::info("{}: loaded {} of weights on {} ({}), for embeddings of up to {} tokens",
                request.service, format_size(weights.bytes), device->name(), device->description(),
                context);
@@ -103,15 +131,19 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
     return (tokens + gpu::page_tokens - 1) / gpu::page_tokens;
   };
   const std::uint64_t page_bytes = model.page_bytes();
+  const std::uint64_t allowed =
+      request.settings.max_memory.value_or(UINT64_MAX) - model.weight_bytes();
+  const char* flag = allowed < pool_bytes ? "--max-memory" : "--kv-memory";
+  pool_bytes = std::min(pool_bytes, allowed);
   std::uint64_t pages = std::min<std::uint64_t>(pool_bytes / page_bytes, 1U << 27);
   if (!request.settings.kv_memory) // No more than a full batch of full contexts can fill.
     pages = std::min(pages, pages_for(model.limits().context) * model.limits().sequences);
   const std::uint64_t needed = pages_for(request.settings.max_context.value_or(1));
   if (pages < needed)
     throw std::runtime_error(fmt::format(
-        "a context of {} tokens needs {} of KV memory, and the pool on {} has {}; see --kv-memory",
+        "a context of {} tokens needs {} of KV memory, and the pool on {} has {}; see {}",
         request.settings.max_context.value_or(gpu::page_tokens), format_size(needed * page_bytes),
-        device->name(), format_size(pool_bytes)));
+        device->name(), format_size(pool_bytes), flag));
   const auto context = static_cast<std::uint32_t>(
       std::min<std::uint64_t>(model.limits().context, pages * gpu::page_tokens));
   spdlog::info("{}: context of {} tokens on {}, with a KV pool of {} tokens ({})", request.service,
@@ -121,10 +153,22 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
 
 } // namespace
 
+std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
+                                    layer_range layers) {
+  const model_files& model = request.model;
+  return measure_decoder_weights(device, model.config,
+                                 model.outline ? *model.outline : *model.weights, layers,
+                                 form_of(request.settings));
+}
+
+double default_kv_share(const gpu::backend& device) {
+  return defaults_of(device).kv_share;
+}
+
 std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::backend>& device,
                                                   std::span<const engine_request> requests,
                                                   const std::stop_token& stop) {
-  const device_defaults& defaults = device->name() == "cpu" ? cpu_defaults : gpu_defaults;
+  const device_defaults& defaults = defaults_of(*device);
   std::vector<std::unique_ptr<engine>> engines(requests.size());
   std::vector<engine_request> pooled;
   std::vector<decoder> models;

@@ -15,6 +15,18 @@ struct engine_request {
   engine_settings settings;
 };
 
+/// Those that the settings name, or else all.
+inline layer_range layers_of(const engine_request& request) {
+  return request.settings.layers.value_or(layer_range{0, request.model.config.layers});
+}
+
+/// What those layers of a decoder would take on `device`. It downloads nothing.
+std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
+                                    layer_range layers);
+
+/// Of the memory that the weights leave, the share that KV pools take unless they are given a size.
+double default_kv_share(const gpu::backend& device);
+
 /// Loads every model's weights on `device`, then divides the memory that is left among the
 /// decoders' KV pools. Errors name the service.
 std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::backend>& device,

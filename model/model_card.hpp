@@ -27,9 +27,12 @@ struct card_text {
   std::uint32_t embedding_width = 0;
   /// `--truncate`, on the node that the card came from.
   bool truncates = false;
+  /// A decoder's output projection takes about as long as this many of its layers.
+  wire_float head_layers = 0;
 };
 TROUPE_INSPECT(card_text, fingerprint, vocabulary, layers, tokenizer_json, template_text,
-               named_tokens, stop_tokens, sampling_defaults, embedding_width, truncates)
+               named_tokens, stop_tokens, sampling_defaults, embedding_width, truncates,
+               head_layers)
 
 /// The same, ready for use.
 struct model_card : card_text {

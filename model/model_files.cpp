@@ -1,6 +1,7 @@
 #include "model/model_files.hpp"
 
 #include "base/files.hpp"
+#include "model/checkpoint/shards.hpp"
 #include "model/hub/hub.hpp"
 #include "model/json_settings.hpp"
 
@@ -93,19 +94,37 @@ sampling_options read_sampling_defaults(const json_settings& file) {
   return defaults;
 }
 
-std::set<std::string> weights_files(model_source& source) {
-  const std::string whole = "model.safetensors";
-  const std::string index = "model.safetensors.index.json";
-  if (source.has(whole))
-    return {whole};
-  if (!source.has(index))
+constexpr const char* single_file = "model.safetensors";
+
+/// Empty if the weights are one file.
+shard_index read_shard_index(model_source& source) {
+  const std::string file = "model.safetensors.index.json";
+  if (source.has(single_file))
+    return {};
+  if (!source.has(file))
     throw std::runtime_error(fmt::format(
-        "it has neither {} nor {}; weights in other formats are not supported", whole, index));
-  const json_settings shard_of = json_settings::read(source.fetch(index)).section("weight_map");
-  std::set<std::string> shards;
+        "it has neither {} nor {}; weights in other formats are not supported", single_file, file));
+  const json_settings shard_of = json_settings::read(source.fetch(file)).section("weight_map");
+  shard_index index;
   for (const auto& entry : shard_of.values())
-    shards.insert(shard_of.text(entry.key()));
-  return shards;
+    index.emplace(entry.key(), shard_of.text(entry.key()));
+  if (index.empty())
+    throw std::runtime_error(file + " lists no tensors");
+  return index;
+}
+
+gpu::element_type declared_type(const json_settings& config_file) {
+  const std::string name = config_file.text("dtype", config_file.text("torch_dtype", ""));
+  return name == "float32"   ? gpu::element_type::f32
+         : name == "float16" ? gpu::element_type::f16
+                             : gpu::element_type::bf16;
+}
+
+/// By their weights, which is what a step's time mostly goes by.
+float head_layers_of(const decoder_config& config) {
+  const double per_input = 2.0 * (config.query_heads + config.kv_heads) * config.head_size +
+                           3.0 * config.feed_forward_width;
+  return static_cast<float>(config.vocabulary / per_input);
 }
 
 std::string read_tokenizer(model_source& source, bool random_weights) {
@@ -127,6 +146,7 @@ model_card describe_decoder(model_source& source, const json_settings& config_fi
                             .template_text = read_template(source, tokenizer_config),
                             .named_tokens = read_named_tokens(source, tokenizer_config),
                             .sampling_defaults = read_sampling_defaults(generation)});
+  card.head_layers = head_layers_of(model.config);
   add_stop_tokens(card, config_file);
   add_stop_tokens(card, generation);
   if (const auto named = card.named_tokens.find("eos_token"); named != card.named_tokens.end())
@@ -151,9 +171,9 @@ model_card describe_encoder(model_source& source, const json_settings& config_fi
                               .embedding_width = config.width});
 }
 
-} // namespace
-
-model_files read_model(model_source& source, bool random_weights) {
+/// With `keeper`, which is the source, shards are left to be fetched later.
+model_files read_files(model_source& source, bool random_weights,
+                       const std::shared_ptr<model_source>& keeper) {
   const json_settings config_file = json_settings::read(source.fetch("config.json"));
   model_files model;
   json::array content;
@@ -162,17 +182,37 @@ model_files read_model(model_source& source, bool random_weights) {
   if (random_weights) {
     model.weights = make_random_checkpoint();
   } else {
-    const std::set<std::string> names = weights_files(source);
-    std::vector<std::filesystem::path> files(names.size());
-    std::ranges::transform(names, files.begin(),
-                           [&](const auto& name) { return source.fetch(name); });
-    model.weights = open_safetensors(files);
+    const shard_index index = read_shard_index(source);
+    std::set<std::string> names;
+    for (const auto& [tensor, file] : index)
+      names.insert(file);
+    if (index.empty())
+      names.insert(single_file);
+    if (keeper && !index.empty()) {
+      model.weights = open_shards_on_demand(index, std::bind_front(&model_source::fetch, keeper));
+      model.outline = outline_shards(index, declared_type(config_file));
+    } else {
+      std::vector<std::filesystem::path> files(names.size());
+      std::ranges::transform(names, files.begin(),
+                             [&](const auto& name) { return source.fetch(name); });
+      model.weights = open_safetensors(files);
+    }
     for (const std::string& name : names)
       content.emplace_back(source.sha256(name));
   }
   card.fingerprint = sha256_hex(serialize(content));
   model.card = std::make_shared<const model_card>(std::move(card));
   return model;
+}
+
+} // namespace
+
+model_files read_model(model_source& source, bool random_weights) {
+  return read_files(source, random_weights, nullptr);
+}
+
+model_files read_model_on_demand(const std::shared_ptr<model_source>& source) {
+  return read_files(*source, false, source);
 }
 
 } // namespace troupe

@@ -27,6 +27,15 @@ struct service_plan {
   }
 };
 
+/// `--layers auto`, for one of a device's services.
+struct automatic_layers {
+  std::string service;
+  /// For each layer, the end of the longest span from there that fits. At least one layer must.
+  std::vector<std::uint32_t> reach;
+  /// In place of the device's `load`. It is called again for each move.
+  std::function<std::vector<std::unique_ptr<engine>>(layer_range)> load;
+};
+
 struct device_plan {
   std::string name;
   std::vector<std::string> services;
@@ -36,6 +45,8 @@ struct device_plan {
   bool own_thread = true;
   /// By service; one that is absent has the defaults.
   std::map<std::string, scheduling_settings> scheduling;
+  /// If set, the device starts once the placer has chosen its layers.
+  std::optional<automatic_layers> automatic;
 };
 
 /// What a node runs, and where.

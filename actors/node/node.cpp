@@ -7,6 +7,7 @@
 #include "actors/gateway/gateway.hpp"
 #include "actors/instance/instance.hpp"
 #include "actors/node/supervisor.hpp"
+#include "actors/placer/placer.hpp"
 #include "actors/registry/registry.hpp"
 #include "actors/upstream/upstream.hpp"
 #include "model/model_card.hpp"
@@ -47,13 +48,18 @@ public:
               for (const service_plan& service : deployment_.services)
                 adopt(service);
               for (std::size_t index = 0; index < devices_.size(); ++index)
-                start_device(index);
+                if (deployment_.devices[index].automatic)
+                  devices_[index].claims = next_address();
+                else
+                  start_device(index);
+              start_placer();
               publish();
             },
             [this](device_ready& ready) {
               device_slot& slot = devices_.at(ready.device);
               slot.engines = std::move(ready.engines);
               slot.has_served = true;
+              slot.former_layers.reset();
               for (std::size_t engine = 0; engine < slot.engines.size(); ++engine)
                 start_instance(ready.device, engine);
               publish();
@@ -62,7 +68,10 @@ public:
               if (adopt(service))
                 publish();
             },
-            [this](const place_layers&) { spdlog::error("this node places no layers"); },
+            [this](const place_layers& order) {
+              place(order.device, order.layers);
+              publish();
+            },
             [this](endpoint_list& found) {
               wiring_.discovered = std::move(found);
               publish();
@@ -70,6 +79,8 @@ public:
             [this](drain) { enter(draining::finishing, plan_.drain_timeout); },
             [this](drained idle) {
               drained_.insert(idle.sender);
+              for (std::size_t index = 0; index < devices_.size(); ++index)
+                reload_if_drained(index);
               leave_if_drained();
             },
             [this](tick) {
@@ -93,6 +104,14 @@ private:
     std::string fault;
     /// Empty until it is given up.
     std::string failure;
+
+    /// The rest is for `--layers auto`.
+    address claims;
+    std::optional<layer_range> layers;
+    /// Set while it moves.
+    std::optional<layer_range> former_layers;
+    /// Its instances are handing their work back, for a move.
+    bool is_vacating = false;
   };
 
   /// Calls `spawn` now, and again whenever its actor crashes; the node cannot do without it.
@@ -157,7 +176,8 @@ private:
   bool adopt(const service_plan& service) {
     const balanced_service model{service.name,
                                  service.card ? service.card->fingerprint : service.fingerprint,
-                                 {0, service.card ? service.card->layers : 0}};
+                                 {0, service.card ? service.card->layers : 0},
+                                 service.card ? double{service.card->head_layers} : 0};
     service_state& state = wiring_.state.services[service.name];
     if (std::exchange(state.fingerprint, model.fingerprint) == model.fingerprint)
       return false;
@@ -181,7 +201,9 @@ private:
   }
 
   void start_device(std::size_t index) {
-    const device_plan& plan = deployment_.devices[index];
+    device_plan& plan = deployment_.devices[index];
+    if (plan.automatic)
+      plan.load = std::bind_front(plan.automatic->load, *devices_[index].layers);
     devices_[index].actor = spawn_device(self_->system(), plan, index, handle(self_));
     actors_.watch("device " + plan.name, devices_[index].actor,
                   [this, index](bool allowed, const std::string& cause) {
@@ -189,28 +211,95 @@ private:
                   });
   }
 
-  /// A device that fails while it loads would only fail again.
-  void recover_device(std::size_t index, bool allowed, const std::string& cause) {
-    device_slot& slot = devices_[index];
-    const std::size_t engines = std::exchange(slot.engines, {}).size();
+  /// Returns how many there were.
+  std::size_t stop_instances(std::size_t index) {
+    devices_[index].is_vacating = false;
+    const std::size_t engines = std::exchange(devices_[index].engines, {}).size();
     for (std::size_t engine = 0; engine < engines; ++engine) {
       actors_.stop(instance_name(index, engine));
       forget_instance(instance_name(index, engine));
     }
-    if (engines > 0)
+    return engines;
+  }
+
+  /// A device that fails while it loads would only fail again, unless it was trying new layers.
+  void recover_device(std::size_t index, bool allowed, const std::string& cause) {
+    device_slot& slot = devices_[index];
+    const bool was_loaded = stop_instances(index) > 0;
+    if (was_loaded || slot.former_layers)
       slot.fault = cause;
-    if (!slot.has_served)
+    if (!slot.has_served) {
       end(cause);
-    else if (allowed && engines > 0)
+    } else if (allowed && was_loaded) {
       start_device(index);
-    else
+    } else if (allowed && slot.former_layers) {
+      slot.layers = std::exchange(slot.former_layers, std::nullopt);
+      start_device(index);
+    } else {
       abandon_device(index);
+    }
+  }
+
+  void start_placer() {
+    actors_.stop("placer");
+    if (std::ranges::any_of(devices_, &address::is_set, &device_slot::claims))
+      keep_alive("placer", [this] {
+        return wiring_.placer =
+                   spawn_placer(self_->system(), placement_tasks(), plan_.incarnation + ++lives_);
+      });
+  }
+
+  [[nodiscard]] std::vector<placement_task> placement_tasks() const {
+    std::vector<placement_task> tasks;
+    for (std::size_t index = 0; index < devices_.size(); ++index) {
+      const auto& automatic = deployment_.devices[index].automatic;
+      if (!automatic || !devices_[index].failure.empty())
+        continue;
+      instance_record claim = describe_instance(index, automatic->service, devices_[index].claims);
+      claim.id.coordinates.push_back(0);
+      tasks.push_back(
+          {index, std::move(claim), wiring_.state.services.at(automatic->service).card->head_layers,
+           devices_[index].layers, !plan_.cluster.seeds.empty() || !plan_.cluster.gossip});
+    }
+    return tasks;
+  }
+
+  void place(std::size_t index, layer_range layers) {
+    device_slot& slot = devices_.at(index);
+    const bool is_first = !slot.layers;
+    if (wiring_.state.phase != draining::no ||
+        (!is_first && (slot.engines.empty() || slot.is_vacating)))
+      return;
+    const device_plan& plan = deployment_.devices[index];
+    spdlog::info("{}: {} layers {}:{} on {}", plan.automatic->service,
+                 is_first ? "taking" : "moving to", layers.begin, layers.end, plan.name);
+    slot.former_layers = std::exchange(slot.layers, layers);
+    slot.is_vacating = !is_first;
+    if (is_first)
+      start_device(index);
+  }
+
+  /// The old layers go before the new ones come, since there may be no room for both.
+  void reload_if_drained(std::size_t index) {
+    if (!devices_[index].is_vacating || wiring_.state.phase != draining::no)
+      return;
+    for (std::size_t engine = 0; engine < devices_[index].engines.size(); ++engine)
+      if (!drained_.contains(instances_.at(instance_name(index, engine)).at))
+        return;
+    stop_instances(index);
+    actors_.retire("device " + deployment_.devices[index].name,
+                   [this, index] { start_device(index); });
+    publish();
   }
 
   void abandon_device(std::size_t index) {
     device_slot& slot = devices_[index];
     slot.actor = nullptr;
     slot.failure = fmt::format("gave up on {}: {}", deployment_.devices[index].name, slot.fault);
+    if (slot.claims.is_set()) {
+      start_placer();
+      self_->send(wiring_.updater, peer_lost{slot.claims});
+    }
     if (std::ranges::any_of(devices_, [](const device_slot& each) { return each.failure.empty(); }))
       spdlog::error("{}; carrying on without it", slot.failure);
     else
@@ -222,21 +311,34 @@ private:
     return fmt::format("instance of {} on {}", plan.services[engine], plan.name);
   }
 
+  [[nodiscard]] instance_record
+  describe_instance(std::size_t device, const std::string& service_name, address at) const {
+    const device_plan& plan = deployment_.devices[device];
+    const service_plan& service =
+        *std::ranges::find(deployment_.services, service_name, &service_plan::name);
+    instance_record record{.id = {service.name, {static_cast<std::uint32_t>(device)}},
+                           .instance = at,
+                           .node_name = plan_.name,
+                           .device = plan.name,
+                           .fingerprint = wiring_.state.services.at(service.name).fingerprint,
+                           .model_layers = service.card ? service.card->layers : 0,
+                           .terms = service.terms()};
+    if (plan.automatic && plan.automatic->service == service.name)
+      record.reach = plan.automatic->reach;
+    return record;
+  }
+
   void start_instance(std::size_t device, std::size_t engine) {
     keep_instance_alive(instance_name(device, engine), [this, device, engine](address at) {
       device_plan& plan = deployment_.devices[device];
-      const service_plan& service =
-          *std::ranges::find(deployment_.services, plan.services.at(engine), &service_plan::name);
-      return spawn_instance(self_->system(),
-                            {.id = {service.name, {static_cast<std::uint32_t>(device)}},
-                             .instance = at,
-                             .node_name = plan_.name,
-                             .device = plan.name,
-                             .fingerprint = wiring_.state.services.at(service.name).fingerprint,
-                             .model_layers = service.card ? service.card->layers : 0,
-                             .terms = service.terms()},
-                            devices_[device].actor, engine, devices_[device].engines[engine],
-                            plan.scheduling[service.name]);
+      const std::string& service = plan.services.at(engine);
+      instance_record record = describe_instance(device, service, at);
+      const loaded_engine& loaded = devices_[device].engines[engine];
+      record.layers = loaded.limits.layers;
+      if (loaded.limits.kind == instance_kind::generator && record.is_partial())
+        wiring_.state.has_spans = true;
+      return spawn_instance(self_->system(), std::move(record), devices_[device].actor, engine,
+                            loaded, plan.scheduling[service]);
     });
   }
 
@@ -280,6 +382,17 @@ private:
     }
   }
 
+  /// To the instances of a device that moves, it is as if the node were leaving.
+  [[nodiscard]] wiring wiring_for(const std::string& instance) const {
+    wiring shown = wiring_;
+    for (std::size_t index = 0; index < devices_.size(); ++index)
+      for (std::size_t engine = 0;
+           devices_[index].is_vacating && engine < devices_[index].engines.size(); ++engine)
+        if (instance_name(index, engine) == instance)
+          shown.state.phase = draining::leaving;
+    return shown;
+  }
+
   void publish() {
     describe_services();
     self_->send(wiring_.registry, wiring_);
@@ -287,7 +400,9 @@ private:
     self_->send(wiring_.updater, wiring_);
     self_->send(wiring_.link, wiring_);
     for (const auto& [actor_name, attachment] : instances_)
-      self_->send(attachment.instance, wiring_);
+      self_->send(attachment.instance, wiring_for(actor_name));
+    if (wiring_.placer)
+      self_->send(wiring_.placer, wiring_);
     for (const auto& [service, actors] : wiring_.services) {
       self_->send(actors.balancer, wiring_);
       self_->send(actors.dispatcher, wiring_);

@@ -5,6 +5,7 @@
 #include "gpu/self_test.hpp"
 #include "model/engine_loader.hpp"
 #include "model/hub/hub.hpp"
+#include "model/layer_budget.hpp"
 #include "model/simulated/simulated_engine.hpp"
 
 #include <fmt/format.h>
@@ -77,10 +78,29 @@ device_plan plan_simulated_device(const service_settings& service, const model_f
           }};
 }
 
+bool is_split(const service_settings& service) {
+  return service.engine.layers || service.engine.automatic_layers;
+}
+
+void check_placement(const service_settings& service, const model_files& model) {
+  if (model.encoder && is_split(service))
+    throw std::runtime_error("--layers cannot split an embedding model; run it whole on each node");
+  if (model.encoder && service.scheduling.role != instance_role::mixed)
+    throw std::runtime_error("--role is for models that generate, and this one embeds");
+  if (const auto layers = service.engine.layers; layers && layers->end > model.config.layers)
+    throw std::runtime_error(fmt::format("--layers {}:{} is outside the model, which has 0:{}",
+                                         layers->begin, layers->end, model.config.layers));
+  if (service.engine.automatic_layers && is_simulated(service))
+    throw std::runtime_error("--layers auto needs a real device; give a simulated one a range");
+}
+
 model_files fetch_model(const service_settings& service, const std::stop_token& stop) {
-  const auto source = open_model(service.source, stop);
+  const std::shared_ptr<model_source> source = open_model(service.source, stop);
   try {
-    model_files model = read_model(*source, service.random_weights || is_simulated(service));
+    const bool random_weights = service.random_weights || is_simulated(service);
+    model_files model = is_split(service) && !random_weights ? read_model_on_demand(source)
+                                                             : read_model(*source, random_weights);
+    check_placement(service, model);
     if (is_simulated(service)) { // Its text is no model's, so its work must never move to one.
       model_card marked = *model.card;
       marked.fingerprint = sha256_hex("simulated " + marked.fingerprint);
@@ -105,6 +125,60 @@ model_files fetch_model(const service_settings& service, const std::stop_token& 
   }
 }
 
+using requests_by_device = std::map<int, std::vector<engine_request>>;
+
+/// Gives each device the model, or each of several GPUs a part if it fits none of them.
+void assign(const service_settings& service, const model_files& model,
+            const std::vector<int>& devices, requests_by_device& requests) {
+  const engine_request whole{service.name(), model, service.engine};
+  std::vector<layer_budget> budgets;
+  if (devices.size() > 1 && !model.encoder && !service.engine.automatic_layers &&
+      service.scheduling.role == instance_role::mixed &&
+      service.scheduling.scheduler == scheduler_kind::chunked)
+    for (const int device : devices)
+      budgets.emplace_back(*gpu::make_cuda_backend(device), whole, requests[device]);
+  const auto fits = [&whole](const layer_budget& each) { return each.fill(layers_of(whole)) <= 1; };
+  if (budgets.empty() || std::ranges::any_of(budgets, fits)) {
+    for (const int device : devices)
+      requests[device].push_back(whole);
+    return;
+  }
+  spdlog::info("{} fits no one GPU, so they share its layers", service.name());
+  const std::vector<layer_range> parts = divide_layers(budgets, layers_of(whole));
+  for (std::size_t i = 0; i < parts.size(); ++i)
+    if (parts[i].begin < parts[i].end)
+      requests[devices[i]].emplace_back(whole).settings.layers = parts[i];
+}
+
+device_plan plan_device(int device, const std::vector<engine_request>& engines, unsigned threads,
+                        const std::stop_token& stop) {
+  device_plan plan{device == the_cpu ? "cpu" : fmt::format("cuda:{}", device)};
+  const auto load = [=](std::optional<layer_range> chosen) {
+    std::vector<engine_request> placed = engines;
+    for (engine_request& engine : placed)
+      if (engine.settings.automatic_layers)
+        engine.settings.layers = chosen;
+    return load_engines(open_device(device, threads), placed, stop);
+  };
+  plan.load = std::bind_front(load, std::nullopt);
+  for (const engine_request& engine : engines) {
+    plan.services.push_back(engine.service);
+    if (!engine.settings.automatic_layers)
+      continue;
+    if (plan.automatic)
+      throw std::runtime_error(
+          fmt::format("only one model on a device can have --layers auto, and {} has {} and {}",
+                      plan.name, plan.automatic->service, engine.service));
+    try {
+      plan.automatic = {engine.service,
+                        layer_budget(*open_device(device, 1), engine, engines).reach(), load};
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("{}: {}", engine.service, error.what()));
+    }
+  }
+  return plan;
+}
+
 } // namespace
 
 deployment plan_deployment(const configuration& config, const std::stop_token& stop) {
@@ -114,24 +188,17 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
       chosen[service.device] = choose_devices(service.device);
 
   deployment planned;
-  std::map<int, std::vector<engine_request>> requests;
+  requests_by_device requests;
   for (const service_settings& service : config.services) {
     const model_files model = fetch_model(service, stop);
     planned.services.push_back({service.name(), model.card, service.admission});
     if (is_simulated(service))
       planned.devices.push_back(plan_simulated_device(service, model, planned.devices.size()));
-    for (const int device : chosen[service.device])
-      requests[device].push_back({service.name(), model, service.engine});
+    assign(service, model, chosen[service.device], requests);
   }
-  for (const auto& [device, engines] : requests) {
-    device_plan& plan = planned.devices.emplace_back();
-    plan.name = device == the_cpu ? "cpu" : fmt::format("cuda:{}", device);
-    for (const engine_request& engine : engines)
-      plan.services.push_back(engine.service);
-    plan.load = [device = device, engines = engines, threads = config.node.threads, stop] {
-      return load_engines(open_device(device, threads), engines, stop);
-    };
-  }
+  for (const auto& [device, engines] : requests)
+    if (!engines.empty())
+      planned.devices.push_back(plan_device(device, engines, config.node.threads, stop));
   for (device_plan& plan : planned.devices)
     for (const service_settings& service : config.services)
       plan.scheduling[service.name()] = service.scheduling;

@@ -37,6 +37,13 @@ public:
       caf::anon_send_exit(stopped.mapped().actor, caf::exit_reason::user_shutdown);
   }
 
+  /// Stops an actor, and calls `then` once it has let go of all that it held.
+  void retire(const std::string& name, std::function<void()> then) {
+    child& retired = children_.at(name);
+    retired.after_retiring = std::move(then);
+    caf::anon_send_exit(retired.actor, caf::exit_reason::user_shutdown);
+  }
+
   void handle(const caf::down_msg& down, bool log) {
     const auto found = std::ranges::find_if(children_, [&down](const auto& each) {
       return each.second.actor && each.second.actor->address() == down.source;
@@ -44,10 +51,14 @@ public:
     if (found == children_.end())
       return;
     auto& [name, crashed] = *found;
+    crashed.actor = nullptr;
+    if (const auto then = std::exchange(crashed.after_retiring, {})) {
+      then();
+      return;
+    }
     const std::string cause = describe_exit(down.reason);
     if (log)
       spdlog::error("the {} crashed: {}", name, cause);
-    crashed.actor = nullptr;
     std::exchange(crashed.recover, {})(crashed.limit.allows_restart(self_->clock().now()), cause);
   }
 
@@ -60,6 +71,7 @@ private:
   struct child {
     caf::strong_actor_ptr actor;
     recovery recover;
+    std::function<void()> after_retiring;
     restart_limit limit;
   };
 

@@ -22,10 +22,17 @@ public:
       : device_(device), config_(config), source_(source), stop_(stop), form_(form),
         stored_(source.names()),
         // A checkpoint saved from the bare model has no prefix.
-        prefix_(is_stored("embed_tokens.weight") ? "" : "model."),
-        tied_(config.tied_embeddings && !stores_different_tables()) {}
+        prefix_(is_stored("embed_tokens.weight") ? "" : "model."), tied_(config.tied_embeddings) {}
+
+  std::uint64_t measure(layer_range range) {
+    walk(range);
+    return bytes_;
+  }
 
   decoder_weights load(layer_range range) {
+    // The last span alone reads only the table that it uses, which may spare it a shard.
+    if (tied_ && range.end == config_.layers)
+      tied_ = range.begin == 0 ? !stores_different_tables() : !is_stored(projection);
     walk(range);
     refuse_unused_tensors(range);
     if (const std::uint64_t free = device_.free_memory(); bytes_ > free)
@@ -184,6 +191,13 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
                                      const std::stop_token& stop, gpu::weight_form form) {
   ensure(layer_range{0, config.layers}.contains(range), "the layers to load exist");
   return weight_loader(device, config, source, stop, form).load(range);
+}
+
+std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
+                                      const checkpoint& source, layer_range range,
+                                      gpu::weight_form form) {
+  const std::stop_token never;
+  return weight_loader(device, config, source, never, form).measure(range);
 }
 
 } // namespace troupe

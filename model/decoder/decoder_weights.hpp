@@ -43,4 +43,9 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
                                      const std::stop_token& stop = {},
                                      gpu::weight_form form = gpu::weight_form::stored);
 
+/// Their `bytes`, without reading a value, and so trusting a configuration that says "tied".
+std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
+                                      const checkpoint& source, layer_range range,
+                                      gpu::weight_form form);
+
 } // namespace troupe

@@ -1,0 +1,231 @@
+#include "actors/placer/layer_map.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+namespace troupe {
+namespace {
+
+/// Above this share of the mean, the weakest layer is not worth a move.
+constexpr double balanced_share = 0.9;
+/// Measured speeds are noisy, so what a move leaves behind must stay stronger than the weakest
+/// layer by this share of it, or, in a large cluster, by half of what the mover carries.
+constexpr double clear_gain = 0.25;
+
+bool has_layer(layer_range span, std::size_t layer) {
+  return span.begin <= layer && layer < span.end;
+}
+
+std::size_t weakest_layer(const std::vector<double>& throughputs) {
+  return std::ranges::min_element(throughputs) - throughputs.begin();
+}
+
+/// Looks for a chain of holders from the first layer to the last that moves as few as it can. It
+/// uses no speeds, so that every node finds the same one.
+class cover_search {
+public:
+  cover_search(std::span<const holder> holders, std::uint32_t layers)
+      : holders_(holders), layers_(layers), chain_(holders.size()) {
+    for (const holder& each : holders) {
+      std::uint32_t longest = each.layers.end - each.layers.begin;
+      for (const layer_range window : windows_of(each.reach))
+        longest = std::max(longest, window.end - window.begin);
+      longest_.push_back(longest);
+    }
+    extend(0, 0, std::reduce(longest_.begin(), longest_.end(), std::uint64_t{0}));
+  }
+
+  /// Unset if no chain was found, or the holder is not needed for it.
+  [[nodiscard]] std::optional<layer_range> place_of(std::size_t who) const {
+    return best_.empty() ? std::nullopt : best_[who];
+  }
+
+private:
+  struct link {
+    std::size_t who = 0;
+    layer_range layers;
+    std::uint32_t moves = 0;
+  };
+
+  /// The cheapest first, and of those the one that gets furthest.
+  [[nodiscard]] std::vector<link> links_from(std::uint32_t layer) const {
+    std::vector<link> links;
+    for (std::size_t who = 0; who < holders_.size(); ++who) {
+      const holder& each = holders_[who];
+      const bool repeats = who > 0 && !chain_[who - 1] && holders_[who - 1].layers == each.layers &&
+                           holders_[who - 1].reach == each.reach;
+      if (chain_[who] || repeats)
+        continue;
+      if (has_layer(each.layers, layer))
+        links.push_back({who, each.layers});
+      if (each.reach.empty() ||
+          each.reach[layer] <= (has_layer(each.layers, layer) ? each.layers.end : layer))
+        continue;
+      layer_range window{layer, each.reach[layer]};
+      while (window.begin > 0 && each.reach[window.begin - 1] >= window.end)
+        --window.begin;
+      links.push_back({who, window, each.is_placed() ? 1U : 0U});
+    }
+    std::ranges::stable_sort(links, [](const link& left, const link& right) {
+      return std::pair(left.moves, right.layers.end) < std::pair(right.moves, left.layers.end);
+    });
+    return links;
+  }
+
+  /// `spare` bounds the layers that the holders outside the chain could add.
+  void extend(std::uint32_t covered, std::uint32_t moves, std::uint64_t spare) {
+    if (covered == layers_) {
+      best_ = chain_;
+      fewest_moves_ = moves;
+      return;
+    }
+    if (covered + spare < layers_ || steps_left_ < holders_.size())
+      return;
+    steps_left_ -= holders_.size();
+    for (const link& next : links_from(covered)) {
+      if (moves + next.moves >= fewest_moves_)
+        return;
+      chain_[next.who] = next.layers;
+      extend(next.layers.end, moves + next.moves, spare - longest_[next.who]);
+      chain_[next.who].reset();
+    }
+  }
+
+  std::span<const holder> holders_;
+  std::uint32_t layers_;
+  std::vector<std::uint32_t> longest_;
+  std::vector<std::optional<layer_range>> chain_;
+  std::vector<std::optional<layer_range>> best_;
+  std::uint32_t fewest_moves_ = UINT32_MAX;
+  /// The problem is a hard one; this tries every order of seven unlike holders.
+  std::size_t steps_left_ = 200'000;
+};
+
+} // namespace
+
+std::vector<layer_range> windows_of(const layer_reach& reach) {
+  std::vector<layer_range> windows;
+  for (std::uint32_t begin = 0; begin < reach.size(); ++begin)
+    if (reach[begin] > begin && (windows.empty() || reach[begin] > windows.back().end))
+      windows.push_back({begin, reach[begin]});
+  return windows;
+}
+
+layer_map::layer_map(std::vector<holder> holders, std::uint32_t layers, double head_layers)
+    : holders_(std::move(holders)), head_layers_(head_layers), throughputs_(layers) {
+  std::vector<double> speeds;
+  for (const holder& each : holders_)
+    if (each.speed > 0)
+      speeds.push_back(each.speed);
+  std::ranges::sort(speeds);
+  for (std::size_t who = 0; who < holders_.size(); ++who) {
+    if (holders_[who].speed <= 0)
+      holders_[who].speed = speeds.empty() ? 1 : speeds[speeds.size() / 2];
+    place(who, holders_[who].layers);
+  }
+}
+
+double layer_map::throughput(std::size_t who, layer_range layers) const {
+  return holders_[who].speed /
+         (layers.end - layers.begin + (layers.end == throughputs_.size() ? head_layers_ : 0));
+}
+
+/// For a holder that does not count yet.
+void layer_map::place(std::size_t who, layer_range layers) {
+  holders_[who].layers = layers;
+  for (std::uint32_t layer = layers.begin; layer < layers.end; ++layer)
+    throughputs_[layer] += throughput(who, layers);
+}
+
+bool layer_map::is_covered() const {
+  return std::ranges::min(throughputs_) > 0;
+}
+
+/// Of two such lists, the later in dictionary order is the better.
+std::vector<double> layer_map::sorted_after(std::size_t who, layer_range layers) const {
+  const layer_range left = holders_[who].layers;
+  std::vector<double> after = throughputs_;
+  for (std::size_t layer = 0; layer < after.size(); ++layer)
+    after[layer] += (has_layer(layers, layer) ? throughput(who, layers) : 0) -
+                    (has_layer(left, layer) ? throughput(who, left) : 0);
+  std::ranges::sort(after);
+  return after;
+}
+
+/// It has the first of the weakest layers that the holder can take, so that an empty model is
+/// filled from one end, without gaps.
+layer_range layer_map::weakest_window(std::size_t who) const {
+  const std::vector<layer_range> windows = windows_of(holders_[who].reach);
+  std::size_t weakest = windows.front().begin;
+  for (const layer_range window : windows)
+    for (std::size_t layer = window.begin; layer < window.end; ++layer)
+      weakest = throughputs_[layer] < throughputs_[weakest] ? layer : weakest;
+  layer_range best;
+  std::vector<double> best_result;
+  for (const layer_range window : windows)
+    if (has_layer(window, weakest))
+      if (std::vector<double> result = sorted_after(who, window); result > best_result) {
+        best = window;
+        best_result = std::move(result);
+      }
+  return best;
+}
+
+layer_range layer_map::choose(std::size_t who) const {
+  layer_map greedy = *this;
+  for (std::size_t each = 0; each < holders_.size() && (each <= who || !greedy.is_covered());
+       ++each)
+    if (!holders_[each].is_placed())
+      greedy.place(each, greedy.weakest_window(each));
+  if (greedy.is_covered())
+    return greedy.holders_[who].layers;
+  const cover_search search(holders_, static_cast<std::uint32_t>(throughputs_.size()));
+  return search.place_of(who).value_or(greedy.holders_[who].layers);
+}
+
+std::optional<layer_range> layer_map::better_place(std::size_t who) const {
+  if (is_covered())
+    return raise_weakest(who);
+  const auto place =
+      cover_search(holders_, static_cast<std::uint32_t>(throughputs_.size())).place_of(who);
+  return place != holders_[who].layers ? place : std::nullopt;
+}
+
+std::optional<layer_range> layer_map::raise_weakest(std::size_t who) const {
+  const std::size_t weakest = weakest_layer(throughputs_);
+  const double lowest = throughputs_[weakest];
+  const double mean = std::reduce(throughputs_.begin(), throughputs_.end()) /
+                      static_cast<double>(throughputs_.size());
+  const layer_range left = holders_[who].layers;
+  if (lowest >= balanced_share * mean || has_layer(left, weakest))
+    return std::nullopt;
+  // While it loads, it serves neither its old layers nor its new ones.
+  std::vector<bool> served(throughputs_.size());
+  for (std::size_t other = 0; other < holders_.size(); ++other)
+    if (const holder& each = holders_[other]; other != who && each.serves)
+      std::fill(served.begin() + each.layers.begin, served.begin() + each.layers.end, true);
+  if (std::count(served.begin() + left.begin, served.begin() + left.end, false) > 0)
+    return std::nullopt;
+
+  const double carried = throughput(who, left);
+  const double clearly_more = lowest + std::min(clear_gain * lowest, carried / 2);
+  std::optional<layer_range> best;
+  std::vector<double> best_result;
+  for (const layer_range window : windows_of(holders_[who].reach)) {
+    const double brought = throughput(who, window);
+    bool is_clear = has_layer(window, weakest) && lowest + brought >= clearly_more;
+    for (std::size_t layer = left.begin; is_clear && layer < left.end; ++layer) {
+      const double after = throughputs_[layer] - carried + (has_layer(window, layer) ? brought : 0);
+      is_clear = after >= std::min(clearly_more, throughputs_[layer] * (1 - 1e-9));
+    }
+    if (is_clear)
+      if (std::vector<double> result = sorted_after(who, window); result > best_result) {
+        best = window;
+        best_result = std::move(result);
+      }
+  }
+  return best;
+}
+
+} // namespace troupe

@@ -1,0 +1,63 @@
+#pragma once
+
+#include "messages/tokens.hpp"
+
+#include <optional>
+#include <vector>
+
+namespace troupe {
+
+/// For each layer, the end of the longest span from there that fits a device.
+using layer_reach = std::vector<std::uint32_t>;
+
+/// The spans that are as long as `reach` allows, and part of no longer one.
+std::vector<layer_range> windows_of(const layer_reach& reach);
+
+/// A device's part in a model.
+struct holder {
+  /// Empty while it has yet to choose.
+  layer_range layers;
+  /// Empty unless it chooses for itself.
+  layer_reach reach;
+  /// Tokens a second through one layer; 0 until measured.
+  double speed = 0;
+  /// It has loaded its layers.
+  bool serves = false;
+
+  [[nodiscard]] bool is_placed() const { return layers.begin < layers.end; }
+};
+
+/// Who holds which of a model's layers, and where a device would do most good. A span gives each
+/// of its layers the tokens a second that it can pass through all of them.
+class layer_map {
+public:
+  /// One that is not measured is taken to have the median speed. The output projection takes as
+  /// long as `head_layers` layers.
+  layer_map(std::vector<holder> holders, std::uint32_t layers, double head_layers);
+
+  /// For each layer, counting holders that are still loading.
+  [[nodiscard]] const std::vector<double>& throughputs() const { return throughputs_; }
+
+  /// The layers for a holder that is not placed: the weakest window, unless others must be taken
+  /// for the model to be covered. Those that are not placed are taken to choose in their order.
+  [[nodiscard]] layer_range choose(std::size_t who) const;
+
+  /// Where a holder that serves should go instead, if anywhere. With all layers held, a move must
+  /// clearly raise the weakest, and leave none unserved. With some missing, it must be one of the
+  /// fewest moves that cover the model.
+  [[nodiscard]] std::optional<layer_range> better_place(std::size_t who) const;
+
+private:
+  [[nodiscard]] double throughput(std::size_t who, layer_range layers) const;
+  void place(std::size_t who, layer_range layers);
+  [[nodiscard]] bool is_covered() const;
+  [[nodiscard]] std::vector<double> sorted_after(std::size_t who, layer_range layers) const;
+  [[nodiscard]] layer_range weakest_window(std::size_t who) const;
+  [[nodiscard]] std::optional<layer_range> raise_weakest(std::size_t who) const;
+
+  std::vector<holder> holders_;
+  double head_layers_;
+  std::vector<double> throughputs_;
+};
+
+} // namespace troupe

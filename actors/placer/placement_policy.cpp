@@ -1,0 +1,209 @@
+#include "actors/placer/placement_policy.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Long enough for a claim to reach every node.
+constexpr duration settling_time = 1500ms;
+constexpr duration longest_choice = 10s;
+constexpr duration look_period = 1s;
+/// A node that restarts, or a speed that is off for a moment, moves nobody. Up to half as much
+/// again is added at random, so that proposals seldom meet.
+constexpr duration move_patience = 8s;
+constexpr duration rest_after_failure = 10min;
+/// Speeds are compared at this many sequences in a step.
+constexpr double typical_batch = 16;
+
+/// A claim's `value`. One that is loading for the first time has none.
+constexpr std::string_view is_choosing = "choosing";
+constexpr std::string_view is_moving = "moving";
+
+double weight_of(layer_range layers, std::uint32_t model_layers, double head_layers) {
+  return layers.end - layers.begin + (layers.end == model_layers ? head_layers : 0);
+}
+
+bool is_same_device(const instance_record& left, const instance_record& right) {
+  return left.instance.node == right.instance.node &&
+         left.id.coordinates.front() == right.id.coordinates.front();
+}
+
+/// Large devices choose first, and small ones fill in.
+using turn = std::pair<std::int64_t, address>;
+
+turn turn_of(const instance_record& record) {
+  return {-std::accumulate(record.reach.begin(), record.reach.end(), std::int64_t{0}),
+          record.instance};
+}
+
+holder holder_of(const instance_record& record, double head_layers) {
+  holder made{record.layers, {}, 0, record.state == instance_state::online};
+  if (record.reach.size() == record.model_layers &&
+      std::ranges::max(record.reach) <= record.model_layers)
+    made.reach = record.reach;
+  if (const double seconds = record.load.step_seconds / typical_batch + record.load.token_seconds;
+      seconds > 0)
+    made.speed = weight_of(record.layers, record.model_layers, head_layers) / seconds;
+  return made;
+}
+
+} // namespace
+
+placement_policy::placement_policy(placement_task task, std::uint64_t seed, instant now)
+    : task_(std::move(task)), random_(seed),
+      phase_(task_.layers ? phase::loading : phase::choosing),
+      claimed_(task_.layers.value_or(windows_of(task_.claim.reach).front())),
+      due_(now + settling_time), choose_by_(now + longest_choice), last_review_(now) {}
+
+placement_policy::survey placement_policy::read(std::span<const instance_record> records) const {
+  const instance_record& mine = task_.claim;
+  survey seen;
+  std::vector<const instance_record*> counted;
+  for (const instance_record& record : records) {
+    if (record.kind != instance_kind::generator || record.id.service != mine.id.service ||
+        record.fingerprint != mine.fingerprint || record.model_layers != mine.model_layers)
+      continue;
+    const bool serves =
+        record.state == instance_state::online && (record.takes_stages || !record.is_partial());
+    if (is_same_device(record, mine))
+      seen.own = serves ? &record : seen.own;
+    else if (serves || record.state == instance_state::joining)
+      counted.push_back(&record);
+  }
+  const instance_record* self = seen.own != nullptr ? seen.own : &mine;
+  counted.push_back(self);
+
+  // Every node must see them in the same order.
+  std::vector<std::pair<turn, const instance_record*>> ordered;
+  ordered.reserve(counted.size());
+  for (const instance_record* record : counted)
+    ordered.emplace_back(turn_of(*record), record);
+  std::ranges::sort(ordered);
+  bool is_behind = true;
+  for (const auto& [place, record] : ordered) {
+    holder& added = seen.holders.emplace_back(holder_of(*record, task_.head_layers));
+    if (record == self) {
+      seen.self = seen.holders.size() - 1;
+      is_behind = false;
+    } else if (record->value == is_moving) {
+      seen.other_moves = true;
+    } else if (record->value == is_choosing && !windows_of(added.reach).empty()) {
+      added.layers = {};
+      seen.choosers.push_back(record->instance);
+      seen.must_yield = seen.must_yield || is_behind;
+    }
+  }
+  return seen;
+}
+
+std::optional<layer_range> placement_policy::review(std::span<const instance_record> records,
+                                                    std::size_t peers, instant now) {
+  last_review_ = now;
+  if (phase_ == phase::serving && now < due_)
+    return std::nullopt;
+  survey seen = read(records);
+  if (phase_ == phase::choosing)
+    return choose(std::move(seen), peers, now);
+  if (phase_ == phase::proposing)
+    return confirm_move(std::move(seen), now);
+  if (phase_ == phase::serving)
+    consider_moving(std::move(seen), now);
+  else if (seen.own != nullptr && seen.own->instance != leaving_)
+    // A device that could not load its new layers has gone back to its old ones.
+    serve(now + (seen.own->layers == claimed_ ? look_period : rest_after_failure));
+  return std::nullopt;
+}
+
+/// Waits until nobody new has appeared for a while, and then for its turn.
+std::optional<layer_range> placement_policy::choose(survey seen, std::size_t peers, instant now) {
+  const std::size_t known = seen_choosers_.size();
+  seen_choosers_.insert(seen.choosers.begin(), seen.choosers.end());
+  if (seen_choosers_.size() > known || peers > most_peers_ || (task_.expects_peers && peers == 0))
+    due_ = std::min(now + settling_time, choose_by_);
+  most_peers_ = std::max(most_peers_, peers);
+  const bool has_no_choice = windows_of(task_.claim.reach).size() == 1;
+  const bool yields = seen.must_yield && now < choose_by_ + longest_choice;
+  if (!has_no_choice && (now < due_ || yields))
+    return std::nullopt;
+  claimed_ = layer_map(std::move(seen.holders), task_.claim.model_layers, task_.head_layers)
+                 .choose(seen.self);
+  phase_ = phase::loading;
+  return claimed_;
+}
+
+std::optional<layer_range> placement_policy::better_place(survey seen) const {
+  if (seen.own == nullptr || seen.other_moves || !seen.choosers.empty())
+    return std::nullopt;
+  return layer_map(std::move(seen.holders), task_.claim.model_layers, task_.head_layers)
+      .better_place(seen.self);
+}
+
+void placement_policy::consider_moving(survey seen, instant now) {
+  due_ = now + look_period;
+  const instance_record* own = seen.own;
+  // Another's move or choice puts its own off, but does not start its patience over.
+  const bool is_held_up = seen.other_moves || !seen.choosers.empty();
+  const auto place = better_place(std::move(seen));
+  const auto jitter = [this] {
+    return move_patience / 2 * static_cast<int>(random_() % 1000) / 1000;
+  };
+  if (!place)
+    move_at_ =
+        is_held_up && move_at_ ? std::optional(std::max(*move_at_, now + jitter())) : std::nullopt;
+  else if (!move_at_)
+    move_at_ = now + move_patience + jitter();
+  if (!place || now < *move_at_)
+    return;
+  phase_ = phase::proposing;
+  due_ = now + settling_time;
+  claimed_ = *place;
+  leaving_ = own->instance;
+  const auto scale =
+      static_cast<float>(weight_of(claimed_, own->model_layers, task_.head_layers) /
+                         weight_of(own->layers, own->model_layers, task_.head_layers));
+  task_.claim.load = {.step_seconds = own->load.step_seconds * scale,
+                      .token_seconds = own->load.token_seconds * scale};
+}
+
+/// Two that propose at once both withdraw.
+std::optional<layer_range> placement_policy::confirm_move(survey seen, instant now) {
+  if (now < due_ && !seen.other_moves)
+    return std::nullopt;
+  const auto place = better_place(std::move(seen));
+  if (!place) {
+    serve(now + look_period);
+    return std::nullopt;
+  }
+  phase_ = phase::moving;
+  claimed_ = *place;
+  return claimed_;
+}
+
+void placement_policy::serve(instant next_look) {
+  phase_ = phase::serving;
+  due_ = next_look;
+  move_at_.reset();
+}
+
+std::optional<instant> placement_policy::due() const {
+  const bool waits = phase_ == phase::choosing || phase_ == phase::proposing;
+  return waits && due_ > last_review_ ? std::optional(due_) : std::nullopt;
+}
+
+std::optional<instance_record> placement_policy::claim() const {
+  if (phase_ == phase::serving)
+    return std::nullopt;
+  instance_record record = task_.claim;
+  record.layers = claimed_;
+  record.state = instance_state::joining;
+  record.value = phase_ == phase::choosing  ? is_choosing
+                 : phase_ == phase::loading ? ""
+                                            : is_moving;
+  return record;
+}
+
+} // namespace troupe

@@ -1,0 +1,110 @@
+#include "model/layer_budget.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace troupe {
+namespace {
+
+/// Unless the settings say otherwise, the KV pool must hold this many tokens, and be this share of
+/// the weights' size.
+constexpr std::uint32_t least_context = 2048;
+constexpr double least_kv_share = 0.1;
+/// The rest of the free memory is for activations.
+constexpr double usable_share = 0.9;
+
+} // namespace
+
+layer_budget::layer_budget(gpu::backend& device, const engine_request& request,
+                           std::span<const engine_request> others)
+    : settings_(request.settings), device_name_(device.name()),
+      free_bytes_(static_cast<double>(device.free_memory()) * usable_share),
+      kv_share_(settings_.kv_memory ? 1 : default_kv_share(device)) {
+  const decoder_config& config = request.model.config;
+  const auto measure = [&device](const engine_request& of, layer_range layers) {
+    return static_cast<double>(expected_weight_bytes(device, of, layers));
+  };
+  for (const engine_request& other : others)
+    if (other.service != request.service && !other.model.encoder)
+      free_bytes_ -= measure(other, layers_of(other)) +
+                     static_cast<double>(other.settings.kv_memory.value_or(0));
+  free_bytes_ = std::max(free_bytes_, 1.0);
+  whole_bytes_ = measure(request, {0, config.layers});
+  for (std::uint32_t layer = 0; layer < config.layers; ++layer)
+    bytes_before_.push_back(bytes_before_.back() + measure(request, {layer, layer + 1}));
+  const std::uint64_t context =
+      settings_.max_context.value_or(std::min(config.context, least_context));
+  const std::uint64_t pages = (context + gpu::page_tokens - 1) / gpu::page_tokens;
+  context_bytes_per_layer_ =
+      static_cast<double>(pages * device.page_bytes({1, config.kv_heads, config.head_size}));
+}
+
+/// Only a whole model holds tied embeddings once for both ends.
+double layer_budget::weight_bytes(layer_range layers) const {
+  return layers.end - layers.begin + 1 == bytes_before_.size()
+             ? whole_bytes_
+             : bytes_before_[layers.end] - bytes_before_[layers.begin];
+}
+
+double layer_budget::kv_bytes(layer_range layers) const {
+  if (settings_.kv_memory)
+    return static_cast<double>(*settings_.kv_memory);
+  return std::max(context_bytes_per_layer_ * (layers.end - layers.begin),
+                  settings_.max_context ? 0 : weight_bytes(layers) * least_kv_share);
+}
+
+double layer_budget::fill(layer_range layers) const {
+  const double weights = weight_bytes(layers);
+  const double kv = kv_bytes(layers);
+  return std::max((weights + kv / kv_share_) / free_bytes_,
+                  (weights + kv) / static_cast<double>(settings_.max_memory.value_or(UINT64_MAX)));
+}
+
+std::uint32_t layer_budget::end_from(std::uint32_t begin, std::uint32_t limit, double most) const {
+  while (limit > begin && fill({begin, limit}) > most)
+    --limit;
+  return limit;
+}
+
+std::vector<std::uint32_t> layer_budget::reach() const {
+  const auto layers = static_cast<std::uint32_t>(bytes_before_.size() - 1);
+  std::vector<std::uint32_t> ends(layers);
+  bool any = false;
+  for (std::uint32_t begin = 0; begin < layers; ++begin) {
+    ends[begin] = end_from(begin, layers, 1);
+    any = any || ends[begin] > begin;
+  }
+  if (any)
+    return ends;
+  const layer_range middle{layers / 2, layers / 2 + 1};
+  const auto size = [](double bytes) { return format_size(static_cast<std::uint64_t>(bytes)); };
+  const bool is_bounded =
+      settings_.max_memory && static_cast<double>(*settings_.max_memory) < free_bytes_;
+  throw std::runtime_error(
+      fmt::format("not one layer fits: it needs {} for weights and {} for KV, and {}",
+                  size(weight_bytes(middle)), size(kv_bytes(middle)),
+                  is_bounded ? "--max-memory is " + format_size(*settings_.max_memory)
+                             : fmt::format("{} has {} to spare", device_name_, size(free_bytes_))));
+}
+
+std::vector<layer_range> divide_layers(std::span<const layer_budget> devices, layer_range layers) {
+  const auto pack = [&](double most) {
+    std::vector<layer_range> parts;
+    std::uint32_t begin = layers.begin;
+    for (const layer_budget& device : devices) {
+      parts.push_back({begin, device.end_from(begin, layers.end, most)});
+      begin = parts.back().end;
+    }
+    return parts;
+  };
+  double too_little = 0;
+  double enough = devices.front().fill(layers);
+  for (int step = 0; step < 60; ++step) {
+    const double middle = (too_little + enough) / 2;
+    (pack(middle).back().end == layers.end ? enough : too_little) = middle;
+  }
+  return pack(enough);
+}
+
+} // namespace troupe

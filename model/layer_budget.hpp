@@ -1,0 +1,39 @@
+#pragma once
+
+#include "model/engine_loader.hpp"
+
+namespace troupe {
+
+/// Which of a decoder's layers fit a device, beside a useful KV pool. It downloads nothing.
+class layer_budget {
+public:
+  /// The weights of `others`, which share the device, come off its free memory.
+  layer_budget(gpu::backend& device, const engine_request& request,
+               std::span<const engine_request> others = {});
+
+  /// The share of the memory that they would take; they fit up to 1.
+  [[nodiscard]] double fill(layer_range layers) const;
+  /// The end of the longest span from `begin`, within `limit`, that fills no more than `most`.
+  [[nodiscard]] std::uint32_t end_from(std::uint32_t begin, std::uint32_t limit, double most) const;
+  /// `end_from` each layer. Throws std::runtime_error if not one layer fits.
+  [[nodiscard]] std::vector<std::uint32_t> reach() const;
+
+private:
+  [[nodiscard]] double weight_bytes(layer_range layers) const;
+  [[nodiscard]] double kv_bytes(layer_range layers) const;
+
+  engine_settings settings_;
+  std::string device_name_;
+  double free_bytes_;
+  double kv_share_;
+  double whole_bytes_;
+  /// Of the layers before each, with the model's ends.
+  std::vector<double> bytes_before_{0};
+  double context_bytes_per_layer_;
+};
+
+/// Divides `layers` among devices, in their order, so that the fullest is as empty as it can be. A
+/// device may get none.
+std::vector<layer_range> divide_layers(std::span<const layer_budget> devices, layer_range layers);
+
+} // namespace troupe

@@ -1,0 +1,45 @@
+"""A Hugging Face hub with one model, which notes the files that are downloaded."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from threading import Thread
+
+
+@contextmanager
+def mock_hub(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Serves `folder` under any name. Gives its URL, and the list of downloads."""
+    downloads: list[str] = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def answer(self) -> bytes:
+            file = folder / self.path.rpartition("/")[2]
+            content = file.read_bytes() if file.exists() else b""
+            self.send_response(200 if file.exists() else 404)
+            self.send_header("X-Repo-Commit", "1" * 40)
+            if file.exists():
+                self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
+            else:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return content
+
+        def do_HEAD(self) -> None:
+            self.answer()
+
+        def do_GET(self) -> None:
+            downloads.append(self.path.rpartition("/")[2])
+            self.wfile.write(self.answer())
+
+        def log_message(self, *_: object) -> None:
+            """Keeps the tests' output quiet."""
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, args=(0.05,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", downloads
+        finally:
+            server.shutdown()
