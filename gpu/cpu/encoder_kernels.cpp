@@ -2,24 +2,16 @@
 
 #include <array>
 #include <cmath>
-#include <limits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "gpu/cpu/encoder_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/contrib/math/math-inl.h>
-#include <hwy/highway.h>
+#include "gpu/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using floats = hn::CappedTag<float, row_padding / 2>;
-using vector = hn::Vec<floats>;
-constexpr floats tag;
-constexpr std::size_t lanes = hn::MaxLanes(tag);
 
 /// Attention gives each query a lane of a "line" of two vectors, so nothing is summed across lanes.
 constexpr std::size_t line = 2 * lanes;
@@ -40,8 +32,8 @@ HWY_INLINE void combine_lines(const std::array<const float*, tile>& factors, std
 #pragma GCC unroll 4
     for (std::size_t t = 0; t < tile; ++t) {
       const vector factor = hn::Set(tag, factors[t][i * step]);
-      sums[t][0] = hn::MulAdd(factor, first, sums[t][0]);
-      sums[t][1] = hn::MulAdd(factor, second, sums[t][1]);
+      add_product(factor, first, sums[t][0]);
+      add_product(factor, second, sums[t][1]);
     }
   }
 #pragma GCC unroll 4
@@ -71,11 +63,24 @@ HWY_INLINE vector weigh_lines(float* scores, std::size_t count, float scale) {
     const vector gap =
         hn::Mul(hn::Sub(hn::Load(tag, scores + i * line), highest), hn::Set(tag, scale));
     // Smaller weights would make subnormal products, which some CPUs take slowly.
-    const vector weight = hn::Exp(tag, hn::Max(gap, hn::Set(tag, -60.0F)));
+    const vector weight = exponential(hn::Max(gap, hn::Set(tag, -60.0F)));
     hn::Store(weight, tag, scores + i * line);
     total = hn::Add(total, weight);
   }
   return total;
+}
+
+/// Other threads wrote these rows, and they lie too far apart for the hardware to guess.
+HWY_INLINE void fetch_head(const attend_within& op, std::size_t first_row, std::size_t rows,
+                           std::size_t head) {
+  const std::size_t width = held(op.out).columns;
+  const std::size_t size = width / op.heads;
+  for (std::size_t row = first_row; row < first_row + rows; ++row)
+    for (std::size_t i = head * size; i < (head + 1) * size; i += 64 / sizeof(float)) {
+      for (std::size_t part = 0; part < 3; ++part)
+        __builtin_prefetch(held(op.qkv).row(row) + part * width + i, 0, 2);
+      __builtin_prefetch(held(op.out).row(row) + i, 1, 2);
+    }
 }
 
 /// One head of up to a line of a sequence's queries, from `first` on.
@@ -98,9 +103,12 @@ void attend_line(const attend_within& op, const sequence_slice& sequence, std::s
     for (std::size_t i = 0; i < size; ++i)
       dimensions[i * line + q] = query[i];
   }
-  for (std::size_t key = 0; key < length; key += tile)
+  for (std::size_t key = 0; key < length; key += tile) {
+    if (first == 0 && head + 1 < op.heads)
+      fetch_head(op, sequence.first_row + key, std::min(tile, length - key), head + 1);
     combine_lines(tile_of(start + out.columns, qkv.stride, key, length), 1, dimensions, size,
                   scores + key * line);
+  }
 
   HWY_ALIGN float shares[line] = {};
   for (std::size_t half = 0; half < queries; half += lanes) {
