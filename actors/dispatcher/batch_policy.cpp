@@ -36,10 +36,17 @@ std::optional<duration> batch_policy::limit_for(const submit_batch& request) con
 
 bool batch_policy::would_be_late(const request_state& state, double wait, instant now) const {
   const std::optional<duration> limit = limit_for(state.request);
-  const double run =
-      pace_.run_seconds(static_cast<double>(state.size.cost), state.size.batches(capacity_.terms));
-  return limit && !state.exempt &&
-         to_seconds(now - state.arrival) + wait * wait_margin + run > to_seconds(*limit);
+  // While it waits, later arrivals fill its batch, and it is answered only along with them.
+  const double run = std::max(
+      pace_.run_seconds(static_cast<double>(state.size.cost), state.size.batches(capacity_.terms)),
+      std::min(pace_.line().mean_seconds(), wait));
+  if (!limit || state.exempt)
+    return false;
+  // A device whose speed wanders needs more to spare, but never so much that it would stand idle.
+  const double wander =
+      std::min({2 * pace_.line().overrun() * (wait + run), wait, to_seconds(*limit) / 2});
+  const double spare = std::max(wait * (wait_margin - 1), wander);
+  return to_seconds(now - state.arrival) + wait + spare + run > to_seconds(*limit);
 }
 
 duration batch_policy::retry_delay(instant now) const {

@@ -57,6 +57,16 @@ void cost_line::fit() {
   const double proportional = mean.seconds / mean.size;
   per_unit_ = std::clamp(per_unit_, proportional * 1e-6, proportional);
   fixed_ = std::max(mean.seconds - per_unit_ * mean.size, 0.0);
+  mean_seconds_ = mean.seconds;
+
+  constexpr std::size_t in_a_row = 4;
+  const auto excess = [this](const sample& of) { return of.seconds - seconds_for(of.size); };
+  overrun_ = 0;
+  double run = 0;
+  for (std::size_t i = 0; i < samples_.size(); ++i) {
+    run += excess(samples_[i]) - (i >= in_a_row ? excess(samples_[i - in_a_row]) : 0);
+    overrun_ = std::max(overrun_, run / (in_a_row * mean.seconds));
+  }
 }
 
 } // namespace troupe

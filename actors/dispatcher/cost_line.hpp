@@ -23,6 +23,11 @@ public:
   [[nodiscard]] double seconds_for(double size, double batches = 1) const {
     return batches * fixed_ + size * per_unit_;
   }
+  /// Of the latest batches.
+  [[nodiscard]] double mean_seconds() const { return mean_seconds_; }
+  /// The largest share by which a few of the latest batches in a row took longer than the line
+  /// says.
+  [[nodiscard]] double overrun() const { return overrun_; }
 
 private:
   struct sample {
@@ -40,6 +45,8 @@ private:
   std::optional<sample> doubted_;
   double fixed_ = 0;
   double per_unit_ = 0;
+  double mean_seconds_ = 0;
+  double overrun_ = 0;
 };
 
 } // namespace troupe

@@ -296,6 +296,28 @@ TEST_CASE("under overload the instances stay busy, answers are in time, and refu
   CHECK(answers.back()->failure.value_or(request_failure{.retry_after = 1s}).retry_after >= 1s);
 }
 
+TEST_CASE("under overload, a device whose speed wanders still answers in time") {
+  service rig;
+  rig.time_for = [batches = 0](const auto& items) mutable {
+    return (5ms + 100us * items.size()) * (++batches % 25 < 10 ? 17 : 10) / 10;
+  };
+  rig.offer(3 * capacity, 300ms);
+  const auto answers = rig.offer(3 * capacity, 1s);
+  const auto served = static_cast<double>(std::ranges::count_if(answers, &answer::served));
+  CHECK(served >= 0.95 * capacity / 1.28);
+  CHECK(count_in_time(answers) >= 0.99 * served);
+}
+
+TEST_CASE("a request is in time although later ones make its batch long") {
+  service rig;
+  rig.time_for = [](const auto& items) { return 900us * items.size(); };
+  rig.offer(3000, 500ms);
+  const auto answers = rig.offer(3000, 1s);
+  CHECK(count_in_time(answers) >= 0.95 / 0.0009);
+  CHECK(count_in_time(answers) ==
+        static_cast<double>(std::ranges::count_if(answers, &answer::served)));
+}
+
 TEST_CASE("at nine tenths of capacity nothing is shed") {
   service rig;
   const auto answers = rig.offer(0.9 * capacity, 2s);
