@@ -7,10 +7,6 @@
 namespace troupe {
 namespace {
 
-/// Unless the settings say otherwise, the KV pool must hold this many tokens, and be this share of
-/// the weights' size.
-constexpr std::uint32_t least_context = 2048;
-constexpr double least_kv_share = 0.1;
 /// The rest of the free memory is for activations.
 constexpr double usable_share = 0.9;
 

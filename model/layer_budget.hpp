@@ -4,6 +4,11 @@
 
 namespace troupe {
 
+/// Unless the settings say otherwise, a span's KV pool must hold this many tokens, and be this
+/// share of the weights' size.
+inline constexpr std::uint32_t least_context = 2048;
+inline constexpr double least_kv_share = 0.1;
+
 /// Which of a decoder's layers fit a device, beside a useful KV pool. It downloads nothing.
 class layer_budget {
 public:

@@ -69,13 +69,26 @@ bool is_simulated(const service_settings& service) {
 
 device_plan plan_simulated_device(const service_settings& service, const model_files& model,
                                   std::size_t number) {
-  return {fmt::format("simulated:{}", number),
-          {service.name()},
-          [pool = read_simulated_pool(service.device.file), model, settings = service.engine] {
-            std::vector<std::unique_ptr<engine>> engines;
-            engines.push_back(make_simulated_engine(pool, model, settings));
-            return engines;
-          }};
+  const simulated_pool pool = read_simulated_pool(service.device.file);
+  const auto load = [pool, model, given = service.engine](std::optional<layer_range> layers) {
+    engine_settings settings = given;
+    settings.layers = layers;
+    std::vector<std::unique_ptr<engine>> engines;
+    engines.push_back(make_simulated_engine(pool, model, settings));
+    return engines;
+  };
+  device_plan plan{fmt::format("simulated:{}", number),
+                   {service.name()},
+                   std::bind_front(load, service.engine.layers)};
+  if (!service.engine.automatic_layers)
+    return plan;
+  const std::uint32_t fitting = layers_that_fit(pool, model, service.engine);
+  if (fitting == 0)
+    throw std::runtime_error(
+        service.name() +
+        ": not one layer fits; see --max-memory and the simulated device's memory_bytes");
+  plan.automatic = {service.name(), reach_of_spans(fitting, model.config.layers), load};
+  return plan;
 }
 
 bool is_split(const service_settings& service) {
@@ -90,8 +103,6 @@ void check_placement(const service_settings& service, const model_files& model) 
   if (const auto layers = service.engine.layers; layers && layers->end > model.config.layers)
     throw std::runtime_error(fmt::format("--layers {}:{} is outside the model, which has 0:{}",
                                          layers->begin, layers->end, model.config.layers));
-  if (service.engine.automatic_layers && is_simulated(service))
-    throw std::runtime_error("--layers auto needs a real device; give a simulated one a range");
 }
 
 model_files fetch_model(const service_settings& service, const std::stop_token& stop) {

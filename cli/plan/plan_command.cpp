@@ -1,6 +1,7 @@
 #include "cli/plan/plan_command.hpp"
 
 #include "cli/plan/search.hpp"
+#include "cli/simulate/read_scenario.hpp"
 #include "cli/simulate/summary.hpp"
 
 #include <boost/json/serialize.hpp>
@@ -97,6 +98,29 @@ private:
   progress_meter meter_;
 };
 
+/// The only prefill pool and the only decode pool, if their machines are alike.
+std::optional<std::pair<std::size_t, std::size_t>> find_twin_pools(const scenario& cluster) {
+  std::map<instance_role, std::vector<std::size_t>> by_role;
+  for (std::size_t i = 0; i < cluster.pools.size(); ++i)
+    by_role[cluster.pools[i].scheduling.role].push_back(i);
+  const std::vector<std::size_t>& prefill = by_role[instance_role::prefill];
+  const std::vector<std::size_t>& decode = by_role[instance_role::decode];
+  const auto machine_of = [&cluster](std::size_t index) {
+    const scenario_pool& pool = cluster.pools[index];
+    return std::tie(pool.cost, pool.device.memory_bytes, pool.device.step_time);
+  };
+  if (prefill.size() != 1 || decode.size() != 1 || machine_of(prefill[0]) != machine_of(decode[0]))
+    return std::nullopt;
+  return std::pair(prefill[0], decode[0]);
+}
+
+struct role_split {
+  std::uint32_t prefill = 0;
+  std::uint32_t decode = 0;
+  /// The multiple of the trace's rate that it holds.
+  double scale = 0;
+};
+
 struct plan {
   std::vector<latency_target> targets;
   std::uint32_t survive = 0;
@@ -108,6 +132,8 @@ struct plan {
   std::optional<double> rate;
   /// The highest multiple of that rate which the scenario's own cluster holds.
   std::optional<double> held_scale;
+  /// The best use of that cluster's machines, if they can change roles.
+  std::optional<role_split> split;
   std::size_t simulations = 0;
 };
 
@@ -116,7 +142,7 @@ plan make_plan(const experiment& run, const std::vector<latency_target>& targets
   std::vector<pool_offer> offers;
   node_counts given;
   for (const scenario_pool& pool : run.cluster.pools) {
-    offers.push_back({pool.count, pool.cost});
+    offers.push_back({pool.count, pool.cost, pool.is_specialised()});
     given.push_back(pool.count);
   }
   trial_runner trials(run, targets);
@@ -130,12 +156,25 @@ plan make_plan(const experiment& run, const std::vector<latency_target>& targets
   for (const node_counts& survivors : after_losses(made.found.cluster, survive))
     std::ranges::transform(made.reached, trials.figures(survivors), made.reached.begin(),
                            std::ranges::max);
-  if (made.rate)
-    made.held_scale = find_highest_scale([&](double scale) {
-      return std::ranges::all_of(after_losses(given, survive), [&](const node_counts& survivors) {
-        return trials.strain(survivors, scale) <= 1;
-      });
+  const auto holds = [&](const node_counts& cluster, double scale) {
+    return std::ranges::all_of(after_losses(cluster, survive), [&](const node_counts& survivors) {
+      return trials.strain(survivors, scale) <= 1;
     });
+  };
+  if (made.rate)
+    made.held_scale = find_highest_scale(std::bind_front(holds, given));
+  if (const auto twins = find_twin_pools(run.cluster); twins && made.rate) {
+    const std::uint32_t nodes = given[twins->first] + given[twins->second];
+    const held_split best = find_best_split(nodes, {given[twins->first], made.held_scale},
+                                            [&](std::uint32_t prefill, double scale) {
+                                              node_counts cluster = given;
+                                              cluster[twins->first] = prefill;
+                                              cluster[twins->second] = nodes - prefill;
+                                              return holds(cluster, scale);
+                                            });
+    if (best.scale)
+      made.split = {best.first, nodes - best.first, *best.scale};
+  }
   made.simulations = trials.simulations();
   return made;
 }
@@ -155,6 +194,14 @@ std::string describe_rate(const plan& made, const std::string& losses) {
              : fmt::format("{} holds {}.\n", subject, rate);
 }
 
+std::string describe_split(const plan& made) {
+  if (!made.split)
+    return "";
+  return fmt::format(
+      "Its best split, {} for prefill and {} for decode, holds {:.4g} requests a second.\n",
+      made.split->prefill, made.split->decode, *made.rate * made.split->scale);
+}
+
 std::string to_text(const plan& made, const scenario& cluster) {
   const std::string losses =
       made.survive == 0 ? "" : fmt::format(", with any {} of its nodes lost,", made.survive);
@@ -166,27 +213,34 @@ std::string to_text(const plan& made, const scenario& cluster) {
                         "costs {:.10g}:\n",
                         losses, made.cost);
   for (std::size_t i = 0; i < cluster.pools.size(); ++i)
-    text += fmt::format("{:>6} x {}\n", made.found.cluster[i], in_quotes(cluster.pools[i].name));
+    text += fmt::format("{:>6} x {}\n", made.found.cluster[i],
+                        pool_label(cluster.pools[i].name, part_of(cluster.pools[i])));
   text += fmt::format("\n{:<14}{:>10}{:>10}\n", "milliseconds", "target", "reached");
   for (std::size_t i = 0; const latency_target& target : made.targets) {
     const double reached = made.reached[i++];
     text += fmt::format("{:<14} {:>9} {:>9}{}\n", target.name, milliseconds_text(target.limit_s),
                         milliseconds_text(reached), reached > target.limit_s ? "  missed" : "");
   }
-  return fmt::format("{}\n{}Simulations run: {}\n", text, describe_rate(made, losses),
-                     made.simulations);
+  return fmt::format("{}\n{}{}Simulations run: {}\n", text, describe_rate(made, losses),
+                     describe_split(made), made.simulations);
 }
 
 std::string to_json(const plan& made, const scenario& cluster) {
   json::array pools;
   for (std::size_t i = 0; i < cluster.pools.size(); ++i)
-    pools.push_back(
-        json::object{{"name", cluster.pools[i].name}, {"count", made.found.cluster[i]}});
+    pools.push_back(json::object{{"name", cluster.pools[i].name},
+                                 {"count", made.found.cluster[i]},
+                                 {"part", part_of(cluster.pools[i])}});
   json::array targets;
   for (std::size_t i = 0; i < made.targets.size(); ++i)
     targets.push_back(json::object{{"name", made.targets[i].name},
                                    {"limit_s", made.targets[i].limit_s},
                                    {"reached_s", as_json(made.reached[i])}});
+  json::value split;
+  if (made.split)
+    split = json::object{{"prefill", made.split->prefill},
+                         {"decode", made.split->decode},
+                         {"highest_requests_per_s", *made.rate * made.split->scale}};
   const json::object fields{
       {"met", made.found.meets()},
       {"cost", made.cost},
@@ -196,6 +250,7 @@ std::string to_json(const plan& made, const scenario& cluster) {
       {"highest_rate_scale", as_json(made.held_scale)},
       {"highest_requests_per_s",
        made.held_scale ? json::value(*made.held_scale * *made.rate) : json::value()},
+      {"best_split", split},
       {"simulations", made.simulations}};
   return json::serialize(fields) + "\n";
 }

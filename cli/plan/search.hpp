@@ -17,6 +17,9 @@ using strain_function = std::function<double(const node_counts&)>;
 struct pool_offer {
   std::uint32_t most = 0;
   double cost = 0;
+  /// Its nodes feed other pools, or are fed by them. More of them may then do worse, by crowding
+  /// the next pool or by ending a loan of nodes between the two.
+  bool is_specialised = false;
 };
 
 struct verdict {
@@ -34,9 +37,10 @@ double cost_of(const std::vector<pool_offer>& pools, const node_counts& cluster)
 std::vector<node_counts> after_losses(const node_counts& cluster, std::uint32_t lost);
 
 /// The cheapest cluster that meets the targets with any `lost` nodes gone, and on a tie the
-/// smallest; or else the nearest miss. Assumes that a cluster which misses would also miss with
-/// fewer nodes of the same pools. It assumes nothing of leaving a pool out, since a slow one can do
-/// harm. Throws std::runtime_error if there is no cluster to try, or too many.
+/// smallest, and then the best split among specialised pools; or else the nearest miss. Assumes
+/// that a cluster which misses would also miss with fewer nodes of the same pools, but for
+/// specialised ones. It assumes nothing of leaving a pool out, since a slow one can do harm. Throws
+/// std::runtime_error if there is no cluster to try, or too many.
 verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
                       const strain_function& strain_of);
 
@@ -45,5 +49,17 @@ constexpr double highest_scale = 256;
 
 /// The highest scale between those two that `holds`, to within 2%; nothing if the lowest does not.
 std::optional<double> find_highest_scale(const std::function<bool(double)>& holds);
+
+struct held_split {
+  /// The nodes of the first of two pools; the second has the rest.
+  std::uint32_t first = 0;
+  std::optional<double> scale;
+};
+
+/// The split of `nodes` nodes, at least one on each side, that holds the highest scale; `given`
+/// unless another holds 2% more. Up to 17 nodes it tries every split, and beyond that ever finer
+/// steps around the best.
+held_split find_best_split(std::uint32_t nodes, held_split given,
+                           const std::function<bool(std::uint32_t first, double scale)>& holds);
 
 } // namespace troupe::cli

@@ -114,19 +114,24 @@ private:
 };
 
 std::string instance_table(const simulation_summary& summary, const simulation_result& result) {
+  const bool has_parts =
+      std::ranges::any_of(summary.pools, [](const auto& pool) { return !pool.part.empty(); });
   std::string rows;
   for (std::size_t node = 0; const simulated_instance& instance : result.instances) {
     const double busy = summary.seconds > 0 ? 100 * to_seconds(instance.busy) / summary.seconds : 0;
-    rows += fmt::format(R"(<tr><td>{0}<td>{1}<td><svg width="200" height="12">)"
+    const pool_summary& pool = summary.pools.at(instance.pool);
+    const std::string part =
+        pool.part.starts_with("layers") ? "layers " + name_of(instance.layers) : pool.part;
+    rows += fmt::format(R"(<tr><td>{0}<td>{1}{5}<td><svg width="200" height="12">)"
                         R"(<rect width="100%" height="12" fill="#eee"/>)"
                         R"(<rect width="{2:.1f}%" height="12" fill="#0072b2"/></svg> {2:.1f}%)"
                         "<td>{3}<td>{4}\n",
-                        node++, escape_html(summary.pools.at(instance.pool).name), busy,
-                        instance.served, instance.preemptions);
+                        node++, escape_html(pool.name), busy, instance.served, instance.preemptions,
+                        has_parts ? "<td>" + part : "");
   }
-  return "<h2>Instances</"
-         "h2>\n<table><tr><th>Node<th>Pool<th>Utilisation<th>Served<th>Preemptions\n" +
-         rows + "</table>\n";
+  return fmt::format("<h2>Instances</h2>\n<table><tr><th>Node<th>Pool{}"
+                     "<th>Utilisation<th>Served<th>Preemptions\n{}</table>\n",
+                     has_parts ? "<th>Part" : "", rows);
 }
 
 std::string fault_table(const std::vector<applied_fault>& faults) {

@@ -16,6 +16,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::uint32_t most_nodes = 1000;
+constexpr std::uint32_t most_layers = 1024;
 /// In the order of the enumeration.
 constexpr std::array<std::string_view, 5> fault_names{"crash", "restart", "freeze", "slow-down",
                                                       "partition"};
@@ -66,13 +67,49 @@ fault_kind parse_fault_kind(std::string_view name) {
   return static_cast<fault_kind>(found - fault_names.begin());
 }
 
-scenario_pool read_pool(const scenario_file::pool& from, std::size_t index) {
+/// Unset for "auto".
+std::optional<layer_range> parse_span(std::string_view text) {
+  service_settings service;
+  std::ranges::find(all_options(), "layers", &option::key)->set_on_service(service, text);
+  return service.engine.layers;
+}
+
+void read_layers(const json_settings& keys, const json_settings& model, const scenario& cluster,
+                 scenario_pool& pool) {
+  const auto span = read_text(keys, "layers", parse_span);
+  if (!span)
+    return;
+  if (model.find("layers") == nullptr)
+    keys.refuse("layers", "needs the number of layers in the scenario's model");
+  if (cluster.link.bytes_per_s && cluster.activation_bytes == 0)
+    keys.refuse("layers",
+                "needs activation_bytes in the scenario's model, since the link has a speed");
+  if (pool.scheduling.role != instance_role::mixed)
+    keys.refuse("layers",
+                "cannot go with a role: a node that holds part of a model does both phases");
+  if (pool.scheduling.scheduler != scheduler_kind::chunked)
+    keys.refuse("layers", "works only with the default scheduler, chunked");
+  pool.layers = *span;
+  if (!pool.layers) {
+    pool.automatic_layers = layers_that_fit(pool.device, cluster.model_layers);
+    if (pool.automatic_layers == 0)
+      keys.refuse("memory_bytes", "has no room for one layer and its KV");
+  } else if (pool.layers->end > cluster.model_layers) {
+    keys.refuse("layers", fmt::format("goes beyond the model's {} layers", cluster.model_layers));
+  } else if (const double share =
+                 1.0 * (pool.layers->end - pool.layers->begin) / cluster.model_layers;
+             static_cast<double>(pool.device.weight_bytes) * share >=
+             static_cast<double>(pool.device.memory_bytes.value_or(UINT64_MAX))) {
+    keys.refuse("layers", "have weights that leave nothing of memory_bytes");
+  }
+}
+
+scenario_pool read_pool(const scenario_file::pool& from, const json_settings& model,
+                        const scenario& cluster) {
   const json_settings& keys = from.keys;
-  if (keys.text("role", "mixed") != "mixed")
-    keys.refuse("role", "is not supported: every pool is \"mixed\", for prompts and replies alike");
   if (from.device.memory_bytes && !from.device.kv_bytes_per_token)
     keys.refuse("memory_bytes", "needs kv_bytes_per_token in the scenario's model");
-  scenario_pool pool{.name = read_name(keys, fmt::format("pool {}", index)),
+  scenario_pool pool{.name = read_name(keys, fmt::format("pool {}", cluster.pools.size())),
                      .count = keys.count("count", 1),
                      .device = from.device};
   if (keys.find("cost") != nullptr)
@@ -81,16 +118,20 @@ scenario_pool read_pool(const scenario_file::pool& from, std::size_t index) {
   scheduling.scheduler =
       read_text(keys, "scheduler", parse_scheduler).value_or(scheduling.scheduler);
   scheduling.max_preemptions = keys.count("max_preemptions", scheduling.max_preemptions);
+  scheduling.role = read_text(keys, "role", parse_role).value_or(scheduling.role);
+  read_layers(keys, model, cluster, pool);
+  const bool moves_kv = scheduling.role != instance_role::mixed ||
+                        cluster.admission.balancer == balancer_kind::mixed_pool;
+  if (moves_kv && cluster.link.bytes_per_s && !from.device.kv_bytes_per_token)
+    model.refuse("kv_bytes_per_token", "");
   return pool;
 }
 
 admission_settings read_admission(const json_settings& balancer, const json_settings& dispatcher) {
-  if (balancer.text("policy", "") == "mixed-pool")
-    balancer.refuse("policy", "is not supported: prompts and replies cannot run on separate pools");
-  if (balancer.find("prefill_queue_tokens") != nullptr)
-    balancer.refuse("prefill_queue_tokens", "belongs to mixed-pool, which is not supported");
   admission_settings admission;
   admission.balancer = read_text(balancer, "policy", parse_balancer).value_or(admission.balancer);
+  admission.prefill_queue_tokens =
+      balancer.count("prefill_queue_tokens", admission.prefill_queue_tokens);
   admission.max_queue = dispatcher.count("max_queue", admission.max_queue);
   admission.max_latency = read_time(dispatcher, "max_latency", 1us, duration::max());
   admission.request_timeout =
@@ -140,15 +181,37 @@ std::string_view name_of(fault_kind kind) {
   return fault_names.at(static_cast<std::size_t>(kind));
 }
 
+std::string_view name_of(instance_role role) {
+  constexpr std::array<std::string_view, 3> names{"mixed", "prefill", "decode"};
+  return names.at(static_cast<std::size_t>(role));
+}
+
+std::string name_of(layer_range layers) {
+  return fmt::format("{}:{}", layers.begin, layers.end);
+}
+
+std::string part_of(const scenario_pool& pool) {
+  if (pool.has_spans())
+    return "layers " + (pool.layers ? name_of(*pool.layers) : "auto");
+  return std::string(pool.is_specialised() ? name_of(pool.scheduling.role) : "");
+}
+
 scenario read_scenario(const std::filesystem::path& file) {
   const scenario_file read = read_scenario_file(file);
   const json_settings& top = read.top;
-  scenario cluster{.model_name = read_name(top.section("model"), "model"),
+  const json_settings model = top.section("model");
+  scenario cluster{.model_name = read_name(model, "model"),
                    .admission = read_admission(top.section("balancer"), top.section("dispatcher")),
-                   .link = read_link(top.section("link"))};
+                   .link = read_link(top.section("link")),
+                   .model_layers = model.count("layers", 1)};
+  if (cluster.model_layers > most_layers)
+    model.refuse("layers", fmt::format("must be at most {}", most_layers));
+  if (model.find("activation_bytes") != nullptr)
+    cluster.activation_bytes =
+        static_cast<std::uint64_t>(read_number(model, "activation_bytes", 4, 1 << 20));
   std::uint32_t nodes = 0;
   for (const scenario_file::pool& pool : read.pools) {
-    cluster.pools.push_back(read_pool(pool, cluster.pools.size()));
+    cluster.pools.push_back(read_pool(pool, model, cluster));
     nodes += cluster.pools.back().count;
     if (nodes > most_nodes)
       pool.keys.refuse("count", fmt::format("takes the cluster past {} nodes", most_nodes));

@@ -9,5 +9,10 @@ scenario read_scenario(const std::filesystem::path& file);
 
 /// As a scenario spells it.
 std::string_view name_of(fault_kind kind);
+std::string_view name_of(instance_role role);
+std::string name_of(layer_range layers);
+
+/// What a pool does, as in "prefill" or "layers 0:16"; empty if it does everything.
+std::string part_of(const scenario_pool& pool);
 
 } // namespace troupe::cli

@@ -77,6 +77,9 @@ void run_simulate(const simulate_options& options) {
       fmt::print(stderr, "{} of {} requests have ended\n", ended, run.trace.size());
   };
   const simulation_result result = simulate(run.cluster, run.trace, {run.seed, show_progress});
+  if (!result.shortage.empty())
+    throw std::runtime_error(fmt::format("{}: the pools do not hold the whole model. {}",
+                                         scenario_file, result.shortage));
 
   const simulation_summary summary = summarise(run, result);
   if (requests)

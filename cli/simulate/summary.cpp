@@ -30,7 +30,7 @@ std::string pool_table(const std::vector<pool_summary>& pools) {
                                  "served", "preemptions");
   for (const pool_summary& pool : pools)
     text += fmt::format("{:>6}{:>12.1f}%{:>10}{:>13}  {}\n", pool.count, 100 * pool.utilisation,
-                        pool.served, pool.preemptions, in_quotes(pool.name));
+                        pool.served, pool.preemptions, pool_label(pool.name, pool.part));
   return text;
 }
 
@@ -109,7 +109,7 @@ simulation_summary summarise(const experiment& run, const simulation_result& res
   summary.output_tokens_per_s = per_second(static_cast<double>(summary.output_tokens));
 
   for (const scenario_pool& pool : run.cluster.pools)
-    summary.pools.push_back({pool.name, pool.count});
+    summary.pools.push_back({pool.name, pool.count, part_of(pool)});
   for (const simulated_instance& instance : result.instances) {
     pool_summary& pool = summary.pools.at(instance.pool);
     const double busy = per_second(to_seconds(instance.busy));
@@ -118,12 +118,18 @@ simulation_summary summarise(const experiment& run, const simulation_result& res
     pool.preemptions += instance.preemptions;
     summary.utilisation += busy / static_cast<double>(result.instances.size());
     summary.preemptions += instance.preemptions;
+    summary.transfers += instance.transfers;
+    summary.transfer_seconds += to_seconds(instance.transfer_time);
   }
   return summary;
 }
 
 std::string in_quotes(std::string_view name) {
   return json::serialize(json::string(name));
+}
+
+std::string pool_label(std::string_view name, std::string_view part) {
+  return part.empty() ? in_quotes(name) : fmt::format("{} ({})", in_quotes(name), part);
 }
 
 std::string to_text(const simulation_summary& summary) {
@@ -134,6 +140,9 @@ std::string to_text(const simulation_summary& summary) {
                   in_quotes(summary.model), summary.served, summary.requests, summary.seconds,
                   summary.seed, summary.shed, summary.refused, summary.failed,
                   summary.requests_per_s, summary.output_tokens_per_s);
+  if (summary.transfers > 0)
+    text += fmt::format("KV transfers: {}, of {:.1f} ms on average\n", summary.transfers,
+                        1000 * summary.transfer_seconds / static_cast<double>(summary.transfers));
   if (!summary.faults.empty())
     text += fmt::format("faults: {}, of which {} met work\n", summary.faults.size(),
                         std::ranges::count_if(summary.faults, &applied_fault::met_work));
@@ -148,6 +157,7 @@ std::string to_json(const simulation_summary& summary) {
   for (const pool_summary& pool : summary.pools)
     pools.push_back(json::object{{"name", pool.name},
                                  {"count", pool.count},
+                                 {"part", pool.part},
                                  {"utilisation", pool.utilisation},
                                  {"served", pool.served},
                                  {"preemptions", pool.preemptions}});
@@ -172,6 +182,8 @@ std::string to_json(const simulation_summary& summary) {
                             {"output_tokens_per_s", summary.output_tokens_per_s},
                             {"utilisation", summary.utilisation},
                             {"preemptions", summary.preemptions},
+                            {"transfers", summary.transfers},
+                            {"transfer_s", summary.transfer_seconds},
                             {"ttft_s", as_json(summary.first_token)},
                             {"token_gap_s", as_json(summary.token_gap)},
                             {"e2e_s", as_json(summary.whole_request)},

@@ -33,8 +33,11 @@ double whole_request_seconds(const simulated_request& request);
 struct pool_summary {
   std::string name;
   std::uint32_t count = 0;
+  /// See `part_of`.
+  std::string part;
   /// The share of the run that its instances spent in steps, from 0 to 1.
   double utilisation = 0;
+  /// A request counts for each instance that had a part in it.
   std::uint64_t served = 0;
   std::uint64_t preemptions = 0;
 };
@@ -55,6 +58,9 @@ struct simulation_summary {
   double output_tokens_per_s = 0;
   double utilisation = 0;
   std::uint64_t preemptions = 0;
+  /// KV transfers that were completed, and their time in all.
+  std::uint64_t transfers = 0;
+  double transfer_seconds = 0;
   std::optional<latencies> first_token;
   std::optional<latencies> token_gap;
   std::optional<latencies> whole_request;
@@ -70,5 +76,7 @@ std::string to_csv(std::span<const simulated_request> requests);
 
 /// In quotation marks, with control characters escaped.
 std::string in_quotes(std::string_view name);
+/// A pool's name in quotation marks, and then its part if it has one.
+std::string pool_label(std::string_view name, std::string_view part);
 
 } // namespace troupe::cli

@@ -12,6 +12,16 @@ struct scenario_pool {
   double cost = 1;
   scheduling_settings scheduling;
   simulated_pool device;
+  /// Those that each machine holds. Unset for the whole model, and for machines that choose.
+  std::optional<layer_range> layers;
+  /// If above 0, each machine chooses this many layers for itself.
+  std::uint32_t automatic_layers = 0;
+
+  [[nodiscard]] bool has_spans() const { return layers || automatic_layers > 0; }
+  /// Whether its machines share requests with others.
+  [[nodiscard]] bool is_specialised() const {
+    return has_spans() || scheduling.role != instance_role::mixed;
+  }
 };
 
 enum class fault_kind : std::uint8_t {
@@ -51,6 +61,9 @@ struct scenario {
   admission_settings admission;
   scenario_link link;
   std::vector<fault> faults;
+  std::uint32_t model_layers = 1;
+  /// What one token takes on its way from one span to the next.
+  std::uint64_t activation_bytes = 0;
 };
 
 } // namespace troupe

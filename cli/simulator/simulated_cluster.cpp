@@ -36,7 +36,8 @@ struct machine {
   std::list<double> slow_downs;
   instant step_end;
   /// The last report of each life of its instance.
-  std::map<address, simulated_instance> lives;
+  std::map<address, instance_load> lives;
+  layer_range layers;
 };
 
 /// Applies the worst of a machine's slow-downs, and notes until when it works.
@@ -53,7 +54,7 @@ public:
     if (!host_.slow_downs.empty())
       result.time = from_seconds(
           std::min(to_seconds(result.time) * std::ranges::max(host_.slow_downs), longest_seconds));
-    if (work.entries.front().prompt_tokens > 0) // Or else it is warming up.
+    if (work.entries.empty() || work.entries.front().prompt_tokens > 0) // Or else it is warming up.
       host_.step_end = world_.now() + result.time;
     return result;
   }
@@ -64,13 +65,28 @@ private:
   const virtual_world& world_;
 };
 
+bool shares_work(const scenario& cluster) {
+  return cluster.admission.balancer == balancer_kind::mixed_pool ||
+         std::ranges::any_of(cluster.pools, &scenario_pool::is_specialised);
+}
+
 } // namespace
+
+std::uint32_t longest_context(std::span<const instance_record> records, std::uint32_t layers) {
+  std::vector<std::uint32_t> longest(layers);
+  for (const instance_record& record : records)
+    for (std::uint32_t layer = record.layers.begin; layer < record.layers.end; ++layer)
+      longest[layer] = std::max(longest[layer], record.context);
+  return std::ranges::min(longest);
+}
 
 struct simulated_cluster::state {
   state(const scenario& cluster, cluster_options chosen)
       : described(cluster), options(std::move(chosen)), random(options.seed),
         one_node(cluster.faults.empty() && cluster.link.delay == 0s && !cluster.link.bytes_per_s),
-        network(world, cluster.link) {
+        network(world, cluster.link, cluster.activation_bytes) {
+    for (scenario_pool& pool : described.pools)
+      pool.device.transfer_bytes_per_s = described.link.bytes_per_s;
     for (std::size_t pool = 0; pool < described.pools.size(); ++pool)
       for (std::uint32_t i = 0; i < described.pools[pool].count; ++i)
         machines.push_back({fmt::format("{:06}", machines.size()), pool});
@@ -100,7 +116,7 @@ struct simulated_cluster::state {
     };
     if (!one_node) {
       plan.cluster = network.join(name, {door_name});
-      plan.cluster.gossip = options.full_mesh;
+      plan.cluster.gossip = options.full_mesh || shares_work(described);
     }
     deployment planned{{{model, options.card, described.admission}}};
     for (machine& each : hosted)
@@ -114,13 +130,23 @@ struct simulated_cluster::state {
 
   device_plan plan_device(machine& host) {
     const scenario_pool& pool = described.pools[host.pool];
-    const auto load = [this, &host, &pool] {
+    const auto load = [this, &host, &pool](layer_range layers) {
+      host.layers = layers;
       std::vector<std::unique_ptr<engine>> engines;
-      engines.push_back(std::make_unique<machine_engine>(options.make_engine(pool), host, world));
+      engines.push_back(
+          std::make_unique<machine_engine>(options.make_engine(pool.device, layers), host, world));
       return engines;
     };
     const std::string& model = described.model_name;
-    return {host.name, {model}, load, false, {{model, pool.scheduling}}};
+    const layer_range whole{0, described.model_layers};
+    device_plan plan{host.name,
+                     {model},
+                     std::bind_front(load, pool.layers.value_or(whole)),
+                     false,
+                     {{model, pool.scheduling}}};
+    if (pool.automatic_layers > 0)
+      plan.automatic = {model, reach_of_spans(pool.automatic_layers, whole.end), load};
+    return plan;
   }
 
   /// A node restarts an actor that crashes, which here would only hide a bug.
@@ -138,8 +164,7 @@ struct simulated_cluster::state {
   void note_failure(const std::string& reason) { failure = failure.value_or(reason); }
 
   void note_record(machine& host, const instance_record& record) const {
-    host.lives[record.instance] = {host.pool, duration(record.load.busy_ns), record.load.served,
-                                   record.load.preemptions};
+    host.lives[record.instance] = record.load;
     if (options.on_record)
       options.on_record(record);
   }
@@ -203,6 +228,11 @@ struct simulated_cluster::state {
       throw std::runtime_error(*failure);
   }
 
+  [[nodiscard]] bool has_automatic_pools() const {
+    return std::ranges::any_of(described.pools,
+                               [](const scenario_pool& pool) { return pool.automatic_layers > 0; });
+  }
+
   void stay_awake(duration time) { awake_until = std::max(awake_until, now() + time); }
 
   /// An idle cluster repeats itself every second, so whole seconds can be left out.
@@ -246,13 +276,19 @@ simulated_cluster::simulated_cluster(const scenario& described, cluster_options 
   if (!own.one_node)
     for (machine& each : own.machines)
       own.start(each);
+  const auto is_complete = [&own](const std::vector<instance_record>& known) {
+    return known.size() == own.machines.size() &&
+           std::ranges::count(known, instance_state::joining, &instance_record::state) == 0;
+  };
   const instant give_up = own.world.now() + discovery_limit;
   do {
     if (own.world.now() >= give_up)
       throw std::runtime_error("the link is too slow for the nodes to find each other");
     own.pass(500ms);
-  } while (survey_instances().size() < own.machines.size());
+  } while (!is_complete(survey_instances()));
   own.zero = own.world.now();
+  if (own.has_automatic_pools()) // They may yet move.
+    own.stay_awake(recovery_time);
 }
 
 simulated_cluster::~simulated_cluster() = default;
@@ -294,6 +330,19 @@ void simulated_cluster::inflict(const fault& what, std::uint32_t node) {
   state_->stay_awake(recovery_time);
 }
 
+void simulated_cluster::cut_link(std::uint32_t node, std::optional<std::uint32_t> other,
+                                 duration length) {
+  state& own = *state_;
+  const machine& host = own.machines.at(node);
+  const std::string& far_end = other ? own.machines.at(*other).name : door_name;
+  own.faults.push_back(
+      {fault_kind::partition, node, now(), length, host.step_end > own.world.now()});
+  own.network.cut_off(host.name, far_end);
+  own.fault_ends.emplace(now() + length,
+                         [&own, &host, &far_end] { own.network.heal(host.name, far_end); });
+  own.stay_awake(recovery_time);
+}
+
 std::vector<std::uint32_t> simulated_cluster::living_nodes() const {
   std::vector<std::uint32_t> living;
   for (std::uint32_t node = 0; node < state_->machines.size(); ++node)
@@ -316,11 +365,14 @@ std::vector<instance_record> simulated_cluster::survey_instances() {
 std::vector<simulated_instance> simulated_cluster::instances() const {
   std::vector<simulated_instance> totals;
   for (const machine& each : state_->machines) {
-    simulated_instance& total = totals.emplace_back(simulated_instance{each.pool});
+    simulated_instance& total =
+        totals.emplace_back(simulated_instance{.pool = each.pool, .layers = each.layers});
     for (const auto& [at, life] : each.lives) {
-      total.busy += life.busy;
+      total.busy += duration(life.busy_ns);
       total.served += life.served;
       total.preemptions += life.preemptions;
+      total.transfers += life.transfers;
+      total.transfer_time += duration(life.transfer_ns);
     }
   }
   return totals;

@@ -1,5 +1,6 @@
 #include "cli/simulator/simulation.hpp"
 
+#include "actors/balancer/span_table.hpp"
 #include "cli/simulator/fault_schedule.hpp"
 #include "cli/simulator/gap_histogram.hpp"
 #include "model/model_card.hpp"
@@ -14,14 +15,14 @@ using namespace std::chrono_literals;
 constexpr std::uint32_t byte_values = 256;
 
 /// A model whose tokens are bytes, and which never stops by itself.
-std::shared_ptr<const model_card> make_card() {
+std::shared_ptr<const model_card> make_card(std::uint32_t layers) {
   std::string vocabulary;
   for (std::uint32_t byte = 0; byte < byte_values; ++byte)
     vocabulary += fmt::format(R"({0}"<0x{1:02X}>": {1})", byte == 0 ? "" : ",", byte);
   return std::make_shared<model_card>(
       card_text{.fingerprint = "simulated",
                 .vocabulary = byte_values,
-                .layers = 1,
+                .layers = layers,
                 .tokenizer_json = R"({"decoder": {"type": "ByteFallback"}, "model": {"type": "BPE",
                             "byte_fallback": true, "merges": [], "vocab": {)" +
                                   vocabulary + "}}}"});
@@ -40,16 +41,18 @@ class replay {
 public:
   replay(const scenario& described, const simulation_options& options)
       : options_(options), max_latency_(described.admission.max_latency),
-        faults_(described, options.seed),
+        card_(make_card(described.model_layers)), faults_(described, options.seed),
         cluster_(described, {.seed = options.seed,
                              .card = card_,
                              .make_engine =
-                                 [this](const scenario_pool& pool) {
-                                   return make_simulated_engine(pool.device, *card_);
+                                 [this](const simulated_pool& device, layer_range layers) {
+                                   return make_simulated_engine(device, *card_, layers);
                                  },
                              .is_idle = [this] { return idle(); }}) {
-    for (const instance_record& record : cluster_.survey_instances())
-      context_ = std::max<std::int64_t>(context_, record.context);
+    const std::vector<instance_record> records = cluster_.survey_instances();
+    context_ = longest_context(records, card_->layers);
+    result_.shortage =
+        describe_missing(missing_layers(records, described.model_name, card_->fingerprint));
   }
 
   simulation_result run(std::span<const cli::trace_request> trace) {
@@ -132,8 +135,10 @@ private:
       faults_.inflict_next(cluster_);
     const std::size_t number = result_.requests.size();
     simulated_request& request = result_.requests.emplace_back(simulated_request{asked});
-    if (asked.prompt_tokens < 1 || asked.output_tokens < 1 ||
-        std::int64_t{asked.prompt_tokens} + asked.output_tokens > context_)
+    if (!result_.shortage.empty())
+      end(request, request_outcome::failed);
+    else if (asked.prompt_tokens < 1 || asked.output_tokens < 1 ||
+             std::int64_t{asked.prompt_tokens} + asked.output_tokens > context_)
       end(request, request_outcome::refused);
     else
       cluster_.send(submit_request{
@@ -149,7 +154,7 @@ private:
 
   const simulation_options& options_;
   std::optional<duration> max_latency_;
-  std::shared_ptr<const model_card> card_ = make_card();
+  std::shared_ptr<const model_card> card_;
   simulation_result result_;
   gap_histogram gaps_;
   std::size_t ended_ = 0;

@@ -33,6 +33,11 @@ struct simulated_instance {
   duration busy{};
   std::uint64_t served = 0;
   std::uint64_t preemptions = 0;
+  /// The KV transfers that it has received, and the time that they took.
+  std::uint64_t transfers = 0;
+  duration transfer_time{};
+  /// Those that it held last.
+  layer_range layers;
 };
 
 struct applied_fault {
@@ -55,6 +60,9 @@ struct simulation_result {
   std::vector<duration> gap_percentiles;
   /// When the last request ended.
   duration end{};
+  /// If the machines leave layers without a holder, a sentence that names them. Every request has
+  /// then failed.
+  std::string shortage;
 };
 
 struct simulation_options {

@@ -1,6 +1,7 @@
 #include "cli/simulator/virtual_network.hpp"
 
 #include "actors/hosting.hpp"
+#include "actors/link/frames.hpp"
 #include "cli/simulator/virtual_world.hpp"
 
 #include <caf/send.hpp>
@@ -8,6 +9,8 @@
 #include <set>
 
 namespace troupe {
+
+using namespace std::chrono_literals;
 
 /// Shared with the wires and the world's events, either of which may outlast the network.
 struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
@@ -25,7 +28,26 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     std::optional<std::string> frame;
   };
 
-  fabric(virtual_world& host, const scenario_link& limits) : world(host), line(limits) {}
+  fabric(virtual_world& host, const scenario_link& limits, std::uint64_t row_bytes)
+      : world(host), line(limits), activation_bytes(row_bytes) {}
+
+  [[nodiscard]] bool is_cut(const std::string& one, const std::string& other) const {
+    return !cuts.empty() && (cuts.contains({one, ""}) || cuts.contains({other, ""}) ||
+                             cuts.contains({one, other}) || cuts.contains({other, one}));
+  }
+
+  /// What a frame's activations lack of their real size.
+  [[nodiscard]] double missing_bytes(const std::string& bytes) const {
+    static const char traffic_index = encode_frame(instance_traffic{}).front();
+    if (activation_bytes == 0 || bytes.front() != traffic_index)
+      return 0;
+    const frame message = decode_frame(bytes);
+    double missing = 0;
+    for (const stage_rows& rows : std::get<instance_traffic>(message).rows)
+      missing += static_cast<double>(rows.tokens.size() * activation_bytes) -
+                 static_cast<double>(rows.activations.size());
+    return std::max(missing, 0.0);
+  }
 
   template <class Event>
   void happen(instant time, Event event) {
@@ -40,7 +62,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
       if (listening[from] != link)
         return;
       const wire_listener& other = listening[to];
-      if (!other || cuts.contains(from) || cuts.contains(to)) {
+      if (!other || is_cut(from, to)) {
         caf::anon_send(link, dial_failed{to, "no answer"});
         return;
       }
@@ -52,25 +74,34 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     });
   }
 
-  void carry(connection_id id, std::optional<std::string> frame) {
+  void carry(connection_id id, std::optional<std::string> bytes) {
     const auto found = ends.find(id);
     if (found == ends.end())
       return;
     end& sender = found->second;
     sender.sent_by = std::max(sender.sent_by, world.now());
-    if (frame && line.bytes_per_s)
-      sender.sent_by += from_seconds(static_cast<double>(frame->size()) / *line.bytes_per_s);
-    happen(sender.sent_by + line.delay,
-           [this, sent = parcel{sender.endpoint, id ^ 1, std::move(frame)}]() mutable {
-             deliver(std::move(sent));
-           });
+    if (bytes && line.bytes_per_s) {
+      const instant start = sender.sent_by;
+      const double missing = missing_bytes(*bytes);
+      sender.sent_by +=
+          from_seconds((static_cast<double>(bytes->size()) + missing) / *line.bytes_per_s);
+      // At their real size they would go in pieces, each a sign of life.
+      for (instant time = start + 1s; missing > 0 && time < sender.sent_by; time += 1s)
+        post(time, {sender.endpoint, id ^ 1, encode_frame(heartbeat{})});
+    }
+    post(sender.sent_by, {sender.endpoint, id ^ 1, std::move(bytes)});
+  }
+
+  void post(instant leaves, parcel sent) {
+    happen(leaves + line.delay,
+           [this, carried = std::move(sent)]() mutable { deliver(std::move(carried)); });
   }
 
   void deliver(parcel sent) {
     const auto to = ends.find(sent.to);
     if (to == ends.end())
       return;
-    if (cuts.contains(sent.from) || cuts.contains(to->second.endpoint))
+    if (is_cut(sent.from, to->second.endpoint))
       held.push_back(std::move(sent));
     else if (sent.frame)
       caf::anon_send(to->second.link, frame_received{sent.to, std::move(*sent.frame)});
@@ -93,11 +124,13 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
 
   virtual_world& world;
   scenario_link line;
+  std::uint64_t activation_bytes;
   /// The two ends of a connection have ids 2n and 2n + 1.
   std::map<connection_id, end> ends;
   connection_id next_id = 2;
   std::map<std::string, wire_listener> listening;
-  std::multiset<std::string> cuts;
+  /// The second is empty for all others.
+  std::multiset<std::pair<std::string, std::string>> cuts;
   std::vector<parcel> held;
 };
 
@@ -134,8 +167,9 @@ private:
 
 } // namespace
 
-virtual_network::virtual_network(virtual_world& world, const scenario_link& link)
-    : fabric_(std::make_shared<fabric>(world, link)) {}
+virtual_network::virtual_network(virtual_world& world, const scenario_link& link,
+                                 std::uint64_t activation_bytes)
+    : fabric_(std::make_shared<fabric>(world, link, activation_bytes)) {}
 
 virtual_network::~virtual_network() {
   fabric_->ends.clear();
@@ -150,12 +184,12 @@ cluster_plan virtual_network::join(const std::string& endpoint,
           }};
 }
 
-void virtual_network::cut_off(const std::string& endpoint) {
-  fabric_->cuts.insert(endpoint);
+void virtual_network::cut_off(const std::string& endpoint, const std::string& other) {
+  fabric_->cuts.emplace(endpoint, other);
 }
 
-void virtual_network::heal(const std::string& endpoint) {
-  fabric_->cuts.extract(endpoint);
+void virtual_network::heal(const std::string& endpoint, const std::string& other) {
+  fabric_->cuts.extract({endpoint, other});
   for (fabric::parcel& sent : std::exchange(fabric_->held, {}))
     fabric_->deliver(std::move(sent));
 }

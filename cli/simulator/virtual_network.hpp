@@ -11,8 +11,10 @@ class virtual_world;
 /// and bandwidth to itself.
 class virtual_network {
 public:
-  /// `world` must outlive it.
-  explicit virtual_network(virtual_world& world, const scenario_link& link = {});
+  /// `world` must outlive it. A token's activations take as long as `activation_bytes` would, if
+  /// they are fewer, so that the bytes themselves need not be copied about.
+  explicit virtual_network(virtual_world& world, const scenario_link& link = {},
+                           std::uint64_t activation_bytes = 0);
   virtual_network(const virtual_network&) = delete;
   virtual_network& operator=(const virtual_network&) = delete;
   ~virtual_network();
@@ -21,9 +23,10 @@ public:
   [[nodiscard]] cluster_plan join(const std::string& endpoint,
                                   std::vector<std::string> seeds = {}) const;
 
-  /// Until as many calls of `heal`. As over TCP, what a cut holds up arrives once it heals.
-  void cut_off(const std::string& endpoint);
-  void heal(const std::string& endpoint);
+  /// From `other`, or else from all, until as many calls of `heal`. As over TCP, what a cut holds
+  /// up arrives once it heals.
+  void cut_off(const std::string& endpoint, const std::string& other = {});
+  void heal(const std::string& endpoint, const std::string& other = {});
 
   /// Closes its connections without a last word, as the death of a process does.
   void unplug(const std::string& endpoint);

@@ -93,7 +93,7 @@ simulated_pool read_pool(const json_settings& object, const std::string& place) 
                      {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens",
                       "memory_bytes",
                       // These say nothing of one device.
-                      "name", "count", "cost", "role", "scheduler", "max_preemptions"});
+                      "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
   if (object.find("step_time") == nullptr)
     object.refuse("step_time", "");
   simulated_pool pool{.step_time = read_step_time(read_section(
@@ -127,9 +127,10 @@ scenario_file read_sections(const json_settings& top, const std::string& file) {
   require_known_keys(top, file, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
   read_section(top, file, "balancer", {"policy", "prefill_queue_tokens"});
   read_section(top, file, "dispatcher", {"max_latency", "max_queue", "request_timeout"});
-  read_section(top, file, "link", {"bytes_per_s", "delay"});
+  const json_settings link = read_section(top, file, "link", {"bytes_per_s", "delay"});
   const json_settings model =
-      read_section(top, file, "model", {"name", "weight_bytes", "kv_bytes_per_token"});
+      read_section(top, file, "model",
+                   {"name", "weight_bytes", "kv_bytes_per_token", "layers", "activation_bytes"});
 
   scenario_file read{.top = top, .faults = read_objects(top, file, "faults")};
   for (std::size_t i = 0; i < read.faults.size(); ++i)
@@ -140,7 +141,11 @@ scenario_file read_sections(const json_settings& top, const std::string& file) {
     simulated_pool device = read_pool(keys, fmt::format("{}, pools[{}]", file, index));
     device.weight_bytes = read_bytes(model, "weight_bytes", 0).value_or(0);
     device.kv_bytes_per_token = read_bytes(model, "kv_bytes_per_token", 1);
-    if (device.memory_bytes && device.weight_bytes >= *device.memory_bytes)
+    if (const json::value* rate = link.find("bytes_per_s");
+        rate != nullptr && rate->is_number() && rate->to_number<double>() >= 1)
+      device.transfer_bytes_per_s = rate->to_number<double>();
+    if (keys.find("layers") == nullptr &&
+        device.weight_bytes >= device.memory_bytes.value_or(UINT64_MAX))
       model.refuse("weight_bytes",
                    fmt::format("leaves nothing of the memory_bytes of pools[{}] ({})", index,
                                *device.memory_bytes));

@@ -45,18 +45,23 @@ struct step_time_table {
   [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
     return of({prompt_tokens, decodes});
   }
+
+  bool operator==(const step_time_table&) const = default;
 };
 
-/// One kind of device, as a file describes it. What is left unset follows from the model.
+/// One kind of device, as a file describes it. What is left unset follows from the model. Times and
+/// sizes are for the whole model, and each layer takes an equal share of them.
 struct simulated_pool {
   step_time_table step_time;
   std::optional<std::uint32_t> max_batch_size;
   std::optional<std::uint32_t> max_batch_tokens;
   std::uint32_t page_tokens = 16;
-  /// Holds the weights and the KV pool; above `weight_bytes`.
+  /// Holds the weights and the KV pool.
   std::optional<std::uint64_t> memory_bytes;
   std::uint64_t weight_bytes = 0;
   std::optional<std::uint64_t> kv_bytes_per_token;
+  /// How fast its keys and values move to another instance; unset for no time at all.
+  std::optional<double> transfer_bytes_per_s;
 };
 
 /// The file is one pool, or a whole scenario, whose first pool and `model` are used. Throws
@@ -69,8 +74,18 @@ simulated_pool read_simulated_pool(const std::filesystem::path& file);
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
                                               const engine_settings& settings);
 
-/// The same for a model that exists only in a scenario: its pages are only counted, and one
-/// sequence may take them all.
-std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card);
+/// The same for a model that exists only in a scenario: its pages are only counted, one sequence
+/// may take them all, and a token's activations are one float.
+std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card,
+                                              std::optional<layer_range> layers = {});
+
+/// For automatic placement: how many layers fit beside a useful KV pool, by the rule of a real
+/// device. May be 0.
+std::uint32_t layers_that_fit(const simulated_pool& pool, const model_files& model,
+                              const engine_settings& settings);
+std::uint32_t layers_that_fit(const simulated_pool& pool, std::uint32_t model_layers);
+
+/// For each layer, the end of a span from there of up to `length` layers.
+std::vector<std::uint32_t> reach_of_spans(std::uint32_t length, std::uint32_t model_layers);
 
 } // namespace troupe

@@ -22,7 +22,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TRACES = ("conv", "code")
+MACHINES = 8
 SECONDS = 120
+LINK_BYTES_PER_S = 200 << 30
 PERCENTILES = (50, 90, 99)
 # Of a request's time over its time alone on A100s, at those percentiles.
 SLOWDOWN_LIMITS = {"ttft": (2, 3, 6), "gap": (1.25, 1.5, 5), "e2e": (1.25, 1.5, 5)}
@@ -58,9 +60,11 @@ def step_seconds(table: Table, column: str, tokens: int) -> float:
     return (ys[i - 1] + (ys[i] - ys[i - 1]) * (tokens - xs[i - 1]) / (xs[i] - xs[i - 1])) / 1000
 
 
-def make_scenario(table: Table, scheduler: str, balancer: str, budget: int | None) -> str:
+def make_scenario(
+    table: Table, scheduler: str, balancer: str, budget: int | None, prefill: int | None
+) -> str:
     pool = {
-        "count": 8,
+        "count": MACHINES,
         "memory_bytes": 8 * 80 << 30,
         "page_tokens": 16 if scheduler == "chunked" else 1,
         "scheduler": scheduler,
@@ -70,7 +74,12 @@ def make_scenario(table: Table, scheduler: str, balancer: str, budget: int | Non
         "step_time": {**table, "mixed_factor": 1.1},
     }
     model = {"name": "bloom-176b", "weight_bytes": 329e9, "kv_bytes_per_token": 4014080}
-    return json.dumps({"model": model, "pools": [pool], "balancer": {"policy": balancer}})
+    scenario = {"model": model, "pools": [pool], "balancer": {"policy": balancer}}
+    if prefill is None:
+        return json.dumps(scenario)
+    counts = {"prefill": prefill, "decode": MACHINES - prefill}
+    pools = [{**pool, "role": role, "count": count} for role, count in counts.items()]
+    return json.dumps({**scenario, "pools": pools, "link": {"bytes_per_s": LINK_BYTES_PER_S}})
 
 
 @dataclass
@@ -139,10 +148,18 @@ def main() -> None:
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--troupe", type=Path, default=ROOT / "build/troupe")
     parser.add_argument("--scheduler", nargs="+", default=["chunked", "splitwise", "orca", "fifo"])
-    balancers = ["earliest-finish", "least-tokens", "virtual-time", "round-robin"]
+    balancers = ["earliest-finish", "least-tokens", "virtual-time", "round-robin", "mixed-pool"]
     parser.add_argument("--balancer", nargs="+", default=balancers)
     parser.add_argument("--max-batch-tokens", nargs="+", type=int, default=[2048])
     parser.add_argument("--seed", nargs="+", type=int, default=[0], help="gives a rate for each")
+    parser.add_argument(
+        "--prefill",
+        nargs=len(TRACES),
+        type=int,
+        choices=range(1, MACHINES),
+        default=[5, 7],
+        help="for mixed-pool: the machines that prefill, on each trace",
+    )
     given = parser.parse_args()
 
     table, alone = (bloom_table(given.data, name) for name in ("h100-80gb", "a100-80gb"))
@@ -155,9 +172,10 @@ def main() -> None:
     print("|---" * 7 + "|")
     for scheduler, balancer in itertools.product(given.scheduler, given.balancer):
         for budget in [None] if scheduler in ("orca", "fifo") else given.max_batch_tokens:
-            scenario = make_scenario(table, scheduler, balancer, budget)
             cells = [f"`{scheduler}`", f"`{balancer}`", str(budget or "")]
-            for lengths in traces:
+            for lengths, prefill in zip(traces, given.prefill, strict=True):
+                split = prefill if balancer == "mixed-pool" else None
+                scenario = make_scenario(table, scheduler, balancer, budget, split)
                 trials = [
                     Trial(given.troupe.resolve(), scenario, lengths, alone, seed)
                     for seed in given.seed

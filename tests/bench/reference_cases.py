@@ -1,11 +1,13 @@
 """Checks `troupe simulate` against another simulator's results, request by request.
 
 Each folder under CASES holds a scenario.json, a trace.csv and an expected.csv with the columns
-request_id, ttft_s and e2e_s.
+request_id, ttft_s and e2e_s. A case with the mixed-pool balancer is compared by its percentiles,
+since a real balancer sees an instance's queue a little late.
 """
 
 import argparse
 import csv
+import itertools
 import json
 import math
 import subprocess
@@ -15,16 +17,33 @@ import time
 from pathlib import Path
 
 TOLERANCE_S = 1e-4
+PERCENTILE_TOLERANCE = 0.05
 ROOT = Path(__file__).resolve().parents[2]
 
+Times = dict[tuple[int, str], float]
 
-def read_times(path: Path) -> dict[tuple[int, str], float]:
+
+def read_times(path: Path) -> Times:
     with path.open(newline="") as file:
         return {
             (int(row["request_id"]), column): float(row[column] or math.inf)
             for row in csv.DictReader(file)
             for column in ("ttft_s", "e2e_s")
         }
+
+
+def percentile(times: Times, column: str, percent: int) -> float:
+    ranked = sorted(value for (_, name), value in times.items() if name == column)
+    return ranked[(percent * len(ranked) - 1) // 100]
+
+
+def percentiles_agree(got: Times, expected: Times) -> bool:
+    errors = []
+    for column, percent in itertools.product(("ttft_s", "e2e_s"), (50, 90, 99)):
+        own, other = (percentile(times, column, percent) for times in (got, expected))
+        errors.append(own / other - 1)
+        print(f"  {column} p{percent}: {own:.4f} against {other:.4f}, {errors[-1]:+.2%}")
+    return all(abs(error) <= PERCENTILE_TOLERANCE for error in errors)
 
 
 def check(troupe: Path, case: Path) -> bool:
@@ -43,6 +62,9 @@ def check(troupe: Path, case: Path) -> bool:
         f"{case.name}: {len(wrong)} of {len(expected)} times differ; "
         f"largest error {max(errors.values()):.1e} s; ran in {seconds:.1f} s"
     )
+    balancer = json.loads((case / "scenario.json").read_text()).get("balancer", {})
+    if balancer.get("policy") == "mixed-pool":
+        return percentiles_agree(got, expected) and len(got) == len(expected)
     for key in wrong[:3]:
         print(f"  request {key[0]}: {key[1]} is {got.get(key)}, not {expected[key]}")
     return not wrong and len(got) == len(expected)
@@ -53,12 +75,8 @@ def main() -> None:
     parser.add_argument("cases", type=Path, metavar="CASES")
     parser.add_argument("--troupe", type=Path, default=ROOT / "build/troupe")
     arguments = parser.parse_args()
-    passed = []
-    for scenario in sorted(arguments.cases.glob("*/scenario.json")):
-        if json.loads(scenario.read_text()).get("balancer", {}).get("policy") == "mixed-pool":
-            print(f"{scenario.parent.name}: skipped, since Troupe has no mixed-pool policy")
-        else:
-            passed.append(check(arguments.troupe.resolve(), scenario.parent))
+    scenarios = sorted(arguments.cases.glob("*/scenario.json"))
+    passed = [check(arguments.troupe.resolve(), scenario.parent) for scenario in scenarios]
     if not passed:
         sys.exit(f"{arguments.cases} holds no case")
     sys.exit(0 if all(passed) else 1)

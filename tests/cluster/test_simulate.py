@@ -6,7 +6,8 @@ import json
 from html.parser import HTMLParser
 
 import pytest
-from support.nodes import ROOT, run_troupe
+from support.clusters import SHORT, Stream
+from support.nodes import ROOT, run_troupe, wait_for
 
 SAMPLE = [ROOT / "config/scenario.json", "--trace", ROOT / "config/trace.csv"]
 # A step of w tokens takes 10 + w ms for prompts, 5 + w for decodes, and 2 (10 + w) for both.
@@ -185,3 +186,74 @@ def test_a_plan_that_cannot_be_met_gives_the_nearest_miss_and_the_rate_that_is_h
     assert plan["targets"][0]["reached_s"] == pytest.approx(50 * 0.042 - 49 * 0.020)
     assert plan["highest_requests_per_s"] == pytest.approx(1 / 0.021, rel=0.02)
     assert "The nearest miss costs 2" in run_troupe("plan", *arguments, *targets).stdout
+
+
+def test_a_summary_names_each_pools_role_and_counts_the_transfers(inputs):
+    sections = {"model": {"kv_bytes_per_token": 1e9}, "link": {"bytes_per_s": 1e12}}
+    arguments = inputs([(0, 20, 3)], {"role": "prefill"}, {"role": "decode"}, **sections)
+    report = report_of("simulate", *arguments)
+    # 30 ms for the prompt, 20 for its keys and values, and 6 for each further token.
+    assert (report["ttft_s"]["max"], report["e2e_s"]["max"]) == pytest.approx((0.030, 0.062))
+    assert [(pool["part"], pool["served"]) for pool in report["pools"]] == [
+        ("prefill", 1),
+        ("decode", 1),
+    ]
+    assert "KV transfers: 1, of 20.0 ms" in run_troupe("simulate", *arguments).stdout
+
+
+def test_a_report_shows_each_nodes_layers_and_a_gap_between_them_is_an_error(inputs, tmp_path):
+    model = {"layers": 4}
+    arguments = inputs(TWO_REQUESTS, {"layers": "0:3"}, {"layers": "2:4"}, model=model)
+    assert report_of("simulate", *arguments, "--report", tmp_path / "out.html")["served"] == 2
+    assert "<td>pool 1<td>layers 2:4<td>" in (tmp_path / "out.html").read_text()
+    ended = run_troupe("simulate", *inputs(TWO_REQUESTS, {"layers": "0:3"}, model=model))
+    assert ended.returncode == 1 and "No instance serves layers 3:4" in ended.stderr
+
+
+def test_a_plan_finds_the_cheapest_split_between_prefill_and_decode(inputs):
+    def cluster(prefill, decode):
+        pools = [{"role": "prefill", "count": prefill}, {"role": "decode", "count": decode}]
+        requests = [(i / 50, 40, 8) for i in range(60)]
+        return inputs(requests, *(pool for pool in pools if pool["count"]))
+
+    def strain(size):
+        report = report_of("simulate", *cluster(*size))
+        return max(report["ttft_s"]["p90"] / 0.06, report["token_gap_s"]["p90"] / 0.012)
+
+    sizes = list(itertools.product(range(5), range(4)))[1:]
+    best = min((sum(size), each) for size in sizes if (each := strain(size)) <= 1)
+    targets = ["--target", "ttft.p90=60ms", "--target", "gap.p90=12ms"]
+    plan = report_of("plan", *cluster(4, 3), *targets)
+    assert (plan["cost"], strain([pool["count"] for pool in plan["pools"]])) == best
+
+    lopsided = report_of("plan", *cluster(1, 3), *targets, status=1)
+    split = lopsided["best_split"]
+    assert (split["prefill"], split["decode"]) == (3, 1)
+    assert split["highest_requests_per_s"] > 2 * lopsided["highest_requests_per_s"]
+
+
+def test_a_plan_keeps_every_layer_served_through_a_loss(inputs):
+    pools = [{"layers": span, "count": 3} for span in ("0:2", "2:4")]
+    arguments = inputs(TWO_REQUESTS, *pools, {"count": 2, "cost": 5}, model={"layers": 4})
+    for survive in (0, 1):
+        plan = report_of("plan", *arguments, "--target", "e2e.p100=1s", "--survive", survive)
+        assert [pool["count"] for pool in plan["pools"]] == [1 + survive, 1 + survive, 0]
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [["--layers", "0:3"], ["--layers", "2:4"]],
+        [["--layers", "auto", "--max-memory", "1200KiB"]] * 2,
+        [["--role", "prefill"], ["--role", "decode"]],
+    ],
+)
+def test_simulated_devices_share_a_request_and_write_the_text_of_one(cluster, parts):
+    alone = cluster.start("alone", *cluster.simulated(), join=[])
+    door = cluster.start("door", join=[])
+    for name, flags in zip("ab", parts, strict=True):
+        cluster.start(name, *cluster.simulated(), *flags, join=[door.endpoint])
+    door.wait_for_workers("a", "b")
+    cluster["a"].wait_for_nodes("door", "a", "b")
+    assert Stream(door, SHORT).finish() == Stream(alone, SHORT).finish()
+    wait_for(lambda: door.by_node("served") == {"a": 1, "b": 1}, "both to have had a part")

@@ -66,6 +66,54 @@ TEST_CASE("the search finds what trying every cluster finds, even where a pool d
     CHECK(found.strain == nearest);
 }
 
+TEST_CASE("of specialised pools nothing is assumed, and the best split of a cost is the answer") {
+  const int seed = GENERATE(range(0, 200));
+  CAPTURE(seed);
+  std::mt19937 random(seed);
+  const std::vector<pool_offer> pools{{4, 1, true}, {5, 1, true}, {2, 2.5}};
+  const std::uint32_t lost = random() % 2;
+  std::vector<double> by_split(30);
+  for (double& strain : by_split)
+    strain = std::uniform_real_distribution(0.6, 2.0 + seed % 10)(random);
+  const strain_function strain_of = [&](const node_counts& counts) {
+    return by_split.at(counts[0] * 6 + counts[1]) / (1 + counts[2] * 0.3);
+  };
+
+  std::tuple<double, std::uint32_t, double> cheapest(INFINITY, 0, 0);
+  double nearest = INFINITY;
+  for (std::uint32_t a = 0; a <= 4; ++a)
+    for (std::uint32_t b = 0; b <= 5; ++b)
+      for (std::uint32_t c = 0; c <= 2; ++c) {
+        const double strain = worst_strain({a, b, c}, lost, strain_of);
+        nearest = std::min(nearest, strain);
+        if (strain <= 1)
+          cheapest = std::min(cheapest, {a + b + c * 2.5, a + b + c, strain});
+      }
+
+  const verdict found = find_cheapest(pools, lost, strain_of);
+  CHECK(found.strain == (nearest <= 1 ? std::get<2>(cheapest) : nearest));
+  if (nearest <= 1)
+    CHECK(cost_of(pools, found.cluster) == std::get<0>(cheapest));
+  CHECK_THROWS_WITH(find_cheapest({{50, 1, true}, {50, 1, true}}, 0, strain_of),
+                    mentions("allow 2601 clusters"));
+}
+
+TEST_CASE("the best split balances the two sides, from wherever it starts") {
+  const std::uint32_t nodes = GENERATE(4, 8, 16, 400);
+  const auto limit = [nodes](std::uint32_t first) {
+    return std::min(first / 3.0, 1.0 * nodes - first);
+  };
+  const held_split best =
+      find_best_split(nodes, {1, limit(1)},
+                      [&](std::uint32_t first, double scale) { return scale <= limit(first); });
+  CHECK(best.scale.value() <= limit(best.first));
+  CHECK(best.scale.value() >= nodes / 4.0 / 1.021);
+  CHECK(find_best_split(nodes, {2, 1}, [](std::uint32_t, double scale) {
+          return scale <= 1;
+        }).first == 2);
+  CHECK_FALSE(find_best_split(nodes, {2}, [](std::uint32_t, double) { return false; }).scale);
+}
+
 TEST_CASE("one pool of a thousand is searched by halves") {
   int asked = 0;
   const verdict found = find_cheapest({{1000, 1}}, 2, [&](const node_counts& counts) {

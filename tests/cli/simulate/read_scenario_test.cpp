@@ -51,13 +51,46 @@ TEST_CASE("a faulty scenario is refused by the name of its key") {
   check_refused(R"("cost": 1, "cost": 2)", "", R"("cost" is given twice)");
   check_refused(R"("cost": -1)", "", "cost (-1) must be from 0");
   check_refused(R"("count": 1000)", "", "count (1000) takes the cluster past 1000 nodes");
-  check_refused(R"("role": "prefill")", "", R"(pools[1]: role ("prefill") is not supported)");
+  check_refused(R"("role": "both")", "", "not one of mixed, prefill, decode");
   check_refused(R"("scheduler": "lifo")", "", "not one of chunked, splitwise, orca, fifo");
   check_refused(R"("memory_bytes": 9)", "", "needs kv_bytes_per_token");
-  check_refused("", R"("balancer": {"policy": "mixed-pool"})", R"("mixed-pool") is not supported)");
+  check_refused(R"("role": "decode")", R"("link": {"bytes_per_s": 1e9})",
+                "kv_bytes_per_token is missing");
   check_refused("", R"("model": {"name": ""})", R"(name ("") must not be empty)");
   check_refused("", R"("link": {"delay": 2})", "delay (2) must be a time with its unit");
   check_refused("", R"("dispatcher": {"max_latency": "0s"})", "must be at least");
+}
+
+const std::string ten_layers =
+    R"("model": {"layers": 10, "weight_bytes": 1e6, "kv_bytes_per_token": 10, "activation_bytes": 64})";
+
+TEST_CASE("a pool can have a role, a span, or as many layers as fit") {
+  const scenario apart = read_with(
+      R"("role": "decode")", R"("balancer": {"policy": "mixed-pool", "prefill_queue_tokens": 99})");
+  CHECK(apart.admission.balancer == balancer_kind::mixed_pool);
+  CHECK(apart.admission.prefill_queue_tokens == 99);
+  CHECK((part_of(apart.pools[0]).empty() && part_of(apart.pools[1]) == "decode"));
+
+  const scenario split = read_with(R"("layers": "2:6", "memory_bytes": 5e5)", ten_layers);
+  CHECK((split.model_layers == 10 && split.activation_bytes == 64));
+  CHECK(part_of(split.pools[1]) == "layers 2:6");
+  CHECK(
+      read_with(R"("layers": "auto", "memory_bytes": 5e5)", ten_layers).pools[1].automatic_layers ==
+      4);
+}
+
+TEST_CASE("layers that a node could not hold are refused") {
+  check_refused(R"("layers": "0:2")", "", "needs the number of layers");
+  check_refused(R"("layers": "0:2")", R"("model": {"layers": 4}, "link": {"bytes_per_s": 1e9})",
+                "needs activation_bytes");
+  check_refused(R"("layers": "2")", ten_layers, "a range such as 0:10");
+  check_refused(R"("layers": "0:11")", ten_layers, "beyond the model's 10 layers");
+  check_refused(R"("layers": "0:5", "memory_bytes": 5e5)", ten_layers,
+                "leave nothing of memory_bytes");
+  check_refused(R"("layers": "auto", "memory_bytes": 1e5)", ten_layers, "no room for one layer");
+  check_refused(R"("layers": "auto", "role": "decode")", ten_layers, "cannot go with a role");
+  check_refused(R"("layers": "auto", "scheduler": "orca")", ten_layers, "only with the default");
+  check_refused("", R"("model": {"layers": 5000})", "must be at most 1024");
 }
 
 TEST_CASE("a fault has exactly the keys that its kind needs") {

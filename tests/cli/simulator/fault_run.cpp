@@ -1,8 +1,8 @@
 #include "tests/cli/simulator/fault_run.hpp"
 
-#include "base/ensure.hpp"
 #include "cli/simulator/fault_schedule.hpp"
-#include "tests/actors/scripted.hpp"
+#include "tests/cli/simulator/audited_engine.hpp"
+#include "tests/cli/simulator/random_scenario.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -13,133 +13,14 @@ namespace {
 using namespace std::chrono_literals;
 using cause = request_failure::kind;
 
-/// Far longer than any fault and the bans that follow it, so a request that times out was lost.
-constexpr duration request_timeout = 5min;
-
-class dice {
-public:
-  explicit dice(std::uint64_t seed) : random_(seed) {}
-
-  std::uint32_t between(std::uint32_t low, std::uint32_t high) {
-    return low + static_cast<std::uint32_t>(random_() % (high - low + 1));
-  }
-  duration between(duration low, duration high) {
-    return low + duration(random_() % static_cast<std::uint64_t>((high - low).count() + 1));
-  }
-  bool one_in(std::uint32_t odds) { return between(1, odds) == 1; }
-
-  template <class Value>
-  Value pick(std::initializer_list<Value> values) {
-    return values.begin()[random_() % values.size()];
-  }
-
-private:
-  std::mt19937_64 random_;
-};
-
-/// A token takes a byte.
-scenario_pool draw_pool(dice& roll) {
-  using enum scheduler_kind;
-  const double step_ms = roll.between(10, 80);
-  const std::uint32_t batch_size = roll.between(1, 8);
-  return {.count = roll.between(1, 2),
-          .scheduling = {roll.pick({chunked, chunked, splitwise, splitwise, orca, fifo}),
-                         roll.pick({1U, 4U, 1000U})},
-          .device = {.step_time = {{1, 64}, {step_ms, 3 * step_ms}, {step_ms, 2 * step_ms}},
-                     .max_batch_size = batch_size,
-                     .max_batch_tokens = batch_size + roll.between(8, 48),
-                     .page_tokens = roll.pick({1U, 4U, 16U}),
-                     .memory_bytes = roll.one_in(2) ? roll.between(48, 160) : 640,
-                     .kv_bytes_per_token = 1}};
-}
-
-scenario draw_scenario(dice& roll, duration busy_time) {
-  using enum balancer_kind;
-  using enum fault_kind;
-  scenario drawn{"m", {draw_pool(roll)}};
-  if (roll.one_in(2))
-    drawn.pools.push_back(draw_pool(roll));
-  drawn.admission = {roll.pick({earliest_finish, virtual_time, round_robin, least_tokens}),
-                     roll.one_in(6) ? 3U : 1000U,
-                     roll.one_in(6) ? std::optional<duration>(5s) : std::nullopt, request_timeout};
-  drawn.link = {roll.pick<duration>({0ms, 200us, 40ms}),
-                roll.one_in(3) ? std::optional(50e3) : std::nullopt};
-  while (drawn.faults.empty())
-    for (const fault_kind kind : {restart, freeze, slow_down, partition})
-      if (roll.one_in(2))
-        drawn.faults.push_back({.kind = kind,
-                                .every = roll.between(busy_time / 4, busy_time),
-                                .length = roll.between(0s, roll.one_in(2) ? 500ms : 7s),
-                                .factor = roll.pick({3.0, 100.0})});
-  if (drawn.pools.size() > 1 && roll.one_in(3))
-    drawn.faults.push_back({.kind = crash, .at = roll.between(0s, busy_time)});
-  return drawn;
-}
-
-std::uint32_t context_of(const scenario_pool& pool) {
-  const std::uint32_t page = pool.device.page_tokens;
-  return static_cast<std::uint32_t>(*pool.device.memory_bytes) / page * page;
-}
-
-/// Times its steps as a simulated engine does, and checks them against the limits. With pages, its
-/// tokens depend on all that it reads back through them.
-class audited_engine final : public engine {
-public:
-  audited_engine(const scenario_pool& pool, const model_card& card, bool has_pages)
-      : simulated_(make_simulated_engine(pool.device, card)), limits_(simulated_->limits()),
-        slots_(std::size_t{limits_.pages} * limits_.page_tokens) {
-    limits_.has_pages = has_pages;
-  }
-
-  [[nodiscard]] engine_limits limits() const override { return limits_; }
-
-  step_result run(const step& work) override {
-    ensure(work.entries.size() <= limits_.batch_size, "a step is within the batch size");
-    step_result result = simulated_->run(work);
-    std::size_t counted_pages = 0;
-    for (std::size_t index = 0; index < work.entries.size(); ++index) {
-      const step_entry& entry = work.entries[index];
-      if (!limits_.has_pages)
-        counted_pages += (entry.position + entry.tokens.size() - 1) / limits_.page_tokens + 1;
-      else if (const std::vector<token_id> seen = write_and_read(entry); entry.samples)
-        result.entries[index].tokens.back().token = mixing_script(seen);
-    }
-    ensure(counted_pages <= limits_.pages, "a step's sequences fit the memory");
-    return result;
-  }
-
-private:
-  /// Like real keys and values, it depends on every token before it.
-  struct slot {
-    token_id token = 0;
-    std::uint64_t context = 0;
-  };
-
-  std::vector<token_id> write_and_read(const step_entry& entry) {
-    const std::uint32_t size = limits_.page_tokens;
-    std::vector<token_id> seen(entry.position + entry.tokens.size());
-    std::uint64_t context = 1;
-    for (std::uint32_t position = 0; position < seen.size(); ++position) {
-      slot& held = slots_.at(entry.pages.at(position / size) * size + position % size);
-      if (position >= entry.position)
-        held = {entry.tokens[position - entry.position], context};
-      ensure(held.context == context, "a page was computed for the tokens before it");
-      seen[position] = held.token;
-      context = context * 1'000'003 + held.token;
-    }
-    return seen;
-  }
-
-  std::unique_ptr<engine> simulated_;
-  engine_limits limits_;
-  std::vector<slot> slots_;
-};
-
 class fault_run {
 public:
   explicit fault_run(std::uint64_t seed)
       : seed_(seed), roll_(seed), busy_time_(roll_.between(2s, 8s)),
-        described_(draw_scenario(roll_, busy_time_)), has_pages_(!roll_.one_in(4)) {}
+        described_(draw_scenario(roll_, busy_time_)),
+        // Over the faster of the limited links, a transfer is several chunks and takes a while.
+        audit_{!roll_.one_in(4), described_.link.bytes_per_s > 1e6 ? 15'000U : 0U,
+               roll_.pick({0.0, 0.01})} {}
 
   fault_run_result run() {
     try {
@@ -150,7 +31,7 @@ public:
       require(false, error.what());
     }
     if (cluster_)
-      result_.faults = std::ranges::count(cluster_->faults(), true, &applied_fault::met_work);
+      count_work();
     result_.requests = requests_.size();
     return result_;
   }
@@ -190,8 +71,8 @@ private:
     return {.seed = seed_,
             .card = card(),
             .make_engine =
-                [this](const scenario_pool& pool) {
-                  return std::make_unique<audited_engine>(pool, *card(), has_pages_);
+                [this](const simulated_pool& device, layer_range layers) {
+                  return std::make_unique<audited_engine>(device, *card(), layers, audit_);
                 },
             .is_idle = [this] { return live_ == 0; },
             .on_record =
@@ -200,6 +81,14 @@ private:
                           "memory is overdrawn");
                 },
             .full_mesh = roll_.one_in(4)};
+  }
+
+  void count_work() {
+    result_.faults = std::ranges::count(cluster_->faults(), true, &applied_fault::met_work);
+    for (const simulated_instance& each : cluster_->instances()) {
+      result_.transfers += each.transfers;
+      result_.stages += described_.pools[each.pool].has_spans() ? each.served : 0;
+    }
   }
 
   void require(bool holds, std::string_view otherwise, const request* about = nullptr) {
@@ -217,7 +106,7 @@ private:
   }
 
   [[nodiscard]] std::vector<token_id> unbroken_reply(const prompt& asked) const {
-    if (has_pages_)
+    if (audit_.has_pages)
       return continuation(asked.tokens, asked.max_tokens);
     const auto alone = make_simulated_engine(described_.pools.front().device, *card());
     step_entry entry{.layers = alone->limits().layers,
@@ -296,10 +185,26 @@ private:
 
   [[nodiscard]] std::uint32_t longest_living_context() const {
     const std::vector<simulated_instance> instances = cluster_->instances();
-    std::uint32_t longest = 0;
-    for (const std::uint32_t node : cluster_->living_nodes())
-      longest = std::max(longest, context_of(described_.pools[instances[node].pool]));
-    return longest;
+    std::vector<instance_record> records;
+    for (const std::uint32_t node : cluster_->living_nodes()) {
+      const scenario_pool& pool = described_.pools[instances[node].pool];
+      records.push_back({.layers = pool.layers.value_or(layer_range{0, scripted_layers}),
+                         .context = context_of(pool)});
+    }
+    return longest_context(records, scripted_layers);
+  }
+
+  /// Single connections break, while their two nodes still reach the rest.
+  void draw_cuts(std::multimap<duration, std::function<void()>>& events) {
+    const auto last = static_cast<std::uint32_t>(cluster_->instances().size() - 1);
+    for (std::uint32_t left = roll_.one_in(2) ? roll_.between(1, 3) : 0; left > 0; --left) {
+      const std::uint32_t node = roll_.between(0, last);
+      const std::uint32_t other = roll_.between(0, last);
+      const duration length = roll_.between(0s, 9s);
+      events.emplace(roll_.between(0s, busy_time_), [=, this] {
+        cluster_->cut_link(node, other != node ? std::optional(other) : std::nullopt, length);
+      });
+    }
   }
 
   /// Some readers are slow at first, and some go away.
@@ -328,6 +233,7 @@ private:
   void break_things() {
     fault_schedule faults(described_, seed_);
     auto events = draw_load();
+    draw_cuts(events);
     events.emplace(busy_time_, [] {});
     for (const auto& [time, event] : events) {
       while (faults.next_time() <= std::min(time, busy_time_))
@@ -357,9 +263,9 @@ private:
         [&] {
           const std::vector<instance_record> known = cluster_->survey_instances();
           return known.size() == cluster_->living_nodes().size() &&
-                 std::ranges::all_of(known, is_free);
+                 std::ranges::all_of(known, is_free) && longest_context(known, scripted_layers) > 0;
         },
-        "after healing, an instance is missing or still holds work or pages");
+        "after healing, an instance or a layer is missing, or work or pages are still held");
   }
 
   void check_recovery() {
@@ -381,7 +287,7 @@ private:
   /// Requests arrive and faults begin for this long.
   duration busy_time_;
   scenario described_;
-  bool has_pages_;
+  audit_settings audit_;
   fault_run_result result_;
   std::deque<request> requests_;
   std::size_t live_ = 0;

@@ -12,6 +12,9 @@ struct fault_run_result {
   std::size_t faults = 0;
   std::size_t requests = 0;
   std::size_t served = 0;
+  /// KV transfers that were completed, and stages of routes that answered.
+  std::size_t transfers = 0;
+  std::size_t stages = 0;
   /// Of every token and ending, with its time.
   std::uint64_t digest = 0;
 

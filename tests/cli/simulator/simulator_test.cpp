@@ -103,6 +103,66 @@ TEST_CASE("each kind of fault costs a reply what it should") {
   CHECK(lost.whole == 1s + 10min);
 }
 
+TEST_CASE("keys and values take their time on the link, after the first token") {
+  scenario cluster = machines(1, scheduler_kind::splitwise);
+  cluster.pools[0].device.memory_bytes = 1e12;
+  cluster.pools[0].device.kv_bytes_per_token = 1e9;
+  cluster.pools.push_back(cluster.pools[0]);
+  cluster.pools[0].scheduling.role = instance_role::prefill;
+  cluster.pools[1].scheduling.role = instance_role::decode;
+  cluster.admission.balancer = balancer_kind::mixed_pool;
+  cluster.link.bytes_per_s = 2e12;
+  const simulation_result result = simulate(cluster, trace{{0, 0s, 100, 3}});
+  CHECK(to_seconds(*result.requests[0].first_token) == Approx(0.100));
+  CHECK(to_seconds(result.requests[0].whole) == Approx(0.100 + 0.050 + 0.020));
+  CHECK(result.instances[0].busy == 100ms);
+  CHECK(result.instances[1].busy == 20ms);
+  CHECK(result.instances[1].transfers == 1);
+}
+
+TEST_CASE("spans share a request's time, and its activations take theirs on the link") {
+  scenario cluster = machines(1, scheduler_kind::chunked);
+  cluster.model_layers = 4;
+  cluster.pools.push_back(cluster.pools[0]);
+  cluster.pools[0].layers = {0, 1};
+  cluster.pools[1].layers = {1, 4};
+  const trace requests{{0, 0s, 100, 3}};
+  const simulation_result result = simulate(cluster, requests);
+  CHECK(result.requests[0].whole == 120ms);
+  CHECK(result.instances[0].busy == 30ms);
+  CHECK(result.instances[1].busy == 90ms);
+
+  // The prompt takes 10 s to cross, which is no silence.
+  cluster.link.bytes_per_s = 1e7;
+  cluster.activation_bytes = 1e6;
+  CHECK(to_seconds(simulate(cluster, requests).requests[0].whole) ==
+        Approx(0.120 + 102 * 0.1).margin(0.002));
+
+  cluster.pools[1].device.memory_bytes = 100;
+  CHECK(simulate(cluster, requests).requests[0].outcome == request_outcome::refused);
+  cluster.pools[1].layers = {2, 4};
+  CHECK(simulate(cluster, requests).shortage == "No instance serves layers 1:2.");
+}
+
+TEST_CASE("nodes choose their own layers, and one moves when the last holder of some dies") {
+  scenario cluster = machines(3, scheduler_kind::chunked);
+  cluster.model_layers = 4;
+  cluster.pools[0].automatic_layers = 2;
+  const trace requests{{0, 0s, 100, 300}};
+  const simulation_result calm = simulate(cluster, requests);
+  CHECK(calm.requests[0].whole == 100ms + 299 * 10ms);
+  std::size_t moves = 0;
+  for (std::uint32_t node = 0; node < 3; ++node) {
+    cluster.faults = {{.kind = fault_kind::crash, .at = 1s, .node = node}};
+    const simulated_request reply = simulate(cluster, requests).requests[0];
+    CHECK(reply.tokens == 300);
+    moves += reply.longest_gap > 5s ? 1 : 0;
+  }
+  CHECK(moves == 1);
+  cluster.pools[0].automatic_layers = 1;
+  CHECK_THAT(simulate(cluster, requests).shortage, mentions("No instance serves layers"));
+}
+
 TEST_CASE("years without a request are passed over, random faults and all") {
   scenario cluster = machines(2);
   cluster.faults = {{.kind = fault_kind::slow_down, .every = 10s, .length = 1s}};
@@ -155,11 +215,15 @@ TEST_CASE("seeded fault runs lose nothing, and heal") {
     total.faults += run.faults;
     total.requests += run.requests;
     total.served += run.served;
+    total.transfers += run.transfers;
+    total.stages += run.stages;
   }
   CHECK(total.served > 0);
+  CHECK((wanted < 100 || (total.transfers > 0 && total.stages > 0)));
   std::cout << wanted << " runs counted, of seeds " << first << " to " << seed - 1 << ": "
             << total.faults << " faults met work, and " << total.served << " of " << total.requests
-            << " requests were served\n";
+            << " requests were served, with " << total.transfers << " KV transfers and "
+            << total.stages << " stages of routes\n";
 }
 
 TEST_CASE("a fault run's seed replays it exactly") {

@@ -146,6 +146,47 @@ TEST_CASE("limits come from a scenario's first pool and its model, and flags win
   CHECK_THROWS_WITH(make(scenario, {.max_context = 1 << 30}), mentions("the model's limit"));
 }
 
+TEST_CASE("a span takes its share of the time and memory, and the last one draws the same token") {
+  const std::uint32_t layers = model().config.layers;
+  const std::string scenario = R"({"model": {"weight_bytes": 6000, "kv_bytes_per_token": 60},
+                                   "pools": [{"memory_bytes": 9000, "page_tokens": 1, TABLE}]})";
+  const auto first = make(scenario, {.layers = layer_range{0, 1}});
+  const auto rest = make(scenario, {.layers = layer_range{1, layers}});
+  CHECK(first->limits().pages == (9000 - 6000 / layers) / (60 / layers));
+
+  step_entry work = entry({1, 2, 3, 4, 5}, 0);
+  const step_result whole = make(scenario)->run({{work}});
+  work.layers = {0, 1};
+  const step_result begun = first->run({{work}});
+  CHECK(begun.entries.at(0).tokens.empty());
+  CHECK(begun.entries.at(0).activations.size() == 5 * model().config.width);
+  CHECK(to_seconds(begun.time) == Approx(to_seconds(whole.time) / layers));
+  step_entry later = work;
+  later.layers = {1, layers};
+  CHECK(rest->run({{later}}).entries.at(0).tokens.at(0).token == whole.entries[0].tokens[0].token);
+  CHECK(make(scenario)->run({{work, later}}).time == whole.time);
+
+  CHECK_THROWS_WITH(make(scenario, {.max_memory = 6000}), mentions("nothing of --max-memory"));
+}
+
+TEST_CASE("automatic placement leaves room for 2,048 tokens, or a tenth of the weights") {
+  simulated_pool pool{.memory_bytes = 44'000, .weight_bytes = 100'000, .kv_bytes_per_token = 10};
+  CHECK(layers_that_fit(pool, 10) == 3);
+  pool = {.memory_bytes = 440'000, .weight_bytes = 1'000'000, .kv_bytes_per_token = 10};
+  CHECK(layers_that_fit(pool, 10) == 4);
+  pool.memory_bytes = 439'000;
+  CHECK(layers_that_fit(pool, 10) == 3);
+  CHECK(reach_of_spans(2, 4) == std::vector<std::uint32_t>{2, 3, 4, 4});
+}
+
+TEST_CASE("keys and values move at the speed of the scenario's link") {
+  CHECK(make()->limits().transfer_seconds == 0);
+  CHECK(make(R"({"model": {"kv_bytes_per_token": 500}, "link": {"bytes_per_s": 1e6},
+                 "pools": [{TABLE}]})")
+            ->limits()
+            .transfer_seconds == Approx(500e-6));
+}
+
 TEST_CASE("a huge pool has no more pages than a full batch can fill") {
   const engine_limits limits =
       make(R"({"memory_bytes": 1e18, "page_tokens": 1, "max_batch_size": 4, TABLE})")->limits();
