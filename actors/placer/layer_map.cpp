@@ -1,8 +1,8 @@
 #include "actors/placer/layer_map.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
-#include <span>
 
 namespace troupe {
 namespace {
@@ -12,6 +12,8 @@ constexpr double balanced_share = 0.9;
 /// Measured speeds are noisy, so what a move leaves behind must stay stronger than the weakest
 /// layer by this share of it, or, in a large cluster, by half of what the mover carries.
 constexpr double clear_gain = 0.25;
+/// A layer that is weaker by a tenth of the mean counts e times as much.
+constexpr double weakness_sharpness = 10;
 
 bool has_layer(layer_range span, std::size_t layer) {
   return span.begin <= layer && layer < span.end;
@@ -54,7 +56,7 @@ private:
     for (std::size_t who = 0; who < holders_.size(); ++who) {
       const holder& each = holders_[who];
       const bool repeats = who > 0 && !chain_[who - 1] && holders_[who - 1].layers == each.layers &&
-                           holders_[who - 1].reach == each.reach;
+                           std::ranges::equal(holders_[who - 1].reach, each.reach);
       if (chain_[who] || repeats)
         continue;
       if (has_layer(each.layers, layer))
@@ -104,7 +106,7 @@ private:
 
 } // namespace
 
-std::vector<layer_range> windows_of(const layer_reach& reach) {
+std::vector<layer_range> windows_of(std::span<const std::uint32_t> reach) {
   std::vector<layer_range> windows;
   for (std::uint32_t begin = 0; begin < reach.size(); ++begin)
     if (reach[begin] > begin && (windows.empty() || reach[begin] > windows.back().end))
@@ -113,7 +115,8 @@ std::vector<layer_range> windows_of(const layer_reach& reach) {
 }
 
 layer_map::layer_map(std::vector<holder> holders, std::uint32_t layers, double head_layers)
-    : holders_(std::move(holders)), head_layers_(head_layers), throughputs_(layers) {
+    : holders_(std::move(holders)), head_layers_(head_layers), throughputs_(layers),
+      servers_(layers) {
   std::vector<double> speeds;
   for (const holder& each : holders_)
     if (each.speed > 0)
@@ -134,8 +137,10 @@ double layer_map::throughput(std::size_t who, layer_range layers) const {
 /// For a holder that does not count yet.
 void layer_map::place(std::size_t who, layer_range layers) {
   holders_[who].layers = layers;
-  for (std::uint32_t layer = layers.begin; layer < layers.end; ++layer)
+  for (std::uint32_t layer = layers.begin; layer < layers.end; ++layer) {
     throughputs_[layer] += throughput(who, layers);
+    servers_[layer] += holders_[who].serves ? 1 : 0;
+  }
 }
 
 bool layer_map::is_covered() const {
@@ -185,14 +190,25 @@ layer_range layer_map::choose(std::size_t who) const {
 }
 
 std::optional<layer_range> layer_map::better_place(std::size_t who) const {
-  if (is_covered())
-    return raise_weakest(who);
+  if (is_covered()) {
+    const auto found = raise_weakest(who);
+    return found ? std::optional(found->to) : std::nullopt;
+  }
   const auto place =
       cover_search(holders_, static_cast<std::uint32_t>(throughputs_.size())).place_of(who);
   return place != holders_[who].layers ? place : std::nullopt;
 }
 
-std::optional<layer_range> layer_map::raise_weakest(std::size_t who) const {
+bool layer_map::is_outdone(std::size_t who) const {
+  const auto own = is_covered() ? raise_weakest(who) : std::nullopt;
+  for (std::size_t other = 0; own && other < holders_.size(); ++other)
+    if (const auto found = holders_[other].serves ? raise_weakest(other) : std::nullopt;
+        found && std::pair(found->relief, who) > std::pair(own->relief, other))
+      return true;
+  return false;
+}
+
+std::optional<layer_map::move> layer_map::raise_weakest(std::size_t who) const {
   const std::size_t weakest = weakest_layer(throughputs_);
   const double lowest = throughputs_[weakest];
   const double mean = std::reduce(throughputs_.begin(), throughputs_.end()) /
@@ -201,29 +217,29 @@ std::optional<layer_range> layer_map::raise_weakest(std::size_t who) const {
   if (lowest >= balanced_share * mean || has_layer(left, weakest))
     return std::nullopt;
   // While it loads, it serves neither its old layers nor its new ones.
-  std::vector<bool> served(throughputs_.size());
-  for (std::size_t other = 0; other < holders_.size(); ++other)
-    if (const holder& each = holders_[other]; other != who && each.serves)
-      std::fill(served.begin() + each.layers.begin, served.begin() + each.layers.end, true);
-  if (std::count(served.begin() + left.begin, served.begin() + left.end, false) > 0)
+  if (std::count(servers_.begin() + left.begin, servers_.begin() + left.end, 1U) > 0)
     return std::nullopt;
 
   const double carried = throughput(who, left);
   const double clearly_more = lowest + std::min(clear_gain * lowest, carried / 2);
-  std::optional<layer_range> best;
-  std::vector<double> best_result;
+  const auto weakness = [lowest, mean](double tokens) {
+    return std::exp(weakness_sharpness * (lowest - tokens) / mean);
+  };
+  std::optional<move> best;
   for (const layer_range window : windows_of(holders_[who].reach)) {
     const double brought = throughput(who, window);
     bool is_clear = has_layer(window, weakest) && lowest + brought >= clearly_more;
-    for (std::size_t layer = left.begin; is_clear && layer < left.end; ++layer) {
-      const double after = throughputs_[layer] - carried + (has_layer(window, layer) ? brought : 0);
-      is_clear = after >= std::min(clearly_more, throughputs_[layer] * (1 - 1e-9));
+    double relief = 0;
+    for (std::size_t layer = 0; is_clear && layer < throughputs_.size(); ++layer) {
+      const double change =
+          (has_layer(window, layer) ? brought : 0) - (has_layer(left, layer) ? carried : 0);
+      if (change == 0)
+        continue;
+      is_clear = change > 0 || throughputs_[layer] + change >= clearly_more;
+      relief += weakness(throughputs_[layer]) - weakness(throughputs_[layer] + change);
     }
-    if (is_clear)
-      if (std::vector<double> result = sorted_after(who, window); result > best_result) {
-        best = window;
-        best_result = std::move(result);
-      }
+    if (is_clear && relief > (best ? best->relief : 0))
+      best = {window, relief};
   }
   return best;
 }

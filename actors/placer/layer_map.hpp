@@ -3,6 +3,7 @@
 #include "messages/tokens.hpp"
 
 #include <optional>
+#include <span>
 #include <vector>
 
 namespace troupe {
@@ -11,14 +12,14 @@ namespace troupe {
 using layer_reach = std::vector<std::uint32_t>;
 
 /// The spans that are as long as `reach` allows, and part of no longer one.
-std::vector<layer_range> windows_of(const layer_reach& reach);
+std::vector<layer_range> windows_of(std::span<const std::uint32_t> reach);
 
 /// A device's part in a model.
 struct holder {
   /// Empty while it has yet to choose.
   layer_range layers;
-  /// Empty unless it chooses for itself.
-  layer_reach reach;
+  /// Its `layer_reach`; empty unless it chooses for itself.
+  std::span<const std::uint32_t> reach;
   /// Tokens a second through one layer; 0 until measured.
   double speed = 0;
   /// It has loaded its layers.
@@ -35,9 +36,6 @@ public:
   /// long as `head_layers` layers.
   layer_map(std::vector<holder> holders, std::uint32_t layers, double head_layers);
 
-  /// For each layer, counting holders that are still loading.
-  [[nodiscard]] const std::vector<double>& throughputs() const { return throughputs_; }
-
   /// The layers for a holder that is not placed: the weakest window, unless others must be taken
   /// for the model to be covered. Those that are not placed are taken to choose in their order.
   [[nodiscard]] layer_range choose(std::size_t who) const;
@@ -46,18 +44,28 @@ public:
   /// clearly raise the weakest, and leave none unserved. With some missing, it must be one of the
   /// fewest moves that cover the model.
   [[nodiscard]] std::optional<layer_range> better_place(std::size_t who) const;
+  /// Whether another holder's move would do more for the weak layers than this one's.
+  [[nodiscard]] bool is_outdone(std::size_t who) const;
 
 private:
+  struct move {
+    layer_range to;
+    /// What it takes off a sum of the layers' weaknesses, in which the weakest count most.
+    double relief = 0;
+  };
+
   [[nodiscard]] double throughput(std::size_t who, layer_range layers) const;
   void place(std::size_t who, layer_range layers);
   [[nodiscard]] bool is_covered() const;
   [[nodiscard]] std::vector<double> sorted_after(std::size_t who, layer_range layers) const;
   [[nodiscard]] layer_range weakest_window(std::size_t who) const;
-  [[nodiscard]] std::optional<layer_range> raise_weakest(std::size_t who) const;
+  [[nodiscard]] std::optional<move> raise_weakest(std::size_t who) const;
 
   std::vector<holder> holders_;
   double head_layers_;
+  /// For each layer: counting holders that are still loading, and the holders that are not.
   std::vector<double> throughputs_;
+  std::vector<std::uint32_t> servers_;
 };
 
 } // namespace troupe

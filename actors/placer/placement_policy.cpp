@@ -15,6 +15,7 @@ constexpr duration look_period = 1s;
 /// A node that restarts, or a speed that is off for a moment, moves nobody. Up to half as much
 /// again is added at random, so that proposals seldom meet.
 constexpr duration move_patience = 8s;
+constexpr duration longest_yield = 20s;
 constexpr duration rest_after_failure = 10min;
 /// Speeds are compared at this many sequences in a step.
 constexpr double typical_batch = 16;
@@ -129,34 +130,30 @@ std::optional<layer_range> placement_policy::choose(survey seen, std::size_t pee
   const bool yields = seen.must_yield && now < choose_by_ + longest_choice;
   if (!has_no_choice && (now < due_ || yields))
     return std::nullopt;
-  claimed_ = layer_map(std::move(seen.holders), task_.claim.model_layers, task_.head_layers)
-                 .choose(seen.self);
+  claimed_ = map_of(seen).choose(seen.self);
   phase_ = phase::loading;
   return claimed_;
 }
 
-std::optional<layer_range> placement_policy::better_place(survey seen) const {
-  if (seen.own == nullptr || seen.other_moves || !seen.choosers.empty())
-    return std::nullopt;
-  return layer_map(std::move(seen.holders), task_.claim.model_layers, task_.head_layers)
-      .better_place(seen.self);
+/// Takes the holders out of `seen`.
+layer_map placement_policy::map_of(survey& seen) const {
+  return {std::move(seen.holders), task_.claim.model_layers, task_.head_layers};
 }
 
 void placement_policy::consider_moving(survey seen, instant now) {
   due_ = now + look_period;
   const instance_record* own = seen.own;
-  // Another's move or choice puts its own off, but does not start its patience over.
-  const bool is_held_up = seen.other_moves || !seen.choosers.empty();
-  const auto place = better_place(std::move(seen));
-  const auto jitter = [this] {
-    return move_patience / 2 * static_cast<int>(random_() % 1000) / 1000;
-  };
+  const layer_map map = map_of(seen);
+  const auto place = own != nullptr ? map.better_place(seen.self) : std::nullopt;
   if (!place)
-    move_at_ =
-        is_held_up && move_at_ ? std::optional(std::max(*move_at_, now + jitter())) : std::nullopt;
+    move_at_.reset();
   else if (!move_at_)
-    move_at_ = now + move_patience + jitter();
-  if (!place || now < *move_at_)
+    move_at_ = now + move_patience + move_patience * static_cast<int>(random_() % 500) / 1000;
+  if (!place || now < *move_at_ || seen.other_moves || !seen.choosers.empty()) {
+    yields_until_ = now + longest_yield;
+    return;
+  }
+  if (now < yields_until_ && map.is_outdone(seen.self))
     return;
   phase_ = phase::proposing;
   due_ = now + settling_time;
@@ -173,7 +170,8 @@ void placement_policy::consider_moving(survey seen, instant now) {
 std::optional<layer_range> placement_policy::confirm_move(survey seen, instant now) {
   if (now < due_ && !seen.other_moves)
     return std::nullopt;
-  const auto place = better_place(std::move(seen));
+  const bool is_free = seen.own != nullptr && !seen.other_moves && seen.choosers.empty();
+  const auto place = is_free ? map_of(seen).better_place(seen.self) : std::nullopt;
   if (!place) {
     serve(now + look_period);
     return std::nullopt;

@@ -56,7 +56,7 @@ private:
   };
 
   [[nodiscard]] survey read(std::span<const instance_record> records) const;
-  [[nodiscard]] std::optional<layer_range> better_place(survey seen) const;
+  [[nodiscard]] layer_map map_of(survey& seen) const;
   std::optional<layer_range> choose(survey seen, std::size_t peers, instant now);
   void consider_moving(survey seen, instant now);
   std::optional<layer_range> confirm_move(survey seen, instant now);
@@ -74,6 +74,8 @@ private:
   std::size_t most_peers_ = 0;
   /// Set while a move has been worthwhile at every look.
   std::optional<instant> move_at_;
+  /// Until then it leaves the move to one that would do more good.
+  instant yields_until_{};
   /// The instance that a move ends.
   address leaving_;
 };

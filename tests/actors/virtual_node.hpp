@@ -95,6 +95,10 @@ public:
                                    return engines;
                                  },
                                  false});
+    deploy_plan(planned);
+  }
+
+  void deploy_plan(const deployment& planned) {
     caf::anon_send(node_, planned);
     world_.run();
   }

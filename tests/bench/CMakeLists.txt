@@ -1,2 +1,5 @@
 add_executable(ceilings ceilings.cpp)
 target_link_libraries(ceilings PRIVATE troupe_gpu_cpu)
+
+add_executable(placement placement.cpp)
+target_link_libraries(placement PRIVATE troupe_placement)

@@ -73,3 +73,16 @@ def test_without_a_usable_gpu_cuda_fails_and_auto_takes_the_cpu(start_node, sett
     node = start_node(*LLAMA, env=machine(**settings))
     assert re.search(f"using the CPU.*{cause}", node.log)
     assert served(node) == {"cpu": 0}
+
+
+def test_gpus_share_the_layers_of_a_model_that_fits_none_of_them(start_node, tmp_path):
+    config = json.loads((MODELS / "llama/config.json").read_text())
+    larger = {"hidden_size": 256, "intermediate_size": 2048, "num_hidden_layers": 12}
+    (tmp_path / "config.json").write_text(json.dumps({**config, **larger}))
+    model = [tmp_path, "--random-weights", *LLAMA[1:]]
+    request = {**REQUEST, "prompt": [1, 2, 3], "max_tokens": 3, "logprobs": 2}
+    assert "the weights need" in refusal(*model, env=machine(devices=1, memory="24MiB"))
+    whole = start_node(*model, env=machine(devices=1)).complete(**request)
+    node = start_node(*model, env=machine(devices=3, memory="24MiB"))
+    assert [each["layers"] for each in node.instances()] == [[0, 4], [4, 8], [8, 12]]
+    assert node.complete(**request)["choices"] == whole["choices"]

@@ -114,7 +114,9 @@ def test_the_kv_pool_gets_what_max_memory_leaves(start_node, tmp_path):
     assert instance["kv_total_tokens"] == ((3 << 20) - weights) // (16 * token_bytes) * 16
 
 
-def test_three_small_nodes_serve_a_model_and_a_spare_moves_into_a_gap(cluster, start_node, tmp_path):
+def test_three_small_nodes_serve_a_model_and_a_spare_moves_into_a_gap(
+    cluster, start_node, tmp_path
+):
     model = six_layers(tmp_path)
     wanted = start_node(*model).complete(**REQUEST)["choices"]
     door = cluster.start("door")
@@ -128,6 +130,11 @@ def test_three_small_nodes_serve_a_model_and_a_spare_moves_into_a_gap(cluster, s
     layers = door.wait_for_workers(*"abcd").by_node("layers")
     lost = next(name for name in "abc" if layers[name] != layers["d"])
     cluster[lost].kill()
-    wait_for(lambda: online_spans(door) == [[0, 2], [2, 4], [4, 6]] and lost not in door.by_node("state"), "a node to move")
+    wait_for(
+        lambda: (
+            online_spans(door) == [[0, 2], [2, 4], [4, 6]] and lost not in door.by_node("state")
+        ),
+        "a node to move",
+    )
     door.wait_for_workers(*set("abcd") - {lost})
     assert door.complete(**REQUEST)["choices"] == wanted
