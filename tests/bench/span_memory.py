@@ -17,7 +17,6 @@ THIRDS = ["0:10", "10:20", "20:30"]
 LAYER_BYTES = 2 * 576 * (2 * 576 + 2 * 192 + 3 * 1536 + 2)
 EMBEDDING_BYTES = 2 * 576 * 49152
 KV_BYTES = 32 << 20
-ALLOWANCE_BYTES = 150e6
 
 
 def main() -> None:
@@ -33,10 +32,10 @@ def main() -> None:
             status = Path(f"/proc/{node.process.pid}/status").read_text()
             peak = 1024 * int(re.findall(r"VmHWM:\s+(\d+) kB", status)[0])
             weights = 10 * LAYER_BYTES + (0 if node.name == "10:20" else EMBEDDING_BYTES)
+            rest = peak - weights - KV_BYTES
             print(
-                f"layers {node.name}: a peak of {peak / 1e6:.0f} MB, with {weights / 1e6:.0f} MB of "
-                f"weights and {KV_BYTES / 1e6:.0f} MB of KV; the rest is "
-                f"{(peak - weights - KV_BYTES) / 1e6:.0f} MB of {ALLOWANCE_BYTES / 1e6:.0f} allowed",
+                f"layers {node.name}: a peak of {peak / 1e6:.0f} MB, of which {weights / 1e6:.0f} "
+                f"are weights, {KV_BYTES / 1e6:.0f} KV and {rest / 1e6:.0f} the rest",
                 file=sys.stderr,
             )
 
