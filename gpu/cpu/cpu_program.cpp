@@ -137,7 +137,10 @@ public:
     for (const operation& op : operations_) {
       const auto [in, weights] = operands_of(op);
       if (weights != nullptr && weights->form == weight_form::int8) {
-        phases_.push_back({.to_quantize = in});
+        // A norm gives each thread the rows that it would round, so nobody waits in between.
+        if (phases_.empty() || !std::holds_alternative<rms_norm>(*phases_.back().op))
+          phases_.emplace_back();
+        phases_.back().to_quantize = in;
         groups = std::max(groups, weights->groups());
       }
       for (; weights != nullptr && followed < phases_.size(); ++followed)
@@ -154,13 +157,13 @@ public:
           input, part, following, quantized_.data(), attention_, scratch_.row(part.index)};
       if (op != nullptr)
         std::visit(kernel, *op);
-      else
+      if (to_quantize != nullptr)
         kernel.quantize(held(to_quantize));
     });
   }
 
 private:
-  /// An operation, or else the rounding of the next one's input.
+  /// An operation, then the rounding of the next one's input. Either may be null.
   struct phase {
     const operation* op = nullptr;
     const buffer* to_quantize = nullptr;

@@ -14,6 +14,8 @@ namespace {
 
 /// Longer than threads usually wait for each other, and far shorter than a time slice.
 constexpr std::chrono::microseconds spin_time{200};
+/// After this, a thread that waits lets any other have its core.
+constexpr std::chrono::microseconds busy_time{30};
 
 } // namespace
 
@@ -95,9 +97,14 @@ void thread_team::announce() {
 void thread_team::await_news(std::uint32_t seen) {
   if (news_ != seen)
     return;
-  const auto give_up = std::chrono::steady_clock::now() + spin_time;
-  while (news_ == seen && std::chrono::steady_clock::now() < give_up)
-    hwy::Pause();
+  const auto start = std::chrono::steady_clock::now();
+  for (std::chrono::nanoseconds waited{}; news_ == seen && waited < spin_time;
+       waited = std::chrono::steady_clock::now() - start) {
+    if (waited > busy_time)
+      std::this_thread::yield();
+    for (int i = 0; i < 8 && news_ == seen; ++i)
+      hwy::Pause();
+  }
   if (news_ != seen)
     return;
   ++sleepers_;

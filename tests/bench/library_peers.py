@@ -5,8 +5,10 @@ workload a line.
 """
 
 import dataclasses
+import itertools
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -54,14 +56,22 @@ def open_ctranslate2(
 
 
 def export_openvino(model: Path, precision: str, cache: Path) -> Path:
-    converted = cache / f"openvino-{precision}"
-    if not converted.exists():
+    converted, partial = cache / f"openvino-{precision}", cache / "partial"
+    if converted.exists():
+        return converted
+    if precision == "bf16":
         export = [sys.executable, "-m", "optimum.commands.optimum_cli", "export", "openvino"]
-        weights = "int8" if precision == "int8" else "fp16"
-        options = ["--task", "text-generation-with-past", "--weight-format", weights]
-        subprocess.run([*export, "-m", model, *options, cache / "partial"], check=True)
-        (cache / "partial").rename(converted)
-    return converted
+        options = ["--task", "text-generation-with-past", "--weight-format", "fp16"]
+        subprocess.run([*export, "-m", model, *options, partial], check=True)
+    else:
+        import nncf
+        import openvino
+
+        source = export_openvino(model, "bf16", cache)
+        shutil.copytree(source, partial, dirs_exist_ok=True)
+        compressed = nncf.compress_weights(openvino.Core().read_model(source / "openvino_model.xml"))
+        openvino.save_model(compressed, partial / "openvino_model.xml")
+    return partial.rename(converted)
 
 
 def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tuple[str, Generate]:
@@ -69,32 +79,34 @@ def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tup
     import openvino
     import openvino_genai
 
-    attention = os.environ["OPENVINO_ATTENTION"]
+    folder = export_openvino(model, precision, cache)
     settings = {"INFERENCE_NUM_THREADS": threads, "KV_CACHE_PRECISION": "f16"}
-    if attention == "PA":
-        # With every prompt in the first step, what follows is decoding alone.
-        settings["scheduler_config"] = scheduler = openvino_genai.SchedulerConfig()
-        scheduler.max_num_batched_tokens, scheduler.cache_size = 4096, 1
-    else:
-        settings["ATTENTION_BACKEND"] = attention
-    pipeline = openvino_genai.LLMPipeline(
-        export_openvino(model, precision, cache), "CPU", **settings
-    )
+    # With every prompt in the first step, what follows is decoding alone.
+    scheduler = openvino_genai.SchedulerConfig()
+    scheduler.max_num_batched_tokens, scheduler.cache_size = 4096, 1
+    paged = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", settings)
+    ids = itertools.count()
 
     def generate(workload: Workload) -> tuple[float, float]:
-        prompts = [random_prompt(workload.input_tokens) for _ in range(workload.streams)]
-        config = openvino_genai.GenerationConfig(
-            max_new_tokens=workload.output_tokens, ignore_eos=True
-        )
+        config = openvino_genai.GenerationConfig(max_new_tokens=workload.output_tokens, ignore_eos=True)
+        prompts = np.array([random_prompt(workload.input_tokens) for _ in range(workload.streams)])
+        times: list[float] = []
         start = time.perf_counter()
-        result = pipeline.generate(openvino.Tensor(np.array(prompts, np.int64)), config)
-        seconds = time.perf_counter() - start
-        if any(len(tokens) != workload.output_tokens for tokens in result.tokens):
-            sys.exit(f"OpenVINO gave replies of the wrong length for {workload}")
-        times = result.perf_metrics.raw_metrics.m_new_token_times
-        return seconds - (max(times) - min(times)) / 1000, seconds
+        if os.environ.get("OPENVINO_ATTENTION") == "SDPA":
+            result = plain.generate(openvino.Tensor(prompts), config)
+            return result.perf_metrics.get_ttft().mean / 1000, time.perf_counter() - start
+        # A request is dropped along with its handle.
+        handles = [paged.add_request(next(ids), openvino.Tensor(p[None].copy()), config) for p in prompts]
+        while paged.has_non_finished_requests():
+            paged.step()
+            times.append(time.perf_counter() - start)
+        if len(times) != workload.output_tokens:
+            sys.exit(f"OpenVINO took {len(times)} steps for {len(handles)} of {workload}")
+        return times[0], times[-1]
 
-    return f"OpenVINO GenAI {openvino_genai.__version__}, {attention}", generate
+    if os.environ.get("OPENVINO_ATTENTION") == "SDPA":
+        plain = openvino_genai.LLMPipeline(folder, "CPU", ATTENTION_BACKEND="SDPA", **settings)
+    return f"OpenVINO GenAI {openvino_genai.__version__}", generate
 
 
 LIBRARIES = {"CTranslate2": open_ctranslate2, "OpenVINO": open_openvino}

@@ -14,7 +14,7 @@ import gguf
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
-from workloads import Shape, Workload, random_prompt
+from workloads import LONG_STREAMS, Shape, Workload, random_prompt
 
 Tensor = tuple[str, NDArray[np.uint16]]
 
@@ -129,11 +129,13 @@ class Runner:
         self.settings = settings
         self._workload = workload
         self._peer = peer
-        self._streams_of_kv = 1 if settings.unified_kv else workload.streams
+        # Saved KV fits only a context with as many sequences, and a long prompt is slow to read.
+        sequences = LONG_STREAMS if workload.keeps_prompts else workload.streams
+        self._streams_of_kv = 1 if settings.unified_kv else sequences
         parameters = llama_cpp.llama_context_default_params()
         positions = workload.input_tokens + workload.output_tokens
-        parameters.n_seq_max = workload.streams
-        parameters.n_ctx = workload.streams * (positions + -positions % 256)  # As it rounds them.
+        parameters.n_seq_max = sequences
+        parameters.n_ctx = sequences * (positions + -positions % 256)  # As it rounds them.
         parameters.n_batch = max(workload.streams, workload.input_tokens)
         parameters.n_ubatch = settings.micro_batch
         parameters.n_threads = parameters.n_threads_batch = peer.threads

@@ -76,7 +76,7 @@ class Server:
 
 def start_troupe(troupe: Path, model: object, precision: str, threads: int, *flags: str) -> Server:
     command = [troupe, "serve", model, "--threads", threads, "--device", "cpu", *flags]
-    command += ["--log-level", "warn", *(["--quantize", "int8"] if precision == "int8" else [])]
+    command += ["--log-level", "warning", *(["--quantize", "int8"] if precision == "int8" else [])]
     server = Server(troupe, "Troupe", command, {})
     seconds = server.wait_for("/ready")
     server.description += (

@@ -44,9 +44,10 @@ LARGE_WORKLOADS = [
     Workload("1B, single", 1, 16, 16, "decode_tokens_per_s"),
     Workload("1B, batched", 16, 16, 12, "batched_tokens_per_s"),
 ]
+LONG_STREAMS = 8
 LONG_WORKLOADS = [
     Workload("4,096, single", 1, 4096, 48, "decode_tokens_per_s", keeps_prompts=True),
-    Workload("4,096, batched", 16, 4096, 20, "batched_tokens_per_s", keeps_prompts=True),
+    Workload("4,096, batched", LONG_STREAMS, 4096, 20, "batched_tokens_per_s", keeps_prompts=True),
 ]
 
 

@@ -38,6 +38,15 @@ def test_a_crowd_and_other_settings_change_no_reply(tiny, start_node, model, fla
     assert choices_of(node.complete_together(requests)) == choices_of(alone)
 
 
+def test_int8_replies_are_their_own_and_as_repeatable(tiny, start_node):
+    requests = requests_for("llama", 8, 20)
+    flags = ["--alias", "llama", "--device", "cpu", "--quantize", "int8"]
+    crowded, quiet = (start_node(MODELS / "llama", *flags, "--threads", n) for n in (3, 1))
+    alone = [quiet.complete(**request) for request in requests]
+    assert choices_of(crowded.complete_together(requests)) == choices_of(alone)
+    assert tiny.complete(**requests[0])["choices"] != alone[0]["choices"]
+
+
 def test_a_pool_too_small_for_the_crowd_changes_no_reply(tiny, start_node):
     requests = requests_for("llama", 8, 200)
     alone = [tiny.complete(**request) for request in requests]

@@ -190,6 +190,11 @@ TEST_CASE("what an encoder does not implement is refused by name, with the way a
                     mentions(named) && mentions("--upstream"));
 }
 
+TEST_CASE("an encoder is not quantised, and says so") {
+  CHECK_THROWS_WITH(load(read_folder(tiny_encoder("mean")), {.quantize = quantization::int8}),
+                    mentions("--quantize"));
+}
+
 TEST_CASE("weights that do not match config.json are refused by tensor") {
   CHECK_THROWS_WITH(load(edited_encoder().set("config.json", R"({"num_hidden_layers": 1})").read()),
                     mentions("hold encoder.layer.1."));
