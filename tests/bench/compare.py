@@ -42,7 +42,7 @@ def table(title: str, speeds: dict[str, dict[Workload, list[float]]]) -> str:
     lines = [[title, *(workload.name for workload in ours)], ["---"] * (len(ours) + 1)]
     for name, theirs in speeds.items():
         lines.append(
-            [name, *(spread(theirs[w], ".1f" if max(ours[w]) < 100 else ".0f") for w in ours)]
+            [name, *(spread(theirs[w], ".1f" if max(theirs[w]) < 100 else ".0f") for w in ours)]
         )
         if name != "Troupe":
             ratios = ([a / b for a, b in zip(ours[w], theirs[w], strict=True)] for w in ours)
@@ -52,22 +52,11 @@ def table(title: str, speeds: dict[str, dict[Workload, list[float]]]) -> str:
 
 
 class Comparison:
-    def __init__(self, arguments: argparse.Namespace, stack: contextlib.ExitStack) -> None:
+    def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
-        self._stack = stack
         self._troupe = arguments.build / "troupe"
         self._model = servers.model_folder(self._troupe, arguments.model)
-        self._vllm: servers.Server | None = None
-
-    def _vllm_server(self) -> servers.Server:
-        """Started once, since that takes minutes."""
-        if self._vllm is None:
-            arguments = self._arguments
-            self._vllm = servers.start_vllm(
-                self._troupe, arguments.vllm, self._model, arguments.threads
-            )
-            self._stack.callback(self._vllm.close)
-        return self._vllm
+        self._vllm = servers.Server(self._troupe, arguments.vllm, "vLLM, over HTTP")
 
     def _start(
         self, part: str, model: Path, precision: str, stack: contextlib.ExitStack
@@ -82,7 +71,7 @@ class Comparison:
             stack.callback(contender.close)
 
         flags = ["--random-weights"] if part == "1b" else []
-        add("Troupe", servers.start_troupe(self._troupe, model, precision, threads, *flags))
+        add("Troupe", servers.Troupe(self._troupe, model, precision, threads, *flags))
         if arguments.no_peer:
             return started
         add("llama.cpp", llama_peer.Peer(model, precision, threads, cache))
@@ -91,7 +80,7 @@ class Comparison:
                 if python := getattr(arguments, name.lower()):
                     add(name, library_peers.Peer(python, name, model, precision, threads, cache))
             if arguments.vllm and precision == "bf16":
-                started["vLLM"] = self._vllm_server()
+                started["vLLM"] = self._vllm
         return started
 
     def steady(self, part: str, workloads: list[Workload], precision: str) -> str:
@@ -131,15 +120,15 @@ class Comparison:
     def mixed(self, precision: str) -> str:
         arguments = self._arguments
         with contextlib.ExitStack() as stack:
-            loaded = {}
+            loaded: dict[str, servers.Server] = {}
             for flags in ((), SHORT_STEPS):
-                server = servers.start_troupe(
+                server = servers.Troupe(
                     self._troupe, self._model, precision, arguments.threads, *flags
                 )
                 stack.callback(server.close)
                 loaded[" ".join([f"Troupe, {precision}", *flags])] = server
             if arguments.vllm and precision == "bf16" and not arguments.no_peer:
-                loaded["vLLM"] = self._vllm_server()
+                loaded["vLLM"] = self._vllm
             return mixed.compare(loaded, arguments.trace, arguments.requests)
 
 
@@ -156,8 +145,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--workload", action="append", choices=[w.name for w in WORKLOADS], help="by default, all")
     add("--trace", type=Path, help="Azure's conversation trace, whose lengths the mixed part needs")
     add("--requests", type=int, default=24, help="at each rate of the mixed part")
-    for peer in ("ctranslate2", "openvino", "vllm"):
+    for peer in ("ctranslate2", "openvino"):
         add(f"--{peer}", type=Path, metavar="PYTHON", help="a Python that has this peer")
+    add("--vllm", metavar="URL", help="a vLLM that serves the model on as many threads")
     add("--no-peer", action="store_true", help="leave every peer out")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.requests < 1:
@@ -177,18 +167,17 @@ def main() -> None:
     arguments = parse_arguments()
     names = tuple(arguments.workload or [""])
     results = []
-    with contextlib.ExitStack() as stack:
-        comparison = Comparison(arguments, stack)
-        for part in arguments.part:
-            workloads = [w for w in PARTS[part] if w.name.endswith(names)]
-            for precision in arguments.precision or WEIGHT_BYTES:
-                if workloads:
-                    results.append(comparison.steady(part, workloads, precision))
-                elif part == "mixed" and arguments.trace:
-                    results.append(comparison.mixed(precision))
-                else:
-                    continue
-                print(results[-1], flush=True)
+    comparison = Comparison(arguments)
+    for part in arguments.part:
+        workloads = [w for w in PARTS[part] if w.name.endswith(names)]
+        for precision in arguments.precision or WEIGHT_BYTES:
+            if workloads:
+                results.append(comparison.steady(part, workloads, precision))
+            elif part == "mixed" and arguments.trace:
+                results.append(comparison.mixed(precision))
+            else:
+                continue
+            print(results[-1], flush=True)
     print(f"\n{arguments.model}, {arguments.threads} threads, {arguments.rounds} rounds")
     print(*results, sep="\n\n")
 

@@ -69,7 +69,9 @@ def export_openvino(model: Path, precision: str, cache: Path) -> Path:
 
         source = export_openvino(model, "bf16", cache)
         shutil.copytree(source, partial, dirs_exist_ok=True)
-        compressed = nncf.compress_weights(openvino.Core().read_model(source / "openvino_model.xml"))
+        compressed = nncf.compress_weights(
+            openvino.Core().read_model(source / "openvino_model.xml")
+        )
         openvino.save_model(compressed, partial / "openvino_model.xml")
     return partial.rename(converted)
 
@@ -88,15 +90,16 @@ def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tup
     ids = itertools.count()
 
     def generate(workload: Workload) -> tuple[float, float]:
-        config = openvino_genai.GenerationConfig(max_new_tokens=workload.output_tokens, ignore_eos=True)
+        config = openvino_genai.GenerationConfig(
+            max_new_tokens=workload.output_tokens, ignore_eos=True
+        )
         prompts = np.array([random_prompt(workload.input_tokens) for _ in range(workload.streams)])
         times: list[float] = []
         start = time.perf_counter()
-        if os.environ.get("OPENVINO_ATTENTION") == "SDPA":
-            result = plain.generate(openvino.Tensor(prompts), config)
-            return result.perf_metrics.get_ttft().mean / 1000, time.perf_counter() - start
         # A request is dropped along with its handle.
-        handles = [paged.add_request(next(ids), openvino.Tensor(p[None].copy()), config) for p in prompts]
+        handles = [
+            paged.add_request(next(ids), openvino.Tensor(p[None].copy()), config) for p in prompts
+        ]
         while paged.has_non_finished_requests():
             paged.step()
             times.append(time.perf_counter() - start)
@@ -104,8 +107,6 @@ def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tup
             sys.exit(f"OpenVINO took {len(times)} steps for {len(handles)} of {workload}")
         return times[0], times[-1]
 
-    if os.environ.get("OPENVINO_ATTENTION") == "SDPA":
-        plain = openvino_genai.LLMPipeline(folder, "CPU", ATTENTION_BACKEND="SDPA", **settings)
     return f"OpenVINO GenAI {openvino_genai.__version__}", generate
 
 

@@ -52,7 +52,7 @@ def main() -> None:
 
     scores: dict[str, list[Any]] = {"Troupe": [], "llama.cpp": []}
     for precision in WEIGHT_BYTES:
-        with contextlib.closing(servers.start_troupe(troupe, model, precision, threads)) as server:
+        with contextlib.closing(servers.Troupe(troupe, model, precision, threads)) as server:
             body = {"model": str(model), "prompt": arguments.text.read_text()}
             tokens = post(f"{server.url}/tokenize", body)["tokens"]
             step = max(len(tokens) // arguments.windows, WINDOW)
@@ -67,9 +67,7 @@ def main() -> None:
             with contextlib.closing(runner):
                 scores["llama.cpp"].append(np.array([llama_scores(runner, w) for w in windows]))
 
-    print(
-        f"| {len(windows)} windows | bf16 | int8 | Rise ± standard error |\n|---|---|---|---|"
-    )
+    print(f"| {len(windows)} windows | bf16 | int8 | Rise ± standard error |\n|---|---|---|---|")
     for name, (full, small) in scores.items():
         loss = full - small
         print(

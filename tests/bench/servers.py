@@ -1,7 +1,6 @@
-"""Servers of the OpenAI API on loopback, Troupe and vLLM, as `troupe bench` measures them."""
+"""Servers of the OpenAI API, as `troupe bench` measures them."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -11,34 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from workloads import NO_TELEMETRY, Workload
+from workloads import Workload
 
 
 class Server:
-    def __init__(
-        self, troupe: Path, description: str, command: list[object], environment: dict[str, str]
-    ) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        self.description = f"{description}, over HTTP"
-        self.url = f"http://127.0.0.1:{port}"
-        self._troupe = troupe
-        self._start = time.perf_counter()
-        self._process = subprocess.Popen(
-            [*map(str, command), "--host", "127.0.0.1", "--port", str(port)],
-            stdout=sys.stderr,
-            env=os.environ | NO_TELEMETRY | environment,
-        )
+    """One that is running already."""
 
-    def wait_for(self, route: str) -> float:
-        """Returns the seconds since the launch."""
-        while self._process.poll() is None:
-            try:
-                with urllib.request.urlopen(self.url + route, timeout=5):
-                    return time.perf_counter() - self._start
-            except OSError:
-                time.sleep(0.02)
-        sys.exit(f"{self.description} ended before it was ready")
+    def __init__(self, troupe: Path, url: str, description: str) -> None:
+        self.url = url
+        self.description = description
+        self._troupe = troupe
 
     def bench(self, *flags: str) -> Any:
         """The report, which counts any requests that failed."""
@@ -65,7 +46,43 @@ class Server:
             sys.exit(f"the {workload.name} workload did not run as it is defined: {report}")
         return float(report[workload.figure])
 
-    def megabytes(self, field: str) -> float:
+    def close(self) -> None:
+        """It stays as it was found."""
+
+
+class Troupe(Server):
+    def __init__(
+        self, troupe: Path, model: object, precision: str, threads: int, *flags: str
+    ) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        super().__init__(troupe, f"http://127.0.0.1:{port}", "Troupe, over HTTP")
+        command = [troupe, "serve", model, "--port", port, "--threads", threads, "--device", "cpu"]
+        command += [
+            "--quantize",
+            "int8" if precision == "int8" else "none",
+            "--log-level",
+            "warning",
+        ]
+        start = time.perf_counter()
+        self._process = subprocess.Popen([*map(str, command), *flags], stdout=sys.stderr)
+        while not self._is_ready():
+            if self._process.poll() is not None:
+                sys.exit("the server ended before it was ready")
+            time.sleep(0.02)
+        self.description += (
+            f": ready in {time.perf_counter() - start:.2f} s with {self._megabytes('VmRSS'):.0f} MB"
+            f" resident, {self._megabytes('VmHWM'):.0f} MB at most"
+        )
+
+    def _is_ready(self) -> bool:
+        try:
+            with urllib.request.urlopen(f"{self.url}/ready", timeout=5):
+                return True
+        except OSError:
+            return False
+
+    def _megabytes(self, field: str) -> float:
         lines = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
@@ -74,43 +91,11 @@ class Server:
         self._process.wait()
 
 
-def start_troupe(troupe: Path, model: object, precision: str, threads: int, *flags: str) -> Server:
-    command = [troupe, "serve", model, "--threads", threads, "--device", "cpu", *flags]
-    command += ["--log-level", "warning", *(["--quantize", "int8"] if precision == "int8" else [])]
-    server = Server(troupe, "Troupe", command, {})
-    seconds = server.wait_for("/ready")
-    server.description += (
-        f": ready in {seconds:.2f} s with {server.megabytes('VmRSS'):.0f} MB resident,"
-        f" {server.megabytes('VmHWM'):.0f} MB at most"
-    )
-    return server
-
-
-def start_vllm(troupe: Path, python: Path, model: Path, threads: int) -> Server:
-    # Without AVX-512, oneDNN has no bf16 products, and vLLM's fallback is far slower than f32.
-    kind = "bfloat16" if "avx512bw" in Path("/proc/cpuinfo").read_text() else "float32"
-    command: list[object] = [python, "-m", "vllm.entrypoints.openai.api_server", "--model", model]
-    command += ["--dtype", kind, "--max-model-len", 2048, "--max-num-batched-tokens", 2048]
-    environment = {
-        "GLOO_SOCKET_IFNAME": "lo",
-        "LD_PRELOAD": str(python.parents[1] / "lib/libiomp5.so"),
-        "VLLM_CPU_KVCACHE_SPACE": "1",
-        "VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, sorted(os.sched_getaffinity(0))[:threads])),
-        "VLLM_HOST_IP": "127.0.0.1",
-        "VLLM_LOGGING_LEVEL": "WARNING",
-    }
-    server = Server(
-        troupe, f"vllm-cpu, {kind}", [*command, "--uvicorn-log-level", "warning"], environment
-    )
-    server.wait_for("/health")
-    return server
-
-
 def model_folder(troupe: Path, model: str) -> Path:
     """The revision that Troupe serves, which is in the cache once it has started."""
     if Path(model).is_dir():
         return Path(model)
-    start_troupe(troupe, model, "bf16", 1).close()
+    Troupe(troupe, model, "bf16", 1).close()
     repository, _, revision = model.partition("@")
     found = huggingface_hub.try_to_load_from_cache(
         repository, "config.json", revision=revision or None
