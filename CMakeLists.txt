@@ -14,7 +14,13 @@ add_subdirectory(net/server)
 add_subdirectory(gpu)
 add_subdirectory(model)
 add_subdirectory(actors)
-add_subdirectory(cli)
+add_subdirectory(library)
+
+# A project that fetches Troupe gets the library alone.
+if(PROJECT_IS_TOP_LEVEL OR TROUPE_BUILD_TESTS)
+  add_subdirectory(cli)
+  add_subdirectory(packaging)
+endif()
 
 if(TROUPE_BUILD_TESTS)
   enable_testing()

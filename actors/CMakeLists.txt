@@ -12,13 +12,14 @@ troupe_library(policies
   dispatcher/dispatch_policy.cpp dispatcher/generation.cpp dispatcher/item_queue.cpp
   dispatcher/request_policy.cpp
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
-  gateway/directory.cpp gateway/embeddings.cpp gateway/log_probability_format.cpp
-  gateway/prompts.cpp gateway/request_fields.cpp gateway/router.cpp
+  gateway/directory.cpp gateway/embeddings.cpp gateway/function_calls.cpp
+  gateway/log_probability_format.cpp gateway/parse_body.cpp gateway/prompts.cpp
+  gateway/request_fields.cpp gateway/router.cpp
   instance/batcher.cpp instance/chunked_scheduler.cpp instance/kv_transfer.cpp
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
-  registry/record_table.cpp
+  registry/declaration_table.cpp registry/record_table.cpp
   LINK troupe_admission troupe_base64 troupe_model troupe_placement)
 
 troupe_library(actors

@@ -4,7 +4,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 # -O3 gains nothing on kernels that are vectorised by hand, and compiles actors more slowly.
@@ -25,6 +25,8 @@ set(troupe_cxx_flags
     # g++ 12 reports overlaps that cannot happen in std::string's operator+ (GCC bug 105329).
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
     $<$<BOOL:${TROUPE_WARNINGS_AS_ERRORS}>:-Werror>
+    # Inside a project that has chosen no build type, the kernels must still be fast.
+    $<$<CONFIG:>:-O2>
     # Fusing is always explicit, so that a loop's body and its tail round alike.
     -ffp-contract=off)
 target_compile_options(troupe_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${troupe_cxx_flags}>")

@@ -22,6 +22,12 @@ std::string loading_message(std::string_view name) {
   return fmt::format("The model '{:.200}' is still loading.", name);
 }
 
+const char* kind_name(const instance_record& record) {
+  if (is_function(record.fingerprint))
+    return "function";
+  return record.is_upstream() ? "upstream" : "model";
+}
+
 } // namespace
 
 void directory::set_node(node_state state, instant now) {
@@ -52,16 +58,17 @@ void directory::set_bans(const std::string& service, std::vector<ban> bans) {
   bans_[service] = std::move(bans);
 }
 
-std::vector<std::string> directory::listed_names() const {
+std::vector<std::string> directory::listed_names(bool functions) const {
   std::vector<std::string> names;
   for (const auto& [service, state] : node_.services)
     if (const auto seen = available_.find(service);
-        state.own || (seen != available_.end() && !seen->second.absent))
+        is_function(state.fingerprint) == functions &&
+        (state.own || (seen != available_.end() && !seen->second.absent)))
       names.push_back(service);
   return names;
 }
 
-const service_state& directory::state_of(std::string_view name) const {
+const service_state& directory::state_of(std::string_view name, bool function) const {
   if (const auto found = node_.services.find(std::string(name)); found != node_.services.end())
     return found->second;
   if (std::ranges::any_of(records_, [name](const auto& each) { return each.id.service == name; }))
@@ -69,10 +76,25 @@ const service_state& directory::state_of(std::string_view name) const {
   if (node_.services.empty())
     throw api_error(503, "This node has found no models yet; /status may say why.", "",
                     "model_unavailable", 1s);
+  const std::vector<std::string> names = listed_names(function);
   throw api_error(404,
-                  fmt::format("The model '{:.200}' does not exist. This server has: {}.", name,
-                              fmt::join(listed_names(), ", ")),
-                  "model", "model_not_found");
+                  fmt::format("The {} '{:.200}' does not exist. This server has{}{}.",
+                              function ? "service" : "model", name, names.empty() ? " none" : ": ",
+                              fmt::join(names, ", ")),
+                  function ? "" : "model", function ? "service_not_found" : "model_not_found");
+}
+
+void directory::require_kind(std::string_view name, bool function) const {
+  const std::string& fingerprint = state_of(name, function).fingerprint;
+  if (fingerprint.empty() || is_function(fingerprint) == function)
+    return;
+  if (function)
+    throw api_error(400, fmt::format("'{}' is a model, not a function: name it as \"model\" in a "
+                                     "request to the OpenAI API.",
+                                     name));
+  throw api_error(
+      400, fmt::format("'{0}' is a function, not a model: call it at POST /v1/services/{0}.", name),
+      "model");
 }
 
 bool directory::is_upstream(std::string_view name) const {
@@ -81,9 +103,23 @@ bool directory::is_upstream(std::string_view name) const {
 }
 
 directory::model directory::find(std::string_view name) const {
+  if (node_.phase == draining::no)
+    require_kind(name, false);
+  require_usable(name);
+  return {state_of(name, false).card, available_.find(name)->second.context};
+}
+
+const service_state& directory::find_function(std::string_view name) const {
+  if (node_.phase == draining::no)
+    require_kind(name, true);
+  require_usable(name);
+  return state_of(name, true);
+}
+
+void directory::require_usable(std::string_view name) const {
   if (node_.phase != draining::no)
     throw api_error(503, draining_message, "", "draining", 1s);
-  const service_state& state = state_of(name);
+  const service_state& state = state_of(name, false);
   if (!state.failure.empty())
     throw api_error(request_failure{request_failure::kind::unavailable, state.failure});
   const auto seen = available_.find(name);
@@ -92,7 +128,6 @@ directory::model directory::find(std::string_view name) const {
   if (seen->second.absent)
     throw api_error(503, fmt::format("No node that can be reached serves '{}'.", name), "",
                     "model_unavailable", 10s);
-  return {state.card, seen->second.context};
 }
 
 std::string directory::why_not_ready() const {
@@ -113,7 +148,7 @@ std::string directory::why_not_ready() const {
 }
 
 json::object directory::model_entry(std::string_view name) const {
-  std::ignore = state_of(name);
+  require_kind(name, false);
   const auto seen = available_.find(name);
   const bool has_context = seen != available_.end() && seen->second.context != 0;
   return {{"id", name},
@@ -125,7 +160,7 @@ json::object directory::model_entry(std::string_view name) const {
 
 json::object directory::model_list() const {
   json::array models;
-  for (const std::string& name : listed_names())
+  for (const std::string& name : listed_names(false))
     models.push_back(model_entry(name));
   return {{"object", "list"}, {"data", std::move(models)}};
 }
@@ -140,6 +175,7 @@ json::object directory::instance_entry(const instance_record& record) const {
     ban_reason = record.problem;
   return {{"node", to_valid_utf8(record.node_name)},
           {"service", record.id.service},
+          {"kind", kind_name(record)},
           {"device", record.device},
           {"layers", json::array{record.layers.begin, record.layers.end}},
           {"role", record.role == instance_role::mixed     ? "mixed"
@@ -172,6 +208,7 @@ json::object directory::status() const {
     for (const std::string& device : state.joining) {
       json::object entry =
           instance_entry({.id = {service}, .node_name = node_.name, .device = device});
+      entry["kind"] = kind_name({.fingerprint = state.fingerprint});
       entry["state"] = "joining";
       instances.push_back(std::move(entry));
     }

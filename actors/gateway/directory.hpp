@@ -29,6 +29,10 @@ public:
 
   /// Throws `api_error`: 404 for an unknown name, 503 for one that cannot be served now.
   [[nodiscard]] model find(std::string_view name) const;
+  /// Likewise for a user's function. Each of the two refuses the other's kind with a 400.
+  [[nodiscard]] const service_state& find_function(std::string_view name) const;
+  /// Likewise for either kind.
+  void require_usable(std::string_view name) const;
   [[nodiscard]] bool is_upstream(std::string_view name) const;
 
   /// Empty once this node's own models have loaded and have instances, until it drains.
@@ -48,8 +52,9 @@ private:
   };
 
   void update_availability(instant now);
-  [[nodiscard]] const service_state& state_of(std::string_view name) const;
-  [[nodiscard]] std::vector<std::string> listed_names() const;
+  [[nodiscard]] const service_state& state_of(std::string_view name, bool function) const;
+  void require_kind(std::string_view name, bool function) const;
+  [[nodiscard]] std::vector<std::string> listed_names(bool functions) const;
   [[nodiscard]] boost::json::object instance_entry(const instance_record& record) const;
 
   node_state node_;

@@ -34,7 +34,10 @@ public:
           else if (std::holds_alternative<router::wants_status>(outcome))
             report_status(call.exchange);
         },
-        [](const direct_call&) { spdlog::error("this node takes no direct calls"); },
+        [this](const direct_call& call) {
+          if (auto wanted = router_.route(call.request))
+            submit(std::move(*wanted), *call.request);
+        },
         [this](cluster_view& live) { see(std::move(live)); },
         [this](ban_list& bans) { router_.known().set_bans(bans.service, std::move(bans.bans)); }};
   }
@@ -51,8 +54,8 @@ private:
       spdlog::info("ready");
   }
 
-  template <class Wanted>
-  void submit(Wanted wanted, net::http_exchange& client) {
+  template <class Wanted, class Client>
+  void submit(Wanted wanted, Client& client) {
     const dispatcher_actor dispatcher = wiring_.services.at(wanted.service).dispatcher;
     const request_id id = wanted.submission.id;
     self_->send(dispatcher, std::move(wanted.submission));

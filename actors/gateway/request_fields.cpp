@@ -2,7 +2,6 @@
 
 #include "base/errors.hpp"
 
-#include <boost/json/parser.hpp>
 #include <fmt/core.h>
 
 #include <cmath>
@@ -10,20 +9,6 @@
 namespace troupe {
 
 namespace json = boost::json;
-
-json::value parse_body(std::string_view body) {
-  if (body.starts_with("\xEF\xBB\xBF"))
-    body.remove_prefix(3);
-  json::parse_options options;
-  options.max_depth = 64;
-  json::parser parser({}, options);
-  json::error_code error;
-  const std::size_t consumed = parser.write(body.data(), body.size(), error);
-  if (error)
-    throw invalid_input(fmt::format("The body is not valid JSON in UTF-8: {} at byte {}.",
-                                    error.message(), consumed));
-  return parser.release();
-}
 
 request_fields::request_fields(const json::value& object, std::string path)
     : object_(object.if_object()), path_(std::move(path)) {

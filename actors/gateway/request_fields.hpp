@@ -35,6 +35,8 @@ private:
   std::string path_;
 };
 
+inline constexpr unsigned max_json_depth = 64;
+
 /// Throws `invalid_input` with the place and the cause.
 boost::json::value parse_body(std::string_view body);
 

@@ -3,6 +3,7 @@
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/completion_reply.hpp"
 #include "actors/gateway/embeddings.hpp"
+#include "actors/gateway/function_calls.hpp"
 #include "actors/gateway/prompts.hpp"
 #include "base/errors.hpp"
 
@@ -18,11 +19,14 @@ namespace {
 namespace json = boost::json;
 
 constexpr std::string_view one_model = "/v1/models/";
+constexpr std::string_view one_function = "/v1/services/";
 
 /// Empty for a path that does not exist.
 std::string_view method_for(std::string_view path) {
   if (path == "/v1/completions" || path == "/v1/chat/completions" || path == "/v1/embeddings" ||
       path == "/tokenize")
+    return "POST";
+  if (path.starts_with(one_function))
     return "POST";
   if (path == "/v1/models" || path.starts_with(one_model) || path == "/health" ||
       path == "/ready" || path == "/status")
@@ -77,6 +81,8 @@ router::outcome router::route(const std::shared_ptr<net::http_exchange>& client)
                                   "completions, chat/completions and embeddings.",
                                   request.path),
                       "", "unknown_url");
+    if (method == request.method && request.path.starts_with(one_function))
+      return call_function(request, client);
     if (method == request.method)
       return method == "GET" ? get(request.path, *client) : post(request, client);
     auto refusal = api_error(405, fmt::format("This route takes only {}.", method)).response();
@@ -91,6 +97,34 @@ router::outcome router::route(const std::shared_ptr<net::http_exchange>& client)
     client->respond(api_error(500, error.what(), "", "internal_error").response());
   }
   return answered{};
+}
+
+std::optional<router::wants_batch> router::route(const std::shared_ptr<direct_request>& caller) {
+  function_call call = caller->take_call();
+  try {
+    std::vector<batch_item> items;
+    if (call.raw)
+      items = take_items(call, known_.find_function(call.service));
+    else
+      known_.require_usable(call.service);
+    if (!items.empty())
+      return wants_batch{call.service, {++last_id_, std::move(items), caller, call.deadline}};
+    caller->finish({}, false);
+  } catch (const api_error& error) {
+    caller->refuse(error);
+  } catch (const invalid_input& error) {
+    caller->refuse(api_error(400, error.what()));
+  }
+  return std::nullopt;
+}
+
+router::wants_batch router::call_function(net::incoming_request& request,
+                                          const std::shared_ptr<net::http_exchange>& client) {
+  const std::string name =
+      percent_decoded(std::string_view(request.path).substr(one_function.size()));
+  const service_state& function = known_.find_function(name);
+  auto [call, reply] = read_function_call(name, function, request, client);
+  return {name, {++last_id_, take_items(call, function), std::move(reply)}};
 }
 
 router::outcome router::get(std::string_view path, net::http_exchange& client) const {

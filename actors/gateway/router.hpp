@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/gateway/direct_request.hpp"
 #include "actors/gateway/directory.hpp"
 #include "messages/replies.hpp"
 #include "net/server/http_exchange.hpp"
@@ -36,11 +37,14 @@ public:
 
   /// A fault in the request is answered here.
   outcome route(const std::shared_ptr<net::http_exchange>& client);
+  std::optional<wants_batch> route(const std::shared_ptr<direct_request>& caller);
   void answer_status(net::http_exchange& client) const;
 
 private:
   outcome get(std::string_view path, net::http_exchange& client) const;
   outcome post(net::incoming_request& request, const std::shared_ptr<net::http_exchange>& client);
+  wants_batch call_function(net::incoming_request& request,
+                            const std::shared_ptr<net::http_exchange>& client);
 
   [[nodiscard]] bool is_for_upstream(const net::incoming_request& request) const;
 

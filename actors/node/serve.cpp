@@ -11,6 +11,7 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
+#include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <spdlog/spdlog.h>
 
@@ -18,6 +19,7 @@
 
 #include <future>
 #include <random>
+#include <thread>
 
 namespace troupe {
 namespace {
@@ -61,8 +63,10 @@ net::http_protection protect(const node_settings& node) {
   return protection;
 }
 
-node_plan plan_node(const configuration& config, std::optional<cluster_port>& port) {
+node_plan plan_node(const configuration& config, const node_host& host,
+                    std::optional<cluster_port>& port) {
   node_plan plan{.name = config.node.name.empty() ? host_name() : config.node.name,
+                 .services = host.services,
                  .admission = config.admission,
                  .upstreams = config.node.upstreams,
                  .drain_timeout = config.node.drain_timeout};
@@ -73,31 +77,120 @@ node_plan plan_node(const configuration& config, std::optional<cluster_port>& po
   if (port)
     plan.cluster = {port->endpoint(), port->seeds(), config.node.cluster.etcd.empty(),
                     std::bind_front(&cluster_port::spawn_wire, &*port)};
-  else if (plan.services.empty() && plan.upstreams.empty())
+  else if (plan.services.empty() && plan.upstreams.empty() && !host.on_door)
     spdlog::warn("there is nothing to serve: name a model, or give --join, --etcd or --upstream");
   return plan;
 }
 
+/// What the doors of one node share.
+struct entrance {
+  entrance(caf::actor_system& actors, const node_host& program) : system(actors), host(program) {}
+  entrance(const entrance&) = delete;
+  entrance& operator=(const entrance&) = delete;
+  /// No handle may outlive the actor system.
+  ~entrance() {
+    if (host.on_door)
+      host.on_door(nullptr);
+  }
+
+  caf::actor_system& system;
+  const node_host& host;
+  node_addresses addresses;
+  /// What this node's declarations have in common, and the version of the last.
+  instance_record declaration;
+  gateway_actor gateway;
+  registry_actor registry;
+};
+
+class door final : public node_door {
+public:
+  explicit door(entrance& shared)
+      : shared_(shared), gateway_(shared.gateway), registry_(shared.registry) {}
+
+  [[nodiscard]] node_addresses addresses() const override { return shared_.addresses; }
+
+  void send(std::shared_ptr<net::http_exchange> request) override {
+    caf::anon_send(gateway_, http_call{std::move(request)});
+  }
+
+  void send(std::shared_ptr<direct_request> request) override {
+    caf::anon_send(gateway_, direct_call{std::move(request)});
+  }
+
+  std::optional<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
+                                           const std::string& value) override {
+    return ask(declare_records{records_for(ids, value), lifetime}, &declared::stored);
+  }
+
+  void withdraw(const std::vector<uid>& ids) override {
+    caf::anon_send(registry_, withdraw_records{records_for(ids, "")});
+  }
+
+  std::optional<std::vector<std::vector<instance_record>>> find(const std::vector<uid>& ids,
+                                                                duration at_least) override {
+    return ask(look_up{ids, at_least}, &found_records::by_id);
+  }
+
+  std::optional<std::vector<instance_record>> list(const uid& prefix) override {
+    return ask(list_records{prefix}, &record_list::records);
+  }
+
+private:
+  std::vector<instance_record> records_for(const std::vector<uid>& ids, const std::string& value) {
+    ++shared_.declaration.version;
+    std::vector<instance_record> records(ids.size(), shared_.declaration);
+    for (std::size_t index = 0; index < ids.size(); ++index) {
+      records[index].id = ids[index];
+      records[index].value = value;
+    }
+    return records;
+  }
+
+  template <class Question, class Answer, class Content>
+  std::optional<Content> ask(Question question, Content Answer::* content) {
+    std::optional<Content> taken;
+    // A thread that has made an actor holds the system's logger, whose end the system awaits.
+    std::thread([&] {
+      const caf::scoped_actor asker(shared_.system, true);
+      asker->request(registry_, std::chrono::seconds(5), std::move(question))
+          .receive([&](Answer& answer) { taken = std::move(answer.*content); },
+                   [](const caf::error&) {});
+    }).join();
+    return taken;
+  }
+
+  entrance& shared_;
+  gateway_actor gateway_;
+  registry_actor registry_;
+};
+
 } // namespace
 
-void serve(const configuration& config, const std::stop_token& stop) {
+void serve(const configuration& config, const std::stop_token& stop, const node_host& host) {
   for (const upstream_settings& upstream : config.node.upstreams)
     check_upstream(upstream);
   caf::actor_system_config system_config;
   configure(system_config, config.node);
   caf::actor_system system(system_config);
-  net::http_server server(
-      config.node.host, config.node.port,
-      [](unsigned status, const std::string& message) {
-        return api_error{status, message}.response();
-      },
-      protect(config.node));
+  std::optional<net::http_server> server;
+  if (host.http)
+    server.emplace(
+        config.node.host, config.node.port,
+        [](unsigned status, const std::string& message) {
+          return api_error{status, message}.response();
+        },
+        protect(config.node));
   std::optional<cluster_port> port;
   if (config.node.cluster.enabled())
     spdlog::info("listening for other nodes on {}", port.emplace(config.node.cluster).bound());
-  spdlog::info("listening on {}", server.url());
+  if (server)
+    spdlog::info("listening on {}", server->url());
 
-  node_plan plan = plan_node(config, port);
+  node_plan plan = plan_node(config, host, port);
+  entrance way_in(system, host);
+  way_in.addresses = {server ? server->url() : "", port ? port->bound() : ""};
+  way_in.declaration = {
+      .instance = {plan.incarnation}, .node_name = plan.name, .kind = instance_kind::declaration};
   std::promise<node_actor> spawned;
   std::optional<net::etcd_directory> etcd;
   if (!config.node.cluster.etcd.empty()) {
@@ -107,11 +200,19 @@ void serve(const configuration& config, const std::stop_token& stop) {
                  });
     plan.mirror = std::bind_front(&net::etcd_directory::publish, &*etcd);
   }
-  plan.on_start = [&server](const std::string& name, const caf::strong_actor_ptr& actor) {
+  plan.on_start = [&](const std::string& name, const caf::strong_actor_ptr& actor) {
     if (name == "gateway")
-      server.set_handler([gateway = caf::actor_cast<gateway_actor>(actor)](auto exchange) {
+      way_in.gateway = caf::actor_cast<gateway_actor>(actor);
+    else if (name == "registry")
+      way_in.registry = caf::actor_cast<registry_actor>(actor);
+    else
+      return;
+    if (server && name == "gateway")
+      server->set_handler([gateway = way_in.gateway](auto exchange) {
         caf::anon_send(gateway, http_call{std::move(exchange)});
       });
+    if (host.on_door && way_in.gateway && way_in.registry)
+      host.on_door(std::make_unique<door>(way_in));
   };
   std::stop_source loading;
   std::string failure;
@@ -128,7 +229,10 @@ void serve(const configuration& config, const std::stop_token& stop) {
 
   std::string start_failure;
   try {
-    caf::anon_send(node, plan_deployment(config, loading.get_token()));
+    deployment planned = plan_deployment(config, loading.get_token());
+    if (host.deploy)
+      host.deploy(planned);
+    caf::anon_send(node, std::move(planned));
   } catch (const std::exception& error) {
     start_failure = error.what();
     caf::anon_send_exit(node, caf::exit_reason::user_shutdown);

@@ -18,7 +18,9 @@ void require_valid(const uid& id) {
 record_table::outcome record_table::declare(const instance_record& record, duration lifetime,
                                             instant now) {
   require_valid(record.id);
-  entry& held = entries_[{record.id, record.instance.node}];
+  const auto [place, is_new] = entries_.try_emplace({record.id, record.instance.node});
+  counts_[record.instance.node] += is_new ? 1 : 0;
+  entry& held = place->second;
   if (held.record.version > record.version)
     return outcome::stale;
   held.record.version = record.version;
@@ -41,11 +43,40 @@ std::vector<instance_record> record_table::look_up(const uid& id, duration at_le
 void record_table::withdraw(const instance_record& record) {
   const auto place = entries_.find({record.id, record.instance.node});
   if (place != entries_.end() && place->second.record.version <= record.version)
-    entries_.erase(place);
+    erase(place);
+}
+
+record_table::entry_map::iterator record_table::erase(entry_map::iterator place) {
+  if (--counts_.at(place->first.second) == 0)
+    counts_.erase(place->first.second);
+  return entries_.erase(place);
+}
+
+void record_table::expire(instant now) {
+  for (auto place = entries_.begin(); place != entries_.end();)
+    place = place->second.expiry <= now ? erase(place) : std::next(place);
+}
+
+void record_table::forget(std::uint64_t node) {
+  std::erase_if(entries_, [node](const auto& item) { return item.first.second == node; });
+  counts_.erase(node);
+}
+
+std::size_t record_table::count_of(std::uint64_t node) const {
+  const auto found = counts_.find(node);
+  return found == counts_.end() ? 0 : found->second;
+}
+
+std::map<instant, std::vector<instance_record>> record_table::by_expiry(std::uint64_t node) const {
+  std::map<instant, std::vector<instance_record>> groups;
+  for (const auto& [key, held] : entries_)
+    if (key.second == node)
+      groups[held.expiry].push_back(held.record);
+  return groups;
 }
 
 std::vector<instance_record> record_table::list(const uid& prefix, instant now) {
-  std::erase_if(entries_, [now](const auto& item) { return item.second.expiry <= now; });
+  expire(now);
   const auto is_below = [&prefix](const uid& id) {
     return prefix.service.empty() ||
            (id.service == prefix.service &&

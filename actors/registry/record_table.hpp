@@ -31,13 +31,29 @@ public:
   /// The live records whose uid starts with `prefix`, in order of uid. An empty name lists all.
   std::vector<instance_record> list(const uid& prefix, instant now);
 
+  /// `list` does this too. Until then, `holds` and the others below include what has expired.
+  void expire(instant now);
+  void forget(std::uint64_t node);
+
+  [[nodiscard]] bool holds(const uid& id, std::uint64_t node) const {
+    return entries_.contains({id, node});
+  }
+  [[nodiscard]] std::size_t count_of(std::uint64_t node) const;
+  [[nodiscard]] std::map<instant, std::vector<instance_record>> by_expiry(std::uint64_t node) const;
+
 private:
   struct entry {
     instance_record record;
     instant expiry;
   };
 
-  std::map<std::pair<uid, std::uint64_t>, entry> entries_;
+  using entry_map = std::map<std::pair<uid, std::uint64_t>, entry>;
+
+  entry_map::iterator erase(entry_map::iterator place);
+
+  entry_map entries_;
+  /// By node.
+  std::map<std::uint64_t, std::size_t> counts_;
 };
 
 } // namespace troupe

@@ -1,13 +1,21 @@
 #include "actors/registry/registry.hpp"
 
 #include "actors/hosting.hpp"
-#include "actors/registry/record_table.hpp"
+#include "actors/registry/declaration_table.hpp"
 
 namespace troupe {
 namespace {
 
 using outcome = record_table::outcome;
 using std::chrono::milliseconds;
+
+std::vector<instance_record> merged(const std::vector<instance_record>& some,
+                                    const std::vector<instance_record>& others) {
+  std::vector<instance_record> all;
+  std::ranges::merge(some, others, std::back_inserter(all), {}, &instance_record::id,
+                     &instance_record::id);
+  return all;
+}
 
 struct registry {
   using handle = registry_actor;
@@ -19,57 +27,88 @@ struct registry {
     return {[this](const wiring& current) {
               link = current.link;
               updater = current.updater;
+              own_node = current.state.incarnation;
             },
             [this](declare_records& declaration) {
               declared answer;
-              for (const instance_record& record : declaration.records)
-                answer.stored.push_back(store(record, declaration.lifetime) != outcome::stale);
               const auto lifetime = std::chrono::ceil<milliseconds>(declaration.lifetime);
-              self->send(link, record_news{std::move(declaration.records),
-                                           static_cast<std::uint32_t>(lifetime.count())});
+              record_news news{.lifetime_ms = static_cast<std::uint32_t>(lifetime.count())};
+              for (instance_record& record : declaration.records) {
+                answer.stored.push_back(store(record, declaration.lifetime) != outcome::stale);
+                if (answer.stored.back())
+                  news.declared.push_back(std::move(record));
+              }
+              self->send(link, std::move(news));
               return answer;
             },
             [this](withdraw_records& withdrawal) {
               for (const instance_record& record : withdrawal.records)
-                table.withdraw(record);
+                table_for(record).withdraw(record);
               self->send(link, record_news{.withdrawn = std::move(withdrawal.records)});
             },
             [this](const record_news& news) {
               bool changed = !news.withdrawn.empty();
               for (const instance_record& record : news.withdrawn)
-                table.withdraw(record);
+                table_for(record).withdraw(record);
               for (const instance_record& record : news.declared)
                 changed |= store(record, milliseconds(news.lifetime_ms)) == outcome::changed;
               if (changed)
                 self->send(updater, refresh{});
             },
-            [](const peer_list&) {},
+            [this](const peer_list& peers) {
+              declarations.set_peers(peers.connected);
+              repeat_declarations();
+            },
             [this](const look_up& query) -> caf::result<found_records> {
               found_records found;
               try {
                 for (const uid& id : query.ids)
-                  found.by_id.push_back(table.look_up(id, query.at_least, self->clock().now()));
+                  found.by_id.push_back(
+                      merged(instances.look_up(id, query.at_least, now()),
+                             declarations.records().look_up(id, query.at_least, now())));
               } catch (const std::invalid_argument& error) {
                 return make_failure(error.what());
               }
               return found;
             },
             [this](const list_records& query) {
-              return record_list{table.list(query.prefix, self->clock().now())};
+              if (!query.prefix.service.empty())
+                return record_list{merged(instances.list(query.prefix, now()),
+                                          declarations.records().list(query.prefix, now()))};
+              // This is the updater, which wants only instances, and asks at least every second.
+              repeat_declarations();
+              return record_list{instances.list(query.prefix, now())};
             }};
   }
 
+  [[nodiscard]] instant now() const { return self->clock().now(); }
+
+  record_table& table_for(const instance_record& record) {
+    return record.kind == instance_kind::declaration ? declarations.records() : instances;
+  }
+
+  /// A declaration changes no view, so it never counts as a change.
   outcome store(const instance_record& record, duration lifetime) {
     try {
-      return table.declare(record, lifetime, self->clock().now());
+      if (record.kind != instance_kind::declaration)
+        return instances.declare(record, lifetime, now());
+      return declarations.declare(record, lifetime, now()) ? outcome::renewed : outcome::stale;
     } catch (const std::invalid_argument& error) {
       spdlog::warn("registry: skipped a record: {}", error.what());
       return outcome::stale;
     }
   }
 
+  void repeat_declarations() {
+    for (record_news& news : declarations.take_news(own_node, now()))
+      self->send(link, std::move(news));
+  }
+
   handle::pointer self;
-  record_table table;
+  /// Apart, so that a program can declare any uid and hide no instance.
+  record_table instances;
+  declaration_table declarations;
+  std::uint64_t own_node = 0;
   link_actor link;
   updater_actor updater;
 };

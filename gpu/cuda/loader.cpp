@@ -3,6 +3,7 @@
 #include "gpu/cuda/module.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -11,11 +12,24 @@
 namespace troupe::gpu {
 namespace {
 
+/// Of the file that holds this code: the program, or libtroupe.
+std::filesystem::path own_folder() {
+  Dl_info symbol{};
+  link_map* file = nullptr;
+  dladdr1(reinterpret_cast<void*>(&own_folder), &symbol, reinterpret_cast<void**>(&file),
+          RTLD_DL_LINKMAP);
+  const bool is_library = file != nullptr && *file->l_name != '\0';
+  return std::filesystem::weakly_canonical(is_library ? file->l_name : "/proc/self/exe")
+      .parent_path();
+}
+
 std::string find_module() {
   if (const char* chosen = std::getenv("TROUPE_CUDA_MODULE"); chosen != nullptr && *chosen != '\0')
     return chosen;
-  const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  for (const auto& place : {folder, folder.parent_path() / "lib" / "troupe"}) {
+  const auto folder = own_folder();
+  // The last is for a library in a folder such as lib/x86_64-linux-gnu.
+  for (const auto& place :
+       {folder, folder.parent_path() / "lib" / "troupe", folder.parent_path() / "troupe"}) {
     const auto path = place / "libtroupe_cuda.so";
     if (!std::filesystem::exists(path))
       continue;

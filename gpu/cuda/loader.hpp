@@ -4,7 +4,8 @@
 #include "gpu/ceilings.hpp"
 
 // The CUDA back end is a module, libtroupe_cuda.so, so that one build runs with and without
-// NVIDIA's libraries. It is at $TROUPE_CUDA_MODULE, beside the executable, or in ../lib/troupe.
+// NVIDIA's libraries. It is at $TROUPE_CUDA_MODULE, or else beside the program or libtroupe, or in
+// lib/troupe of their installation.
 
 namespace troupe::gpu {
 

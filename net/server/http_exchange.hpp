@@ -11,6 +11,7 @@ struct incoming_request {
   /// Without the query.
   std::string path;
   std::string body;
+  std::string content_type;
 };
 
 struct outgoing_response {

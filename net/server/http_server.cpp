@@ -364,7 +364,8 @@ void connection::hand_over() {
   hooks_.handle(std::make_shared<posted_exchange>(
       shared_from_this(), ++requests_,
       incoming_request{head_only_ ? "GET" : std::string(message.method_string()),
-                       std::string(path_of(message.target())), std::move(message.body())}));
+                       std::string(path_of(message.target())), std::move(message.body()),
+                       std::string(message[http::field::content_type])}));
 }
 
 } // namespace

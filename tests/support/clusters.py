@@ -14,7 +14,16 @@ from threading import Event
 from typing import Any, Self
 
 from support.machines import Machine
-from support.nodes import PATIENCE_S, Environment, Node, events, run_troupe, wait_for
+from support.nodes import (
+    PATIENCE_S,
+    SERVE,
+    Command,
+    Environment,
+    Node,
+    events,
+    run_troupe,
+    wait_for,
+)
 
 # One token a byte, and a context that outlasts any test.
 BYTE_MODEL = {
@@ -35,10 +44,20 @@ class Member(Node):
     """A node of a cluster, which a test may kill, freeze or stop."""
 
     def __init__(
-        self, name: str, *arguments: object, env: Environment | None, machine: Machine | None
+        self,
+        name: str,
+        *arguments: object,
+        env: Environment | None,
+        machine: Machine | None,
+        program: Command = SERVE,
     ) -> None:
         super().__init__(
-            "--name", name, *arguments, env=env, inside=machine.launcher if machine else ()
+            "--name",
+            name,
+            *arguments,
+            env=env,
+            inside=machine.launcher if machine else (),
+            program=program,
         )
         self.name = name
         self._machine = machine
@@ -222,6 +241,7 @@ class Cluster:
         join: list[str] | None = None,
         env: Environment | None = None,
         machine: Machine | None = None,
+        program: Command = SERVE,
     ) -> Member:
         """On a `machine` of its own, a node is given no addresses beyond `arguments`."""
         flags: list[object] = ["--drain-timeout", "0s"]
@@ -229,7 +249,9 @@ class Cluster:
             flags += ["--cluster", at or self.new_endpoint()]
             for seed in [each.endpoint for each in self._members[:1]] if join is None else join:
                 flags += ["--join", seed]
-        self._members.append(Member(name, *flags, *arguments, env=env, machine=machine))
+        self._members.append(
+            Member(name, *flags, *arguments, env=env, machine=machine, program=program)
+        )
         return self._members[-1].wait_until_ready()
 
     def door_and_workers(self, names: str, worker: list[object], *door: object) -> Member:

@@ -27,6 +27,14 @@ PATIENCE_S = 60.0
 
 Result = TypeVar("Result")
 Environment = Mapping[str, str]
+Command = tuple[str | Path, ...]
+SERVE = (BINARY, "serve")
+
+
+def embedding(program: str | Path) -> Command:
+    """A program of the build folder, or elsewhere, that runs a node through the library. A SIGTERM
+    that comes between its "ready" and its `run_until_signal` is kept for it."""
+    return ("env", "--block-signal=TERM", BINARY.parent / program)
 
 
 def wait_for(
@@ -107,14 +115,18 @@ class Node:
     """A `troupe serve` process on a free port. Leaving its `with` block stops it."""
 
     def __init__(
-        self, *arguments: object, env: Environment | None = None, inside: Iterable[str] = ()
+        self,
+        *arguments: object,
+        env: Environment | None = None,
+        inside: Iterable[str] = (),
+        program: Command = SERVE,
     ) -> None:
         """`inside` is a command, such as nsenter, that replaces itself with the program."""
         self._folder = tempfile.TemporaryDirectory(prefix="troupe-node-")
         self._log = Path(self._folder.name, "log")
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
-                [*inside, BINARY, "serve", "--port", "0", *map(str, arguments)],
+                [*inside, *program, "--port", "0", *map(str, arguments)],
                 env={**os.environ, **(env or {})},
                 stdout=log,
                 stderr=log,

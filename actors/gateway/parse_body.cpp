@@ -1,0 +1,76 @@
+#include "actors/gateway/request_fields.hpp"
+#include "base/errors.hpp"
+
+#include <boost/json/basic_parser_impl.hpp>
+#include <boost/json/value_stack.hpp>
+#include <fmt/core.h>
+
+#include <charconv>
+#include <cmath>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+using text = json::string_view;
+using json::error_code;
+
+/// Builds a value as json::parser does, except that a number becomes the nearest double. Boost
+/// 1.81's own can be a bit off, which would change the items of a user's function on their way.
+struct exact_builder {
+  static constexpr std::size_t max_array_size = json::array::max_size();
+  static constexpr std::size_t max_object_size = json::object::max_size();
+  static constexpr std::size_t max_string_size = json::string::max_size();
+  static constexpr std::size_t max_key_size = max_string_size;
+
+  bool on_document_begin(error_code&) { return stack.reset(), true; }
+  bool on_array_end(std::size_t size, error_code&) { return stack.push_array(size), true; }
+  bool on_object_end(std::size_t size, error_code&) { return stack.push_object(size), true; }
+  bool on_string_part(text part, std::size_t, error_code&) { return stack.push_chars(part), true; }
+  bool on_string(text rest, std::size_t, error_code&) { return stack.push_string(rest), true; }
+  bool on_key_part(text part, std::size_t, error_code&) { return stack.push_chars(part), true; }
+  bool on_key(text rest, std::size_t, error_code&) { return stack.push_key(rest), true; }
+  bool on_int64(std::int64_t whole, text, error_code&) { return stack.push_int64(whole), true; }
+  bool on_uint64(std::uint64_t whole, text, error_code&) { return stack.push_uint64(whole), true; }
+  bool on_bool(bool flag, error_code&) { return stack.push_bool(flag), true; }
+  bool on_null(error_code&) { return stack.push_null(), true; }
+
+  bool on_double(double rough, text digits, error_code& error) {
+    double exact = rough;
+    const bool fits = std::from_chars(digits.begin(), digits.end(), exact).ec == std::errc{};
+    if (!fits && std::abs(rough) > 1)
+      error = json::error::exponent_overflow;
+    stack.push_double(exact);
+    return !error;
+  }
+
+  static bool on_document_end(error_code&) { return true; }
+  static bool on_array_begin(error_code&) { return true; }
+  static bool on_object_begin(error_code&) { return true; }
+  // The text comes in one piece, with no comments.
+  static bool on_number_part(text, error_code&) { return true; }
+  static bool on_comment_part(text, error_code&) { return true; }
+  static bool on_comment(text, error_code&) { return true; }
+
+  json::value_stack stack;
+};
+
+} // namespace
+
+json::value parse_body(std::string_view body) {
+  if (body.starts_with("\xEF\xBB\xBF"))
+    body.remove_prefix(3);
+  json::parse_options options;
+  options.max_depth = max_json_depth;
+  json::basic_parser<exact_builder> parser(options);
+  error_code error;
+  const std::size_t consumed = parser.write_some(false, body.data(), body.size(), error);
+  if (!error && consumed < body.size())
+    error = json::error::extra_data;
+  if (error)
+    throw invalid_input(fmt::format("The body is not valid JSON in UTF-8: {} at byte {}.",
+                                    error.message(), consumed));
+  return parser.handler().stack.release();
+}
+
+} // namespace troupe
