@@ -170,13 +170,17 @@ std::optional<lease_grant> balance_policy::try_grant(const lease_request& reques
       return start(stages, request, now);
   if (candidates.empty())
     return std::nullopt;
-  const mixed_pool::sides sides = has_pools_ ? pools_.choose(candidates, request)
-                                             : mixed_pool::sides{choose(candidates, request)};
-  if (has_pools_ && sides.decode != sides.prefill)
-    return start(sides, request, now);
-  if (kind_ == balancer_kind::virtual_time)
-    advance_clock(*sides.prefill, request, now);
-  const route_choice::chosen_stage whole{sides.prefill, service_.layers};
+  route_choice::chosen_stage whole{nullptr, service_.layers};
+  if (has_pools_) {
+    const mixed_pool::sides sides = pools_.choose(candidates, request);
+    if (sides.decode != sides.prefill)
+      return start(sides, request, now);
+    whole.holder = sides.prefill;
+  } else {
+    whole.holder = choose(candidates, request);
+    if (kind_ == balancer_kind::virtual_time)
+      advance_clock(*whole.holder, request, now);
+  }
   return start({&whole, 1}, request, now);
 }
 
