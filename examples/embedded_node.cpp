@@ -1,12 +1,17 @@
 // Serves a model inside this program, and streams its answer to each line of the input.
-//   echo 'What is the capital of France?' | embedded_node HuggingFaceTB/SmolLM2-135M-Instruct
+// Its arguments are the name to ask for, and then those of `troupe serve`:
+//   echo 'Hello' | embedded_node smol HuggingFaceTB/SmolLM2-135M-Instruct --alias smol
 #include <troupe/troupe.hpp>
 
 #include <iostream>
 
 int main(int argc, char** argv) try {
-  troupe::node node(argc, argv); // It takes the flags of `troupe serve`.
-  const boost::json::value model = node.request("/v1/models").at_pointer("/data/0/id");
+  if (argc < 3)
+    throw std::runtime_error("usage: embedded_node NAME ARGUMENTS...");
+  const std::string model = argv[1];
+  troupe::node node(std::vector<std::string>(argv + 2, argv + argc));
+  if (!node.wait_for_service(model, std::chrono::seconds(30)))
+    throw std::runtime_error("no node serves '" + model + "'");
 
   for (std::string question; std::getline(std::cin, question);) {
     const boost::json::object message{{"role", "user"}, {"content", question}};

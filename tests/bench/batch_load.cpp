@@ -1,7 +1,7 @@
 // The services and the load generators of batching.py.
 //   batch_load serve FLAGS...              the services, in a node with those flags
 //   batch_load library RATE SECONDS        Poisson arrivals through the library
-//   batch_load http RATE SECONDS PORT PATH BODY    the same over HTTP, on loopback
+//   batch_load http RATE SECONDS PORT PATH BODY CONNECTIONS    the same over HTTP, on loopback
 //   batch_load lone BYTES COUNT [SEED]     one request at a time, in this node or through SEED
 #include <boost/json/serialize.hpp>
 #include <troupe/troupe.hpp>
@@ -129,11 +129,13 @@ void load_library(double rate, double seconds) {
 /// One request at a time on each connection, and a new connection whenever none is free.
 class http_load {
 public:
-  http_load(std::uint16_t port, const std::string& path, const std::string& body)
-      : port_(port), request_("POST " + path +
-                              " HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-                              "Content-Length: " +
-                              std::to_string(body.size()) + "\r\n\r\n" + body) {}
+  http_load(std::uint16_t port, const std::string& path, const std::string& body,
+            std::size_t max_clients)
+      : port_(port), max_clients_(max_clients),
+        request_("POST " + path +
+                 " HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+                 "Content-Length: " +
+                 std::to_string(body.size()) + "\r\n\r\n" + body) {}
 
   void run(load arrivals) {
     std::array<epoll_event, 256> ready{};
@@ -150,8 +152,6 @@ public:
   }
 
 private:
-  static constexpr std::size_t max_clients = 900;
-
   struct client {
     int socket = -1;
     instant due;
@@ -160,7 +160,7 @@ private:
 
   /// A request that finds every connection busy is lost.
   void send(instant due) {
-    if (free_.empty() && clients_.size() < max_clients)
+    if (free_.empty() && clients_.size() < max_clients_)
       connect_client();
     if (free_.empty())
       return;
@@ -205,6 +205,7 @@ private:
   }
 
   std::uint16_t port_;
+  std::size_t max_clients_;
   std::string request_;
   int poller_ = epoll_create1(0);
   std::vector<client> clients_;
@@ -242,7 +243,8 @@ int main(int argc, char** argv) try {
   else if (words.at(0) == "library")
     load_library(std::stod(words.at(1)), std::stod(words.at(2)));
   else if (words.at(0) == "http")
-    http_load(static_cast<std::uint16_t>(std::stoul(words.at(3))), words.at(4), words.at(5))
+    http_load(static_cast<std::uint16_t>(std::stoul(words.at(3))), words.at(4), words.at(5),
+              std::stoul(words.at(6)))
         .run(load(std::stod(words.at(1)), std::stod(words.at(2))));
   else
     time_lone(std::max(std::stoul(words.at(1)), sizeof(double)), std::stoi(words.at(2)),

@@ -1,8 +1,8 @@
 """Measures a user's batch function behind Troupe, and behind BentoML, in turn.
 
 The function takes 5 ms and 0.1 ms an item, with limits of 32 items and 100 ms. Each request has one
-item. Troupe is offered a little more than capacity over HTTP; BentoML is offered each of
---peer-rates, and its best counts.
+item. Over HTTP, both are offered a little more than capacity. That would swamp BentoML, so it gets
+only as many requests at a time as each of --peer-connections, and its best counts.
 
     python tests/bench/batching.py --bentoml $(which bentoml)
 """
@@ -24,6 +24,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 CAPACITY = 32 / (0.005 + 32 * 0.0001)
+RATE = round(1.1 * CAPACITY)
 BODY = '{"inputs": [1]}'
 
 
@@ -62,7 +63,7 @@ def main() -> None:
     )
     parser.add_argument("--build", type=Path, default=HERE.parents[1] / "build")
     parser.add_argument("--bentoml", help="its program; without it, Troupe runs alone")
-    parser.add_argument("--peer-rates", type=int, nargs="+", default=[500, 750, 1000, 1500])
+    parser.add_argument("--peer-connections", type=int, nargs="+", default=[16, 32, 64])
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=3)
     options = parser.parse_args()
@@ -72,7 +73,7 @@ def main() -> None:
         figures: dict[str, float] = json.loads(
             subprocess.check_output([program, *map(str, arguments)], timeout=60)
         )
-        print(arguments[:2], {key: round(value, 3) for key, value in figures.items()}, flush=True)
+        print(*arguments, {key: round(value, 3) for key, value in figures.items()}, flush=True)
         return figures
 
     rows: dict[str, list[float]] = defaultdict(list)
@@ -91,16 +92,18 @@ def main() -> None:
                     {"BENTOML_DO_NOT_TRACK": "true", "BENTOML_HOME": home},
                 )
             )
-            measure("http", 200, 2, peer_port, "/work", BODY)  # It has to learn the function.
+            measure("http", RATE, 2, peer_port, "/work", BODY, 16)  # It learns the function.
 
         for _ in range(options.rounds):
-            http = measure("http", 1.1 * CAPACITY, options.seconds, port, "/v1/services/work", BODY)
+            http = measure("http", RATE, options.seconds, port, "/v1/services/work", BODY, 900)
             rows["HTTP: items/s in time"].append(http["in_time"])
             rows["HTTP: % of capacity"].append(100 * http["in_time"] / CAPACITY)
             if options.bentoml:
                 best = max(
-                    measure("http", rate, options.seconds, peer_port, "/work", BODY)["in_time"]
-                    for rate in options.peer_rates
+                    measure("http", RATE, options.seconds, peer_port, "/work", BODY, most)[
+                        "in_time"
+                    ]
+                    for most in options.peer_connections
                 )
                 rows["BentoML: items/s in time"].append(best)
                 rows["HTTP: ratio to BentoML"].append(http["in_time"] / best)

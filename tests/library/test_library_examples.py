@@ -10,23 +10,24 @@ EXAMPLES = BINARY.parent / "examples"
 
 
 def run(example, text, *arguments):
-    command = [EXAMPLES / example, "--no-http", *arguments]
+    command = [EXAMPLES / example, *arguments, "--no-http"]
     return subprocess.run(command, input=text, capture_output=True, text=True, timeout=PATIENCE_S)
 
 
 def test_an_embedded_node_prints_the_answer_and_logs_elsewhere(smol):
     question = "What is the capital of France?"
-    ended = run("embedded_node", question, "HuggingFaceTB/SmolLM2-135M-Instruct", "--device", "cpu")
+    model = ["HuggingFaceTB/SmolLM2-135M-Instruct", "--alias", "smol", "--device", "cpu"]
+    ended = run("embedded_node", question, "smol", *model)
     assert ended.returncode == 0, ended.stderr
     assert "Paris" in ended.stdout
     assert "info" in ended.stderr and "info" not in ended.stdout
 
-    relayed = run("embedded_node", question, "--upstream", smol.url)
+    relayed = run("embedded_node", question, "smol", "--upstream", smol.url)
     assert relayed.stdout == ended.stdout, relayed.stderr
 
 
 def test_an_embedded_node_fails_with_the_cause():
-    ended = run("embedded_node", "", "/no/such/model")
+    ended = run("embedded_node", "", "m", "/no/such/model")
     assert ended.returncode == 1 and "/no/such/model" in ended.stderr
 
 

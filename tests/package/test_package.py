@@ -127,7 +127,8 @@ def test_the_package_depends_on_what_its_programs_load(packages, unpacked):
         assert "RUNPATH" not in dynamic
         for library in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
             owners = re.findall(r"^[^: ]+", run("dpkg-query", "--search", f"*/{library}"), re.M)
-            assert declared & set(owners), library
+            aliases = run("dpkg-query", "--show", "--showformat", "${Provides} ", *owners)
+            assert declared & {*owners, *re.split("[, ]+", aliases)}, library
     assert not any("cublas" in name or name.endswith("-dev") for name in declared)
     (boost,) = dependencies(packages["troupe-dev"]) - {"troupe"}
     assert "boost_json" in run("dpkg-query", "--listfiles", boost)
