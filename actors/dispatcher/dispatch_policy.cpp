@@ -87,6 +87,11 @@ void dispatch_policy::start(const lease_grant& grant, instant) {
   orders_for(grant.stages.front().instance)
       .starts.push_back(
           {grant.lease, grant.stages, choice.reply.remaining_work(choice.credit), grant.decoder});
+  // The others may be out of reach already, which an empty packet shows by bouncing.
+  for (const stage& part : grant.stages)
+    orders_for(part.instance);
+  if (grant.decoder.is_set())
+    orders_for(grant.decoder);
 }
 
 void dispatch_policy::receive(step_report report, instant now) {
@@ -107,6 +112,8 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
   request_state& state = *current.state;
   if (update.returned != hand_back::no) {
     const bool fault = update.returned == hand_back::failed;
+    if (update.culprit.is_set()) // It may be alive, and know nothing of this.
+      orders_for(update.culprit).cancels.push_back(update.lease);
     replay({update.lease, fault ? lease_outcome::failure : lease_outcome::cancelled, 0,
             update.failure, update.culprit.is_set() ? update.culprit : from},
            fault);

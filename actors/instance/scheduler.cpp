@@ -94,8 +94,10 @@ void scheduler::apply(orders received) {
 }
 
 void scheduler::receive(instance_traffic&& received) {
+  // Once a sequence has been taken over, its dispatcher no longer watches the sender.
   for (const sequence_key& key : received.ends)
-    if (const job_id id = find(key))
+    if (const job_id id = find(key);
+        id != 0 && (jobs_.at(id).split || jobs_.at(id).partner == received.from))
       remove(id);
   for (stage_start& order : received.starts)
     start(std::move(order), {});
