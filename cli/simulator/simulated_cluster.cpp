@@ -170,6 +170,8 @@ struct simulated_cluster::state {
   }
 
   void start(machine& host) {
+    if (!options.full_mesh && described.pools[host.pool].automatic_layers == 0)
+      network.spare_records(host.name);
     host.process = world.start_process([&] { host.node = start_node(host.name, {&host, 1}); });
   }
 

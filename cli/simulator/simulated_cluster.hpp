@@ -17,7 +17,8 @@ struct cluster_options {
   std::function<bool()> is_idle;
   /// Told of each record that an instance declares. May be empty.
   std::function<void(const instance_record&)> on_record;
-  /// Whether the machines connect to each other even if they share no work, which only costs time.
+  /// Whether the machines connect to each other, and read each other's records, even where nothing
+  /// depends on it. That only costs time.
   bool full_mesh = false;
 };
 

@@ -31,6 +31,12 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   fabric(virtual_world& host, const scenario_link& limits, std::uint64_t row_bytes)
       : world(host), line(limits), activation_bytes(row_bytes) {}
 
+  template <class Message>
+  static bool holds(const std::string& bytes) {
+    static const char index = encode_frame(Message{}).front();
+    return bytes.starts_with(index);
+  }
+
   [[nodiscard]] bool is_cut(const std::string& one, const std::string& other) const {
     return !cuts.empty() && (cuts.contains({one, ""}) || cuts.contains({other, ""}) ||
                              cuts.contains({one, other}) || cuts.contains({other, one}));
@@ -38,8 +44,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
 
   /// What a frame's activations lack of their real size.
   [[nodiscard]] double missing_bytes(const std::string& bytes) const {
-    static const char traffic_index = encode_frame(instance_traffic{}).front();
-    if (activation_bytes == 0 || bytes.front() != traffic_index)
+    if (activation_bytes == 0 || !holds<instance_traffic>(bytes))
       return 0;
     const frame message = decode_frame(bytes);
     double missing = 0;
@@ -87,7 +92,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
           from_seconds((static_cast<double>(bytes->size()) + missing) / *line.bytes_per_s);
       // At their real size they would go in pieces, each a sign of life.
       for (instant time = start + 1s; missing > 0 && time < sender.sent_by; time += 1s)
-        post(time, {sender.endpoint, id ^ 1, encode_frame(heartbeat{})});
+        post(time, {sender.endpoint, id ^ 1, sign_of_life});
     }
     post(sender.sent_by, {sender.endpoint, id ^ 1, std::move(bytes)});
   }
@@ -103,6 +108,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
       return;
     if (is_cut(sent.from, to->second.endpoint))
       held.push_back(std::move(sent));
+    else if (sent.frame && holds<record_news>(*sent.frame) && spared.contains(to->second.endpoint))
+      caf::anon_send(to->second.link, frame_received{sent.to, sign_of_life});
     else if (sent.frame)
       caf::anon_send(to->second.link, frame_received{sent.to, std::move(*sent.frame)});
     else
@@ -132,6 +139,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   /// The second is empty for all others.
   std::multiset<std::pair<std::string, std::string>> cuts;
   std::vector<parcel> held;
+  std::set<std::string> spared;
+  std::string sign_of_life = encode_frame(heartbeat{});
 };
 
 namespace {
@@ -192,6 +201,10 @@ void virtual_network::heal(const std::string& endpoint, const std::string& other
   fabric_->cuts.extract({endpoint, other});
   for (fabric::parcel& sent : std::exchange(fabric_->held, {}))
     fabric_->deliver(std::move(sent));
+}
+
+void virtual_network::spare_records(const std::string& endpoint) {
+  fabric_->spared.insert(endpoint);
 }
 
 void virtual_network::unplug(const std::string& endpoint) {

@@ -28,6 +28,10 @@ public:
   void cut_off(const std::string& endpoint, const std::string& other = {});
   void heal(const std::string& endpoint, const std::string& other = {});
 
+  /// That node has no use for others' records, so from now on they reach it as mere signs of life.
+  /// Otherwise each of N nodes goes through N records for each of N announcements.
+  void spare_records(const std::string& endpoint);
+
   /// Closes its connections without a last word, as the death of a process does.
   void unplug(const std::string& endpoint);
 
