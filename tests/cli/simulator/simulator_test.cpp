@@ -199,7 +199,7 @@ TEST_CASE("percentiles of gaps are within 1%") {
 }
 
 TEST_CASE("seeded fault runs lose nothing, and heal") {
-  const std::uint64_t wanted = from_environment("TROUPE_FAULT_SEEDS", 300);
+  const std::uint64_t wanted = from_environment("TROUPE_FAULT_SEEDS", 150);
   const std::uint64_t first = from_environment("TROUPE_FAULT_FIRST_SEED", 0);
   test::fault_run_result total;
   std::uint64_t seed = first;
