@@ -156,7 +156,8 @@ class Runner:
         """Replaces each stream's tokens from `position` on. Returns the logits of its last few."""
         memory = llama_cpp.llama_get_memory(self._context)
         llama_cpp.llama_memory_seq_rm(memory, -1, position, -1)
-        batch, row, wanted = self._batch, 0, []
+        batch, row = self._batch, 0
+        wanted: list[int] = []
         for stream, stream_tokens in enumerate(tokens):
             for offset, token in enumerate(stream_tokens):
                 batch.token[row], batch.pos[row] = token, position + offset
