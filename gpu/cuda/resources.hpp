@@ -3,6 +3,8 @@
 #include "base/ensure.hpp"
 #include "gpu/cuda/device.hpp"
 
+#include <typeinfo>
+
 namespace troupe::gpu::cuda {
 
 /// The fastest products need rows that start on 16 bytes.
@@ -73,7 +75,8 @@ struct int8_matrix final : matrix {
 
 /// Null for weights that are a `table`.
 inline const int8_matrix* as_int8(const matrix* weights) {
-  return dynamic_cast<const int8_matrix*>(weights);
+  return typeid(*weights) == typeid(int8_matrix) ? static_cast<const int8_matrix*>(weights)
+                                                 : nullptr;
 }
 
 inline std::size_t rows_of(const matrix* weights) {
