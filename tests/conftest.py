@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support.clusters", "support.nodes")
 from support.clusters import Cluster  # noqa: E402
-from support.nodes import MODELS, TINY_MODELS, Node  # noqa: E402
+from support.nodes import Node, write_tiny_config  # noqa: E402
 
 # A proxy that is set for downloads must not get the tests' own requests.
 os.environ["no_proxy"] = "127.0.0.1," + os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))  # noqa: SIM112
@@ -37,9 +37,7 @@ def cluster(tmp_path):
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A node that serves each tiny model under its folder's name."""
-    config = tmp_path_factory.mktemp("tiny") / "troupe.json"
-    services = [{"source": str(MODELS / name), "alias": name} for name in TINY_MODELS]
-    config.write_text(json.dumps({"services": services}))
+    config = write_tiny_config(tmp_path_factory.mktemp("tiny"))
     with Node("--config", config, "--device", "cpu", "--threads", 1) as node:
         yield node.wait_until_ready()
 

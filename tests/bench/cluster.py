@@ -5,26 +5,21 @@ median of the rounds, with its range. Needs tests/requirements.txt and nginx; TR
 the program.
 """
 
-import argparse
 import itertools
 import os
 import signal
 import statistics
 import sys
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from cluster_lab import BATCH_SIZE, MODEL, Lab, bench, online
+from cluster_lab import BATCH_SIZE, MODEL, Figures, Lab, bench, online, run_parts
 
 # isort: split
 from support.nodes import Node, events, wait_for
-
-#: A name with its unit, and one round's value.
-Figures = Iterator[tuple[str, float]]
 
 PEER = "nginx least_conn"
 POLICIES = ["earliest-finish", "virtual-time", "round-robin"]
@@ -179,22 +174,5 @@ PARTS: dict[str, tuple[Callable[[int], Figures], str]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
-    arguments = parser.parse_args()
-    os.environ["no_proxy"] = "127.0.0.1"
-    for part in arguments.parts:
-        measure, target = PARTS[part]
-        print(f"{part} (target: {target})", flush=True)
-        figures = defaultdict(list)
-        for name, value in measure(arguments.rounds):
-            figures[name].append(value)
-        for name, values in figures.items():
-            spread = f"({min(values):.2f} to {max(values):.2f})"
-            print(f"  {name:<56}{statistics.median(values):>10.2f}  {spread}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, PARTS)

@@ -3,18 +3,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.clusters import ENDLESS, SHORT, Stream
+from support.clusters import ENDLESS, SAMPLED, SHORT, SMOL, Stream
 from support.nodes import Reply, wait_for
 
-SAMPLED = {
-    **SHORT,
-    "temperature": 0.9,
-    "top_p": 0.95,
-    "repetition_penalty": 1.1,
-    "frequency_penalty": 0.1,
-    "logprobs": 2,
-    "ignore_eos": True,
-}
 # With these, a node's first request goes to worker "a".
 IN_TURN = ["--balancer", "round-robin"]
 
@@ -34,7 +25,7 @@ def test_a_sampled_reply_is_exactly_that_of_an_unbroken_run(cluster, fault):
 
 
 def test_a_real_model_goes_on_word_for_word_in_a_cluster_with_a_key(cluster, smol):
-    worker = ["HuggingFaceTB/SmolLM2-135M-Instruct", "--alias", "smol", "--device", "cpu"]
+    worker = [*SMOL, "--device", "cpu"]
     worker += ["--threads", 1, "--kv-memory", "32MiB", *cluster.key]
     door = cluster.door_and_workers("ab", worker, *cluster.key, *IN_TURN)
     request = {**SAMPLED, "model": "smol", "prompt": "Once upon a time", "max_tokens": 48}

@@ -38,6 +38,17 @@ BYTE_MODEL = {
 }
 SHORT = {"model": "m", "prompt": "hi", "max_tokens": 4, "seed": 1}
 ENDLESS = {**SHORT, "max_tokens": 30_000}
+SAMPLED = {
+    **SHORT,
+    "temperature": 0.9,
+    "top_p": 0.95,
+    "repetition_penalty": 1.1,
+    "frequency_penalty": 0.1,
+    "logprobs": 2,
+    "ignore_eos": True,
+}
+SMOL = ["HuggingFaceTB/SmolLM2-135M-Instruct", "--alias", "smol"]
+ONE_THREAD = ["--device", "cpu", "--threads", 1]
 
 
 class Member(Node):
@@ -222,6 +233,11 @@ class Cluster:
         folder.mkdir()
         (folder / "config.json").write_text(json.dumps(BYTE_MODEL))
         return folder
+
+    @property
+    def byte_worker(self) -> list[object]:
+        """Arguments that serve "m" with real arithmetic."""
+        return [self.byte_model, "--random-weights", "--alias", "m", *ONE_THREAD]
 
     def simulated(
         self, step_ms: float = 5, model: Path | None = None, **table: object

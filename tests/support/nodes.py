@@ -59,6 +59,13 @@ def encoder_reference(model: str) -> Any:
     return json.loads((ENCODERS / model / "reference.json").read_text())
 
 
+def write_tiny_config(folder: Path) -> Path:
+    """A configuration that serves each tiny model under its folder's name."""
+    services = [{"source": str(MODELS / name), "alias": name} for name in TINY_MODELS]
+    (folder / "tiny.json").write_text(json.dumps({"services": services}))
+    return folder / "tiny.json"
+
+
 def run_troupe(
     *arguments: object, env: Environment | None = None
 ) -> subprocess.CompletedProcess[str]:
