@@ -1,5 +1,6 @@
 #include "actors/gateway/directory.hpp"
 
+#include "actors/balancer/span_table.hpp"
 #include "actors/catalog/model_choice.hpp"
 #include "actors/gateway/api_error.hpp"
 #include "base/utf8.hpp"
@@ -9,6 +10,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 namespace troupe {
 namespace {
@@ -28,6 +30,28 @@ const char* kind_name(const instance_record& record) {
   return record.is_upstream() ? "upstream" : "model";
 }
 
+/// A route's context is that of its smallest stage. Layers that nobody holds are left out.
+std::uint32_t longest_context(const std::vector<const instance_record*>& instances) {
+  std::set<std::uint32_t> edges{0};
+  for (const instance_record* span : instances)
+    if (span->is_partial())
+      edges.insert({span->layers.begin, span->layers.end % span->model_layers});
+  std::optional<std::uint32_t> least;
+  for (const std::uint32_t layer : edges) {
+    std::uint32_t best = 0;
+    for (const instance_record* holder : instances)
+      if (!holder->is_partial() || holder->layers.contains({layer, layer + 1}))
+        best = std::max(best, holder->context);
+    if (best > 0)
+      least = std::min(least.value_or(best), best);
+  }
+  return least.value_or(0);
+}
+
+std::string describe_gap(std::string_view name, const std::vector<layer_range>& missing) {
+  return fmt::format("The model '{}' is incomplete. {}", name, describe_missing(missing));
+}
+
 } // namespace
 
 void directory::set_node(node_state state, instant now) {
@@ -42,14 +66,21 @@ void directory::set_view(std::vector<instance_record> records, peer_list peers, 
 }
 
 void directory::update_availability(instant now) {
-  std::map<std::string_view, std::uint32_t> contexts;
-  for (const instance_record& record : records_)
-    if (const auto known = node_.services.find(record.id.service);
-        known != node_.services.end() && known->second.fingerprint == record.fingerprint &&
-        record.state < instance_state::failing)
-      contexts[record.id.service] = std::max(contexts[record.id.service], record.context);
-  for (const auto& [service, context] : contexts)
-    available_[std::string(service)] = {context, now};
+  std::map<std::string_view, std::vector<const instance_record*>> usable;
+  missing_.clear();
+  for (const instance_record& record : records_) {
+    const std::string& service = record.id.service;
+    const auto known = node_.services.find(service);
+    if (known == node_.services.end() || known->second.fingerprint != record.fingerprint)
+      continue;
+    if (record.state < instance_state::failing)
+      usable[service].push_back(&record);
+    if (record.is_partial() && !missing_.contains(service))
+      missing_[service] = missing_layers(records_, service, record.fingerprint);
+  }
+  std::erase_if(missing_, [](const auto& each) { return each.second.empty(); });
+  for (const auto& [service, instances] : usable)
+    available_[std::string(service)] = {longest_context(instances), now};
   for (auto& [service, seen] : available_)
     seen.absent = now > seen.last_seen + absence_limit;
 }
@@ -122,6 +153,8 @@ void directory::require_usable(std::string_view name) const {
   const service_state& state = state_of(name, false);
   if (!state.failure.empty())
     throw api_error(request_failure{request_failure::kind::unavailable, state.failure});
+  if (const auto gap = missing_.find(name); gap != missing_.end())
+    throw api_error(503, describe_gap(name, gap->second), "", "model_unavailable", 5s);
   const auto seen = available_.find(name);
   if (seen == available_.end())
     throw api_error(503, loading_message(name), "", "model_loading", 2s);
@@ -221,8 +254,16 @@ json::object directory::status() const {
   for (const auto& list : {peers_.problems, describe_conflicts(records_, node_)})
     for (const std::string& problem : list)
       problems.emplace_back(to_valid_utf8(problem));
+  json::object gaps;
+  for (const auto& [service, ranges] : missing_) {
+    problems.emplace_back(describe_gap(service, ranges));
+    json::array& list = gaps[service].emplace_array();
+    for (const layer_range range : ranges)
+      list.push_back(json::array{range.begin, range.end});
+  }
   return {{"nodes", std::move(nodes)},
           {"instances", std::move(instances)},
+          {"missing_layers", std::move(gaps)},
           {"problems", std::move(problems)}};
 }
 

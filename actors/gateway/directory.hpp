@@ -62,6 +62,8 @@ private:
   peer_list peers_;
   std::map<std::string, std::vector<ban>> bans_;
   std::map<std::string, availability, std::less<>> available_;
+  /// Of the models that are split, and incomplete.
+  std::map<std::string, std::vector<layer_range>, std::less<>> missing_;
   std::time_t created_ = std::time(nullptr);
 };
 
