@@ -56,7 +56,10 @@ void run_serve(const serve_arguments& arguments) {
   spdlog::set_level(spdlog::level::from_str(config.node.log_level));
   raise_descriptor_limit();
   // Left to itself, malloc raises this after one large request and then keeps all such memory.
-  mallopt(M_MMAP_THRESHOLD, 4 << 20);
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  // And with less, each chunk of a KV transfer would be returned to the system and faulted in
+  // again.
+  mallopt(M_TRIM_THRESHOLD, 16 << 20);
   std::signal(SIGPIPE, SIG_IGN);
   serve(config, stop_on_signal(config.node.drain_timeout));
 }

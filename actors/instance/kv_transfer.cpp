@@ -77,16 +77,15 @@ void kv_receiver::begin(transfer_plan plan, std::size_t cached, instant now) {
   begun.expiry = now + simulated_time(begun) + transfer_patience;
 }
 
-void kv_receiver::take(address from, kv_chunk chunk, instant now) {
+void kv_receiver::take(address from, const kv_chunk& chunk, instant now) {
   transfer* found = find(chunk.key);
   if (found == nullptr || found->peer != from || chunk.offset != found->received ||
       chunk.bytes.size() > total(*found) - found->received)
     return;
   found->received += chunk.bytes.size();
-  if (found->unwritten.empty())
-    found->unwritten = std::move(chunk.bytes);
-  else
-    found->unwritten += chunk.bytes;
+  if (found->unwritten.empty()) // Growing would copy the bytes again.
+    found->unwritten.reserve(std::min(page_bytes_ + kv_sender::window, total(*found)));
+  found->unwritten += chunk.bytes;
   found->complete = found->received == total(*found);
   if (found->complete)
     found->acknowledged.reset();

@@ -149,7 +149,7 @@ public:
   /// The first `cached` pages need not come.
   void begin(transfer_plan plan, std::size_t cached, instant now);
   /// A chunk that is not the next of a transfer under way is dropped.
-  void take(address from, kv_chunk chunk, instant now);
+  void take(address from, const kv_chunk& chunk, instant now);
   /// Whether the sender has done its part.
   [[nodiscard]] bool has_all(const sequence_key& key);
   std::vector<page_copy> plan_writes();

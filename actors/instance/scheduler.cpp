@@ -109,8 +109,8 @@ void scheduler::receive(instance_traffic&& received) {
     take_token(drawn);
   for (kv_offer& offered : received.offers)
     take_offer(received.from, std::move(offered));
-  for (kv_chunk& chunk : received.chunks)
-    receiver_.take(received.from, std::move(chunk), now_);
+  for (const kv_chunk& chunk : received.chunks)
+    receiver_.take(received.from, chunk, now_);
   for (const kv_receipt& receipt : received.receipts)
     take_receipt(received.from, receipt);
   move_transfers();

@@ -12,10 +12,12 @@ namespace {
 template <class... Fields>
 std::string encode(Fields&... fields) {
   std::vector<char> bytes;
+  if constexpr ((std::is_same_v<Fields, instance_traffic> || ...))
+    bytes.reserve(bulk_frame_bytes + 4096); // Growing would copy a chunk once more.
   caf::binary_serializer out(nullptr, bytes);
   if (out(fields...))
     throw std::logic_error("a message cannot be serialised");
-  return {bytes.begin(), bytes.end()};
+  return {bytes.data(), bytes.size()};
 }
 
 class reader {

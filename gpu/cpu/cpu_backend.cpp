@@ -83,7 +83,7 @@ public:
     const std::size_t size = page_bytes(held(&from).shape);
     ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
     held(&from).for_each_head(pages, [&](std::span<const std::byte> head, std::size_t offset) {
-      std::ranges::copy(head, &bytes[offset]);
+      std::copy_n(head.data(), head.size(), &bytes[offset]);
     });
   }
 
@@ -92,7 +92,7 @@ public:
     const std::size_t size = page_bytes(held(&to).shape);
     ensure(bytes.size() == pages.size() * size, "the bytes are those of whole pages");
     held(&to).for_each_head(pages, [&](std::span<std::byte> head, std::size_t offset) {
-      std::copy_n(&bytes[offset], head.size(), head.begin());
+      std::copy_n(&bytes[offset], head.size(), head.data());
     });
   }
 

@@ -2,6 +2,7 @@
 
 #include "messages/membership.hpp"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
@@ -14,7 +15,7 @@ inline std::array<char, 4> frame_header(std::size_t size) {
           static_cast<char>(size >> 8), static_cast<char>(size)};
 }
 
-/// Cuts a stream of bytes into frames. It holds only bytes that have come, whatever is announced.
+/// Cuts a stream of bytes into frames. Whatever is announced, it takes at most 512 KiB ahead.
 class frame_reader {
 public:
   /// Consumes `bytes` up to the end of the next frame and returns that, or consumes them all.
@@ -25,6 +26,8 @@ public:
     if (header_bytes_ < 4 || over_limit())
       return std::nullopt;
     const std::string_view part = bytes.substr(0, size_ - frame_.size());
+    if (frame_.empty())
+      frame_.reserve(std::min<std::size_t>(size_, 512 << 10));
     frame_ += part;
     bytes.remove_prefix(part.size());
     if (frame_.size() < size_)

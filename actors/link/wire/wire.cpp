@@ -30,7 +30,7 @@ namespace {
 using wire_broker =
     wire_actor::extend_with<caf::io::connection_handler>::extend<takes<peer_admitted>>;
 
-constexpr std::size_t read_bytes = 32 << 10;
+constexpr std::size_t read_bytes = 64 << 10;
 
 net::cluster_network::connected deliver_to(wire_broker wire, std::string dialled) {
   return [to = std::move(wire), endpoint = std::move(dialled)](net::peer_connection peer) {
