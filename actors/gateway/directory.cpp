@@ -239,6 +239,12 @@ json::object directory::status() const {
     instances.push_back(instance_entry(record));
   for (const auto& [service, state] : node_.services)
     for (const std::string& device : state.joining) {
+      const auto is_its_claim = [&, &name = service](const instance_record& record) {
+        return record.instance.node == node_.incarnation && record.id.service == name &&
+               record.device == device;
+      };
+      if (std::ranges::any_of(records_, is_its_claim))
+        continue;
       json::object entry =
           instance_entry({.id = {service}, .node_name = node_.name, .device = device});
       entry["kind"] = kind_name({.fingerprint = state.fingerprint});

@@ -162,6 +162,14 @@ encoder_files read_encoder(model_source& source, const json_settings& config_fil
   }
   if (sentences.text("transformer_task", "feature-extraction") != "feature-extraction")
     refuse(sentences, "transformer_task", "feature-extraction is");
+  if (const char* name = "config_sentence_transformers.json"; source.has(name)) {
+    const json_settings usage = json_settings::read(source.fetch(name));
+    for (const auto& [key, remedy] :
+         {std::pair{"default_prompt_name", "put the prompt before each input"},
+          {"truncate_dim", "ask for `dimensions`"}})
+      if (usage.find(key) != nullptr)
+        spdlog::warn("{} sets {}, which is not applied; {}", name, key, remedy);
+  }
   // A tokenizer with no limit gives it as 1e30.
   const double tokenizer_limit = std::clamp<double>(
       tokenizer_config.number("model_max_length", max_positions), 1, max_positions);

@@ -3,10 +3,12 @@
 import base64
 import json
 import math
+import shutil
 import struct
 
 import openai
 import pytest
+from support import nodes
 from support.nodes import ENCODERS, MODELS, Node, encoder_reference
 
 CASES = encoder_reference("mean")["cases"]
@@ -161,3 +163,16 @@ def test_the_real_minilm_agrees_with_sentence_transformers():
         assert len(floats(real, [[101, 102], [101, 2000, 102]], model)) == 2
         too_many = refusal(real, [[2000] * 256] * 1172, model=model)
         assert "300000 tokens" in too_many["message"]
+
+
+@pytest.mark.parametrize("flag", [["--layers", "0:1"], ["--layers", "auto"], ["--role", "decode"]])
+def test_an_encoder_cannot_be_split(flag):
+    assert flag[0] in nodes.refusal(ENCODERS / "mean", *flag)
+
+
+def test_a_default_prompt_that_is_not_applied_is_reported(start_node, tmp_path):
+    folder = shutil.copytree(ENCODERS / "mean", tmp_path / "prompted")
+    usage = {"default_prompt_name": "query", "truncate_dim": None}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(usage))
+    log = start_node(folder, "--device", "cpu").log
+    assert "default_prompt_name, which is not applied" in log and "truncate_dim" not in log
