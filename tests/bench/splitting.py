@@ -99,9 +99,7 @@ def transfer(rounds: int) -> Figures:
             (lab.folder / "config.json").write_text(json.dumps(WIDE_KV))
             model = [lab.folder, *MADE_UP, "--kv-memory", "80MiB"]
             roles = ["prefill", "decode"]
-            door = start_together(
-                lab, [[*model, "--role", role] for role in roles]
-            )
+            door = start_together(lab, [[*model, "--role", role] for role in roles])
             before = (0.0, 0.0)
             for number in range(rounds):
                 bench(door.url, input_tokens=1024, output_tokens=2)
