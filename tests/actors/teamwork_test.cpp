@@ -282,6 +282,31 @@ TEST_CASE("when only two stages lose touch, one of them is blamed and the reply 
   CHECK((rig.ends.at(0).culprit == rig.middle || rig.ends.at(0).culprit == rig.last));
 }
 
+TEST_CASE("a first stage that only the last cannot reach is told to let go") {
+  three_stages rig;
+  rig.holds = [&rig](address from, const packet& next) {
+    return from == rig.last && std::holds_alternative<instance_traffic>(next);
+  };
+  const auto reply = rig.ask("ab", 5);
+  rig.run();
+  rig.wires.erase({rig.last, rig.first});
+  rig.members.at(rig.last).policy->drop(rig.first);
+  rig.post_mail(rig.last);
+  rig.holds = [](address, const packet&) { return false; };
+  rig.run();
+  CHECK((reply->text == expected_text("ab", 5) && rig.is_clean()));
+}
+
+TEST_CASE("a dispatcher writes to every instance of a grant, so that a lost one bounces") {
+  three_stages stages;
+  stages.ask("ab", 5);
+  CHECK(stages.wires[{front_door, stages.middle}].size() == 1);
+  CHECK(stages.wires[{front_door, stages.last}].size() == 1);
+  two_phases phases;
+  phases.ask("ab", 5);
+  CHECK(phases.wires[{front_door, phases.decode}].size() == 1);
+}
+
 TEST_CASE("crossing routes on small pools never deadlock, whatever the timing and cancellations") {
   for (unsigned seed = 0; seed < 60; ++seed) {
     team rig(seed);
@@ -349,6 +374,23 @@ TEST_CASE("the decoder's tokens may overtake the first one") {
   rig.hold_nothing();
   rig.run();
   CHECK((reply->text == expected_text("abc", 20) && rig.is_clean()));
+}
+
+TEST_CASE("a sender that loses the front door before its last receipt does not end the reply") {
+  two_phases rig;
+  rig.holds = [](address, const packet& next) {
+    const auto* traffic = std::get_if<instance_traffic>(&next);
+    return traffic != nullptr && !traffic->receipts.empty() && traffic->receipts.back().complete;
+  };
+  const auto reply = rig.ask("abc", 200);
+  while (reply->text.size() < 3 && rig.advance()) {
+  }
+  rig.door.lose_instances(rig.prefill, false, rig.now);
+  rig.members.at(rig.prefill).policy->drop({front_door.node});
+  rig.post_mail(rig.prefill);
+  rig.hold_nothing();
+  rig.run();
+  CHECK((reply->text == expected_text("abc", 200) && rig.is_clean()));
 }
 
 TEST_CASE("transfers that are cancelled or cut halfway leak no page") {
