@@ -54,6 +54,7 @@ Item decode(std::string_view data) {
 }
 
 template <class Item>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): some types of item are moved.
 std::string encode(Item value) {
   if constexpr (is_raw<Item>)
     return std::move(value.data);

@@ -55,6 +55,7 @@ public:
 
   /// Starts a call to a function anywhere in the cluster.
   template <class Output, class Input>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): some types of item are moved.
   [[nodiscard]] pending_call<Output> submit(const std::string& name, std::vector<Input> inputs,
                                             const call_options& options = {}) {
     std::vector<std::string> items;

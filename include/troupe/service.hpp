@@ -27,6 +27,7 @@ public:
     requires(!std::is_same_v<Function, batch_function> &&
              std::is_invocable_r_v<std::vector<Output>, Function&, std::vector<Input>>)
   batch_function(Function function)
+      // NOLINTNEXTLINE(performance-unnecessary-value-param): some functions take them.
       : run_([held = std::make_shared<Function>(std::move(function))](std::vector<Input> inputs) {
           return (*held)(std::move(inputs));
         }) {}

@@ -194,7 +194,7 @@ TEST_CASE("pages that the decoder has cached do not move again") {
     CHECK(reply->text == expected_text(prompt_of(length), 3));
   }
   const instance_load load = rig.members.at(rig.decode).policy->load();
-  CHECK((load.transfers == 2 && load.transfer_bytes == (length == 48 ? 12 : 14) * 16));
+  CHECK((load.transfers == 2 && load.transfer_bytes == (length == 48 ? 12UL : 14UL) * 16));
 }
 
 TEST_CASE("the decoder's tokens may overtake the first one") {
@@ -325,7 +325,7 @@ TEST_CASE("no more than a window of a large transfer is on its way at once") {
 }
 
 TEST_CASE("many rows, and many results, cross the wire in frames of a bounded size") {
-  std::string activations(1000 * 4096, '\0');
+  std::string activations(1000UL * 4096, '\0');
   activations.back() = 'z';
   const auto pieces =
       cut_for_wire(instance_traffic{.rows = {{{}, 7, std::vector<token_id>(1000), activations}}});

@@ -107,6 +107,7 @@ TEST_CASE("a factory runs once, on the thread of its batches, and its warm-up pr
                                    [&](const device_info& device) {
                                      if (device.name == "cpu" && !device.gpu)
                                        threads.push_back(std::this_thread::get_id());
+                                     // NOLINTNEXTLINE(clang-analyzer-*Leaks): it is captured.
                                      return [&, unique = std::make_unique<int>()](numbers items) {
                                        if (threads.front() != std::this_thread::get_id())
                                          throw std::logic_error("another thread");
@@ -387,6 +388,7 @@ TEST_CASE("a bad declaration is refused by name, and a node holds only so many")
   CHECK_THROWS_WITH(host.declare({{"a", {1}}}, 0s), mentions("lifetime"));
   CHECK_THROWS_WITH(host.declare({{"a", {1}}}, 1s, std::string(1025, 'x')), mentions("1024"));
   std::vector<registry_key> keys;
+  keys.reserve(4096);
   for (std::uint32_t index = 0; index < 4096; ++index)
     keys.push_back({"a", {index}});
   CHECK(host.declare(keys, 1h) == std::vector(4096, true));

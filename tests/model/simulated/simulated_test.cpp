@@ -159,7 +159,7 @@ TEST_CASE("a span takes its share of the time and memory, and the last one draws
   work.layers = {0, 1};
   const step_result begun = first->run({{work}});
   CHECK(begun.entries.at(0).tokens.empty());
-  CHECK(begun.entries.at(0).activations.size() == 5 * model().config.width);
+  CHECK(begun.entries.at(0).activations.size() == 5UL * model().config.width);
   CHECK(to_seconds(begun.time) == Approx(to_seconds(whole.time) / layers));
   step_entry later = work;
   later.layers = {1, layers};

@@ -243,6 +243,7 @@ TEST_CASE("a node passes over a member that is down, and keeps its lease when on
   const std::int64_t lease = members[2].list().entries.at(0).lease;
 
   members[0].freeze();
+  REQUIRE(holds_keys(members[2], 1)); // If it was the leader, the others must first elect one.
   outlast_a_lease(members[2]);
   CHECK(members[2].list().entries.at(0).lease == lease);
   const node second(members[2].settings(), 2);
