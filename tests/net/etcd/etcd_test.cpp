@@ -75,7 +75,14 @@ bool holds_keys(const etcd_server& etcd, std::size_t count) {
 void outlast_a_lease(const etcd_server& etcd) {
   const std::size_t before = etcd.list().entries.size();
   net::etcd_client client = etcd.client();
-  client.put("/troupe/timer", "", client.grant_lease(std::chrono::seconds(6)));
+  REQUIRE(eventually([&] {
+    try {
+      client.put("/troupe/timer", "", client.grant_lease(std::chrono::seconds(6)));
+      return true;
+    } catch (const std::runtime_error&) { // A write is lost if the leader has just frozen.
+      return false;
+    }
+  }));
   REQUIRE(holds_keys(etcd, before));
 }
 
@@ -243,7 +250,6 @@ TEST_CASE("a node passes over a member that is down, and keeps its lease when on
   const std::int64_t lease = members[2].list().entries.at(0).lease;
 
   members[0].freeze();
-  REQUIRE(holds_keys(members[2], 1)); // If it was the leader, the others must first elect one.
   outlast_a_lease(members[2]);
   CHECK(members[2].list().entries.at(0).lease == lease);
   const node second(members[2].settings(), 2);
