@@ -13,6 +13,9 @@
 
 #include <algorithm>
 
+#include <algorithm>
+#include <cmath>
+
 namespace troupe {
 namespace {
 
@@ -117,12 +120,22 @@ json::value parse_with_hint(std::string_view body, bool takes_bytes) {
   }
 }
 
+bool is_finite(const json::value& value) {
+  if (const json::array* list = value.if_array())
+    return std::ranges::all_of(*list, is_finite);
+  if (const json::object* members = value.if_object())
+    return std::ranges::all_of(*members, [](const auto& each) { return is_finite(each.value()); });
+  return !value.is_double() || std::isfinite(value.get_double());
+}
+
 std::vector<std::string> read_inputs(std::string_view text, bool takes_bytes) {
   const json::value content = parse_with_hint(text, takes_bytes);
   const request_fields body(content, "");
   std::vector<std::string> items;
   for (const json::value& input : body.list("inputs", max_function_inputs)) {
     if (!takes_bytes) {
+      if (!is_finite(input))
+        body.refuse(fmt::format("inputs[{}]", items.size()), "holds a number that is too large");
       items.push_back(serialize(input));
       continue;
     }

@@ -6,7 +6,6 @@
 #include <fmt/core.h>
 
 #include <charconv>
-#include <cmath>
 
 namespace troupe {
 namespace {
@@ -35,13 +34,10 @@ struct exact_builder {
   bool on_bool(bool flag, error_code&) { return stack.push_bool(flag), true; }
   bool on_null(error_code&) { return stack.push_null(), true; }
 
-  bool on_double(double rough, text digits, error_code& error) {
-    double exact = rough;
-    const bool fits = std::from_chars(digits.begin(), digits.end(), exact).ec == std::errc{};
-    if (!fits && std::abs(rough) > 1)
-      error = json::error::exponent_overflow;
-    stack.push_double(exact);
-    return !error;
+  /// A number out of range stays infinite or zero: it may be in a field that is only passed on.
+  bool on_double(double number, text digits, error_code&) {
+    std::from_chars(digits.begin(), digits.end(), number);
+    return stack.push_double(number), true;
   }
 
   static bool on_document_end(error_code&) { return true; }

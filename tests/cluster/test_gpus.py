@@ -14,6 +14,8 @@ REQUEST = {
     "max_tokens": len(GREEDY["tokens"]),
     "temperature": 0,
 }
+# So that each GPU gets work, however the speeds that they measure at start differ.
+IN_TURN = ["--balancer", "round-robin"]
 
 
 def machine(**settings):
@@ -28,7 +30,7 @@ def served(node):
 
 
 def test_each_gpu_has_an_instance_and_gives_the_cpus_reply(tiny, start_node):
-    node = start_node(*LLAMA, env=machine(devices=2))
+    node = start_node(*LLAMA, *IN_TURN, env=machine(devices=2))
     wanted = tiny.complete(**REQUEST)["choices"]
     assert [each["choices"] for each in node.complete_together([REQUEST] * 4)] == [wanted] * 4
     node.wait_for_load(served=4)
@@ -41,7 +43,7 @@ def test_one_gpu_can_be_chosen(start_node):
 
 def test_a_reply_outlives_its_gpu(tiny, start_node):
     # Starting takes a few samples, so the fault falls in the middle of GPU 0's reply.
-    node = start_node(*LLAMA, env=machine(devices=2, fail_after_samples=16))
+    node = start_node(*LLAMA, *IN_TURN, env=machine(devices=2, fail_after_samples=16))
     request = {**REQUEST, "stream": True, "stream_options": {"include_usage": True}}
     connection = node.send("/v1/completions", {**request, "prompt": [GREEDY["prompt"]] * 2})
     *chunks, last, done = events(connection.getresponse())

@@ -144,7 +144,7 @@ def test_bytes_travel_raw_or_as_base64(node):
         ("/v1/services/obey", {}, 400, "'inputs' must be a list of at least one"),
         ("/v1/services/obey", {"inputs": {}}, 400, "'inputs' must be a list"),
         ("/v1/services/obey", {"inputs": [0] * 2049}, 400, "at most 2048"),
-        ("/v1/services/obey", b'{"inputs": [1e999]}', 400, "not valid JSON"),
+        ("/v1/services/obey", b'{"inputs": [1, [1e999]]}', 400, "'inputs[1]' holds a number"),
         ("/v1/services/obey", b'{"inputs": [{}]} x', 400, "not valid JSON"),
         ("/v1/services/obey", None, 405, "only POST"),
         ("/v1/services/obay", {"inputs": [1]}, 404, "forgiving, hurried, obey."),
