@@ -172,7 +172,7 @@ TEST_CASE(
 
 TEST_CASE("the items of each phase are claimed once, even if only one share asks") {
   gpu::cpu::thread_team team(5);
-  std::vector<std::atomic<int>> claims(200 * 200);
+  std::vector<std::atomic<int>> claims(200UL * 200);
   team.run(200, [&](std::size_t phase, gpu::cpu::share part) {
     if (phase % 3 != 0 || part.index == 2)
       while (const auto claimed = part.claim(phase))

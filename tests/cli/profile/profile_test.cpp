@@ -8,20 +8,20 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr engine_limits roomy{.layers = {0, 2},
-                              .vocabulary = 50,
-                              .context = 4096,
-                              .pages = 1000,
-                              .page_tokens = 16,
-                              .batch_size = 24,
-                              .batch_tokens = 100};
+const engine_limits roomy{.layers = {0, 2},
+                          .vocabulary = 50,
+                          .context = 4096,
+                          .pages = 1000,
+                          .page_tokens = 16,
+                          .batch_size = 24,
+                          .batch_tokens = 100};
 
 /// A step takes 5 ms, plus 1 ms a token, 300 us a drawn token, and 2 us for each earlier position
 /// that a prompt token attends to or 7 us for a decode's.
 class known_engine final : public engine {
 public:
   explicit known_engine(engine_limits limits, int stall_every = 0)
-      : limits_(limits), stall_every_(stall_every) {}
+      : limits_(std::move(limits)), stall_every_(stall_every) {}
 
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
