@@ -235,7 +235,8 @@ void batch_policy::deliver(flight& done, instant now) {
     request_state& state = found->second;
     std::move(results, results + run.count, &state.results[run.first]);
     state.last_progress = now;
-    if ((state.unanswered -= run.count) == 0) {
+    state.unanswered -= run.count;
+    if (state.unanswered == 0) {
       state.request.sink->finish(std::move(state.results), false);
       remove(run.request);
     }

@@ -56,9 +56,11 @@ void item_queue::fill(lane& from, filling& batch, double share, const batch_term
     const std::size_t first = next.taken;
     for (; next.taken < next.items.size(); ++next.taken) {
       const item_count one = item_count::of(next.items.subspan(next.taken, 1));
-      if (batch.size.items > 0 && (item_count(batch.size) += one).batches(terms) > share)
+      item_count grown = batch.size;
+      grown += one;
+      if (batch.size.items > 0 && grown.batches(terms) > share)
         break;
-      batch.size += one;
+      batch.size = grown;
       from.left -= one;
     }
     if (next.taken > first)

@@ -61,7 +61,8 @@ void kv_sender::send(std::map<address, instance_traffic>& mail, instant now) {
       std::string bytes = each.slabs.front().substr(each.slab_sent, bulk_frame_bytes);
       const std::uint64_t offset = std::exchange(each.sent, each.sent + bytes.size());
       open += bytes.size();
-      if ((each.slab_sent += bytes.size()) == each.slabs.front().size()) {
+      each.slab_sent += bytes.size();
+      if (each.slab_sent == each.slabs.front().size()) {
         each.slabs.pop_front();
         each.slab_sent = 0;
       }

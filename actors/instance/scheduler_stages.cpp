@@ -89,7 +89,8 @@ std::vector<float> scheduler::take_input(stage_state& split, std::uint32_t token
   std::vector<float> input(std::size_t{tokens} * limits_.width);
   const std::size_t bytes = input.size() * sizeof(float);
   split.rows.copy(reinterpret_cast<char*>(input.data()), bytes, split.taken);
-  if ((split.taken += bytes) * 2 >= split.rows.size())
+  split.taken += bytes;
+  if (split.taken * 2 >= split.rows.size())
     split.rows = split.rows.substr(std::exchange(split.taken, 0));
   return input;
 }
