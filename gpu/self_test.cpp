@@ -178,6 +178,7 @@ private:
 
   void run_encoder() {
     std::vector<sequence_slice> whole;
+    whole.reserve(sizes_.sequences.size());
     std::uint32_t first_row = 0;
     for (const auto& [cached, rows] : sizes_.sequences)
       whole.push_back({std::exchange(first_row, first_row + rows), rows});
