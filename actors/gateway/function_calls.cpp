@@ -13,7 +13,6 @@
 
 #include <algorithm>
 
-#include <algorithm>
 #include <cmath>
 
 namespace troupe {
