@@ -10,17 +10,19 @@ troupe_library(policies
   device/run_items.cpp
   dispatcher/batch_pace.cpp dispatcher/batch_policy.cpp dispatcher/cost_line.cpp
   dispatcher/dispatch_policy.cpp dispatcher/generation.cpp dispatcher/item_queue.cpp
-  dispatcher/request_policy.cpp
+  dispatcher/request_meter.cpp dispatcher/request_policy.cpp
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
   gateway/directory.cpp gateway/embeddings.cpp gateway/function_calls.cpp
   gateway/log_probability_format.cpp gateway/parse_body.cpp gateway/prompts.cpp
   gateway/request_fields.cpp gateway/router.cpp
+  gateway/metrics_page.cpp gateway/status_page.cpp
+  instance/arrival_log.cpp
   instance/batcher.cpp instance/chunked_scheduler.cpp instance/kv_transfer.cpp
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
   registry/declaration_table.cpp registry/record_table.cpp
-  LINK troupe_admission troupe_base64 troupe_model troupe_placement)
+  LINK troupe_admission troupe_base64 troupe_model troupe_placement PkgConfig::prometheus)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp

@@ -192,8 +192,7 @@ int run(int argc, char** argv) {
     std::fputs(app.help().c_str(), stderr);
     return usage_error;
   }
-  run_serve(serve_with);
-  return 0;
+  return run_serve(serve_with);
 }
 
 } // namespace

@@ -1,9 +1,9 @@
 #include "cli/serve_command.hpp"
 
 #include "actors/node/serve.hpp"
+#include "base/log.hpp"
 
 #include <spdlog/sinks/stdout_color_sinks.h>
-#include <spdlog/spdlog.h>
 
 #include <malloc.h>
 #include <sys/resource.h>
@@ -49,10 +49,10 @@ std::stop_token stop_on_signal(duration drain_timeout) {
 
 } // namespace
 
-void run_serve(const serve_arguments& arguments) {
+int run_serve(const serve_arguments& arguments) {
   const configuration config = read_configuration(arguments);
   spdlog::set_default_logger(spdlog::stderr_color_mt("troupe"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+  spdlog::set_formatter(make_log_formatter(config.node.json_logs));
   spdlog::set_level(spdlog::level::from_str(config.node.log_level));
   raise_descriptor_limit();
   // Left to itself, malloc raises this after one large request and then keeps all such memory.
@@ -61,7 +61,15 @@ void run_serve(const serve_arguments& arguments) {
   // again.
   mallopt(M_TRIM_THRESHOLD, 16 << 20);
   std::signal(SIGPIPE, SIG_IGN);
-  serve(config, stop_on_signal(config.node.drain_timeout));
+  try {
+    serve(config, stop_on_signal(config.node.drain_timeout));
+  } catch (const std::exception& error) {
+    if (!config.node.json_logs || !spdlog::should_log(spdlog::level::err))
+      throw;
+    spdlog::error("{}", error.what());
+    return 1;
+  }
+  return 0;
 }
 
 } // namespace troupe::cli

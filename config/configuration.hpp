@@ -114,6 +114,7 @@ struct node_settings {
   /// 0 for every CPU that the process may use.
   unsigned threads = 0;
   std::string log_level = "info";
+  bool json_logs = false;
   /// Empty for none, as are the next two.
   std::string api_key;
   std::string tls_cert;

@@ -155,6 +155,10 @@ constexpr std::array options{
             [](node_settings& to, text value) {
               to.log_level = one_of(value, {"debug", "info", "warning", "error", "off"});
             }),
+    of_node("log_format", "text|json", "A line of text, or of JSON, for each message [text]",
+            [](node_settings& to, text value) {
+              to.json_logs = one_of(value, {"text", "json"}) == "json";
+            }),
     of_service("alias", "NAME", "The name to serve the model under [MODEL as given]",
                [](service_settings& to, text value) { to.alias = name(value); }),
     of_service("device", "DEVICE", "auto, cpu, cuda (every GPU), cuda:N or simulated:FILE [auto]",

@@ -163,6 +163,9 @@ struct draw {
   float uniform = 0; ///< In [0, 1).
   /// At most one for each token.
   std::span<const logit_adjustment> adjustments;
+  /// Empty for all. Otherwise token t may be drawn only if bit t % 32 of word t / 32 is set, which
+  /// at least one is; the others count as absent, before any filter.
+  std::span<const std::uint32_t> allowed;
 };
 
 } // namespace troupe::gpu

@@ -54,11 +54,13 @@ std::vector<registry_entry> as_entries(const std::vector<instance_record>& recor
 }
 
 template <class Answer>
-Answer from_registry(std::optional<Answer> answer) {
-  if (!answer)
+Answer from_registry(std::future<Answer> answer) {
+  try {
+    return answer.get();
+  } catch (const std::future_error&) {
     throw call_error(error_kind::unavailable,
                      "The registry did not answer: the node is stopping or restarting it.");
-  return std::move(*answer);
+  }
 }
 
 /// A call that cannot start has ended with that error.

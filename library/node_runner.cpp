@@ -79,7 +79,7 @@ node::runner::runner(const std::vector<std::string>& arguments,
   const node_arguments given = read_arguments(arguments);
   const configuration config = read_configuration(given.serve);
   check_functions(functions, config);
-  set_library_log_level(config.node.log_level);
+  set_up_library_log(config.node);
 
   node_host host{.http = given.http};
   for (const user_service& function : functions)

@@ -44,6 +44,6 @@ private:
 };
 
 /// Applies to every node of the process.
-void set_library_log_level(const std::string& level);
+void set_up_library_log(const node_settings& node);
 
 } // namespace troupe

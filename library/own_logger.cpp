@@ -1,7 +1,7 @@
+#include "base/log.hpp"
 #include "library/node_runner.hpp"
 
 #include <spdlog/sinks/stdout_color_sinks.h>
-#include <spdlog/spdlog.h>
 
 // spdlog's default logger belongs to the program. Every call such as spdlog::info goes through one
 // of these two functions, so the library has its own, which exports.map keeps inside it.
@@ -9,11 +9,7 @@ namespace spdlog {
 
 logger* default_logger_raw() {
   // Never destroyed, since a node that is a global outlives statics that were made after it.
-  static logger* const own = [] {
-    auto* made = new logger("troupe", std::make_shared<sinks::stderr_color_sink_mt>());
-    made->set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
-    return made;
-  }();
+  static logger* const own = new logger("troupe", std::make_shared<sinks::stderr_color_sink_mt>());
   return own;
 }
 
@@ -23,6 +19,7 @@ bool should_log(level::level_enum lvl) {
 
 } // namespace spdlog
 
-void troupe::set_library_log_level(const std::string& level) {
-  spdlog::default_logger_raw()->set_level(spdlog::level::from_str(level));
+void troupe::set_up_library_log(const node_settings& node) {
+  spdlog::default_logger_raw()->set_formatter(make_log_formatter(node.json_logs));
+  spdlog::default_logger_raw()->set_level(spdlog::level::from_str(node.log_level));
 }

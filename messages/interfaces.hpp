@@ -6,6 +6,7 @@
 #include "messages/replies.hpp"
 #include "messages/step_cost.hpp"
 #include "messages/steps.hpp"
+#include "messages/totals.hpp"
 #include "messages/traffic.hpp"
 
 #include <caf/allowed_unsafe_message_type.hpp>
@@ -65,6 +66,12 @@ struct list_records {
 
 struct record_list {
   std::vector<instance_record> records;
+};
+
+/// Defined beside the registry.
+struct program_question;
+struct registry_call {
+  std::shared_ptr<program_question> question;
 };
 
 /// Who serves what, among the nodes that can be reached.
@@ -142,7 +149,9 @@ using registry_actor =
                      // For each uid in order, the records that will live at least that long.
                      answers<look_up, found_records>,
                      // The live records below a prefix.
-                     answers<list_records, record_list>>;
+                     answers<list_records, record_list>,
+                     // The three questions above, from the program that the node is part of.
+                     takes<registry_call>>;
 
 using updater_actor =
     caf::typed_actor<takes<wiring>,
@@ -187,7 +196,9 @@ using dispatcher_actor =
                      // Starts that work on its routes.
                      takes<lease_grants>,
                      // From the link: results, and instances whose work must be done again.
-                     takes<step_report>, takes<peer_lost>, takes<tick>>;
+                     takes<step_report>, takes<peer_lost>, takes<tick>,
+                     // Its counts since it started.
+                     answers<survey, service_totals>>;
 
 /// What every kind of instance shows to the node and the link.
 using instance_actor =
@@ -325,10 +336,12 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_lost)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::place_layers)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::record_list)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::refresh)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::registry_call)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::resume_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::run_step)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::send_frame)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_plan)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_totals)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::step_result)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_batch)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_relay)

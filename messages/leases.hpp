@@ -70,6 +70,8 @@ struct lease_grant {
   /// See `sequence_start`.
   address decoder;
   std::string precision;
+  /// The name of each stage's node, and then the decoder's.
+  std::vector<std::string> nodes;
 };
 
 struct ban {

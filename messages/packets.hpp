@@ -51,8 +51,10 @@ TROUPE_INSPECT(sequence_start, lease, stages, work, decoder)
 struct batch_start {
   lease_id lease = 0;
   std::vector<batch_item> items;
+  /// Of the requests that have items in it; see `incoming_request`.
+  std::vector<std::string> labels;
 };
-TROUPE_INSPECT(batch_start, lease, items)
+TROUPE_INSPECT(batch_start, lease, items, labels)
 
 /// A client's own request, for an upstream engine.
 struct relay_start {
@@ -63,8 +65,9 @@ struct relay_start {
   std::string body;
   /// KiB of the response, counted from its start, that may be sent before more credit comes.
   std::uint32_t credit = 0;
+  std::string label;
 };
-TROUPE_INSPECT(relay_start, lease, service, path, body, credit)
+TROUPE_INSPECT(relay_start, lease, service, path, body, credit, label)
 
 struct sequence_credit {
   lease_id lease = 0;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/histogram.hpp"
 #include "messages/kinds.hpp"
 #include "messages/packets.hpp"
 
@@ -49,12 +50,17 @@ struct instance_load {
   std::uint64_t transfers = 0;
   std::uint64_t transfer_bytes = 0;
   std::uint64_t transfer_ns = 0;
+  /// The tokens, or the items' cost, that its steps have taken in; and the tokens drawn.
+  std::uint64_t computed_tokens = 0;
+  std::uint64_t generated_tokens = 0;
+  /// The sequences or items of each step, by `batch_size_bounds`.
+  histogram batch_sizes;
 
   bool operator==(const instance_load&) const = default;
 };
 TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs, step_seconds,
                token_seconds, recent_prefixes, busy_ns, preemptions, batched, transfers,
-               transfer_bytes, transfer_ns)
+               transfer_bytes, transfer_ns, computed_tokens, generated_tokens, batch_sizes)
 
 /// To another node and back.
 struct round_trip_time {

@@ -6,6 +6,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 
 /// What a front door gives a dispatcher, and gets back. These never leave the node.
 namespace troupe {
@@ -29,6 +30,8 @@ struct generation_request {
   bool score_prompts = false;
   /// Whether a reply is a text of its own, as in a chat, or goes on from its prompt.
   bool starts_text = false;
+  /// Special tokens that are spelled out in the text, such as one that opens a tool call.
+  std::vector<token_id> shown_tokens;
 };
 
 enum class finish_reason : std::uint8_t { none, stop, length };
@@ -69,6 +72,8 @@ public:
 
   /// Returns false if the reader has fallen behind; a `resume_request` follows when it catches up.
   virtual bool deliver(const choice_delta& delta, const token_usage& so_far) = 0;
+  /// The next deltas come from these nodes: those of a route, or the one that has taken over.
+  virtual void served_by(std::span<const std::string>) {}
   virtual void finish(const token_usage& total) = 0;
   virtual void fail(const request_failure& failure) = 0;
 };
@@ -79,6 +84,8 @@ struct submit_request {
   request_id id = 0;
   generation_request request;
   std::shared_ptr<reply_sink> sink;
+  /// See `incoming_request`, as for the other kinds of submission.
+  std::string label;
 };
 
 /// A request for an upstream engine's model, which is passed on as it came.
@@ -87,6 +94,7 @@ struct submit_relay {
   std::string path;
   std::string body;
   std::shared_ptr<net::http_exchange> client;
+  std::string label;
 };
 
 /// Where a batch service's answer goes, on the terms of `reply_sink`.
@@ -110,6 +118,7 @@ struct submit_batch {
   std::shared_ptr<batch_sink> sink;
   /// The caller's own limit, from arrival. Unlike the service's, it also ends work that has begun.
   std::optional<duration> deadline;
+  std::string label;
 };
 
 struct resume_request {

@@ -52,7 +52,7 @@ struct step_entry {
   /// Whether to draw a successor for the last row.
   bool samples = false;
   std::shared_ptr<const sampling_options> sampling;
-  /// Every token so far, if the sampling has penalties.
+  /// Every token so far, if the sampling `needs_history`.
   std::vector<token_id> history;
   std::uint32_t prompt_tokens = 0;
 };

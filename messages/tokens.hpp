@@ -4,6 +4,7 @@
 #include "messages/inspect.hpp"
 
 #include <compare>
+#include <string>
 
 namespace troupe {
 
@@ -54,13 +55,17 @@ struct sampling_options {
   std::vector<token_value> logit_bias;
   bool log_probabilities = false;
   std::uint32_t likeliest = 0;
+  /// What the reply must look like, as `model/grammar/` writes it; empty for anything.
+  std::string grammar;
 
-  [[nodiscard]] bool penalises() const {
-    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
+  [[nodiscard]] bool needs_history() const {
+    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0 ||
+           !grammar.empty();
   }
 };
 TROUPE_INSPECT(sampling_options, seed, choice, temperature, top_k, top_p, min_p, repetition_penalty,
-               presence_penalty, frequency_penalty, logit_bias, log_probabilities, likeliest)
+               presence_penalty, frequency_penalty, logit_bias, log_probabilities, likeliest,
+               grammar)
 
 /// One reply as work for an instance. A fresh request, a replay and an evicted sequence differ only
 /// in how many tokens are known. Positions count from the prompt's first token.
@@ -76,7 +81,9 @@ struct sequence {
   std::uint32_t credit = 0;
   std::vector<token_id> stop_tokens;
   sampling_options sampling;
+  /// Its request's; see `incoming_request`.
+  std::string label;
 };
-TROUPE_INSPECT(sequence, tokens, prompt_tokens, reported, end, credit, stop_tokens, sampling)
+TROUPE_INSPECT(sequence, tokens, prompt_tokens, reported, end, credit, stop_tokens, sampling, label)
 
 } // namespace troupe

@@ -54,7 +54,7 @@ install_packages() {
 install_build_packages() {
   install_packages ca-certificates ccache cmake g++ ninja-build 'pkgconf|pkg-config' \
     'libboost-json-dev|libboost-json1.81-dev' libcaf-dev libcli11-dev libcurl4-openssl-dev \
-    libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev "$@"
+    libhwy-dev libpcre2-dev libspdlog-dev libssl-dev libutf8proc-dev prometheus-cpp-dev "$@"
 }
 
 # Installs what the program and its tests need.

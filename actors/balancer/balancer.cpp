@@ -27,6 +27,9 @@ public:
             },
             [this](const cluster_view& live) {
               policy_.refresh(live.records);
+              node_names_.clear();
+              for (const instance_record& record : live.records)
+                node_names_.try_emplace(record.instance.node, record.node_name);
               decide(true);
             },
             [this](const lease_changes& changes) {
@@ -42,6 +45,12 @@ private:
   void decide(bool instances_changed) {
     const instant now = self_->clock().now();
     lease_grants granted{policy_.grant(now)};
+    for (lease_grant& grant : granted.grants) {
+      for (const stage& part : grant.stages)
+        grant.nodes.push_back(node_names_[part.instance.node]);
+      if (grant.decoder.is_set())
+        grant.nodes.push_back(node_names_[grant.decoder.node]);
+    }
     if (instances_changed) {
       service_capacity capacity = policy_.capacity(now);
       // The limits and the fallback outlast the last instance, for the requests that wait.
@@ -61,6 +70,7 @@ private:
   handle::pointer self_;
   std::string service_;
   balance_policy policy_;
+  std::map<std::uint64_t, std::string> node_names_;
   std::vector<ban> banned_;
   service_capacity offered_;
   dispatcher_actor dispatcher_;

@@ -186,6 +186,8 @@ void batch_policy::start(const lease_grant& grant, instant now) {
     for (const item_run& run : batch.runs) {
       request_state& state = requests_.at(run.request);
       std::copy_n(&state.request.items[run.first], run.count, std::back_inserter(order.items));
+      if (!state.request.label.empty())
+        order.labels.push_back(state.request.label);
       if (!std::exchange(state.begun, true))
         list_deadline(state);
     }
@@ -253,6 +255,8 @@ void batch_policy::retry(lease_id lease, lease_outcome outcome, const std::strin
     if (found == requests_.end())
       continue;
     request_state& state = found->second;
+    if (outcome == lease_outcome::failure)
+      decisions_.failovers.push_back({state.request.label, reason});
     if (lost.failures > max_retries) {
       state.request.sink->fail(
           {cause::internal,

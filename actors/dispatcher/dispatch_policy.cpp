@@ -29,6 +29,7 @@ void dispatch_policy::generate(submit_request submission, instant now) {
   state.request = std::move(submission.request);
   state.last_progress = &admission_.last_progress(id);
   state.sink = std::move(submission.sink);
+  state.label = std::move(submission.label);
   state.unfinished = state.request.prompts.size() * state.request.choices;
   for (std::uint32_t choice = 0; choice < state.unfinished; ++choice)
     state.choices.push_back({generation(state.request, choice, *tokenizer_)});
@@ -82,11 +83,14 @@ void dispatch_policy::start(const lease_grant& grant, instant) {
   choice_state& choice = granted.state->choices[granted.choice];
   granted.stages = grant.stages;
   granted.decoder = grant.decoder;
+  granted.nodes = grant.nodes;
+  granted.nodes.resize(grant.stages.size() + 1);
   choice.precision = grant.precision;
   choice.credit = choice.reply.length() + credit_window;
+  sequence work = choice.reply.remaining_work(choice.credit);
+  work.label = granted.state->label;
   orders_for(grant.stages.front().instance)
-      .starts.push_back(
-          {grant.lease, grant.stages, choice.reply.remaining_work(choice.credit), grant.decoder});
+      .starts.push_back({grant.lease, grant.stages, std::move(work), grant.decoder});
   // The others may be out of reach already, which an empty packet shows by bouncing.
   for (const stage& part : grant.stages)
     orders_for(part.instance);
@@ -130,6 +134,7 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
   if (update.taken_over) {
     current.stages.front().instance = std::exchange(current.decoder, {});
     decisions_.leases.transfers.push_back(update.lease);
+    state.sink->served_by(std::span(current.nodes).subspan(current.stages.size()));
   }
   *state.last_progress = now;
   // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
@@ -140,6 +145,7 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
       state.choices[choice].reply.is_answered_by(update.tokens.size())) {
     current.has_first_token = true;
     decisions_.leases.first_tokens.push_back(update.lease);
+    state.sink->served_by(std::span(current.nodes).first(current.stages.size()));
     early.swap(current.early);
   }
   const address decoder = current.decoder;
@@ -218,6 +224,8 @@ void dispatch_policy::replay(const lease_end& ending, bool counts) {
   request_state& state = *lost.state;
   choice_state& choice = state.choices[lost.choice];
   end_attempt(choice, ending);
+  if (ending.outcome == lease_outcome::failure)
+    decisions_.failovers.push_back({state.label, ending.reason});
   choice.failures += counts ? 1 : 0;
   if (choice.failures <= max_retries)
     begin(lost.request, state, lost.choice);

@@ -48,6 +48,7 @@ private:
   struct request_state {
     generation_request request;
     std::shared_ptr<reply_sink> sink;
+    std::string label;
     std::vector<choice_state> choices;
     std::size_t unfinished = 0;
     token_usage usage;
@@ -67,6 +68,8 @@ private:
     /// From the decoder, whose packets can overtake the first token.
     std::vector<sequence_update> early;
     bool has_first_token = false;
+    /// As in `lease_grant`.
+    std::vector<std::string> nodes;
   };
 
   void begin(request_id id, request_state& state, std::uint32_t choice);

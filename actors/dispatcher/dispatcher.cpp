@@ -2,6 +2,7 @@
 
 #include "actors/dispatcher/batch_policy.hpp"
 #include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/request_meter.hpp"
 #include "actors/hosting.hpp"
 #include "actors/upstream/relay_policy.hpp"
 #include "model/model_card.hpp"
@@ -23,8 +24,11 @@ public:
   static constexpr const char* name = "dispatcher";
 
   dispatcher(handle::pointer self, const service_plan& service, address own)
-      : self_(self), service_(service.name), card_(service.card), own_(own),
+      : self_(self), service_(service.name), card_(service.card), own_(own), meter_(service.name),
         policy_(make_policy(service, own)) {}
+  dispatcher(const dispatcher&) = delete;
+  dispatcher& operator=(const dispatcher&) = delete;
+  ~dispatcher() { meter_.close(); }
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
@@ -32,57 +36,69 @@ public:
               act();
             },
             [this](submit_request& submission) {
-              policy_->generate(std::move(submission), now());
+              policy().generate(metered(submission), now());
               act();
             },
             [this](submit_relay& submission) {
-              policy_->relay(std::move(submission), now());
+              policy().relay(metered(submission), now());
               act();
             },
             [this](submit_batch& submission) {
-              policy_->batch(std::move(submission), now());
+              policy().batch(metered(submission), now());
               act();
             },
             [this](resume_request request) {
-              policy_->resume(request.id, now());
+              policy().resume(request.id, now());
               act();
             },
             [this](cancel_request request) {
-              policy_->cancel(request.id);
+              policy().cancel(request.id);
               act();
             },
             [this](const lease_grants& granted) {
               if (granted.capacity)
-                policy_->set_capacity(*granted.capacity);
+                policy().set_capacity(*granted.capacity);
               for (const lease_grant& grant : granted.grants)
-                policy_->start(grant, now());
+                policy().start(grant, now());
               act();
             },
             [this](step_report& report) {
-              policy_->receive(std::move(report), now());
+              policy().receive(std::move(report), now());
               act();
             },
             [this](peer_lost lost) {
-              policy_->lose_instances(lost.peer, lost.bounced, now());
+              policy().lose_instances(lost.peer, lost.bounced, now());
               act();
             },
             [this](tick) {
-              policy_->expire(now());
+              policy().expire(now());
               act();
-            }};
+            },
+            [this](survey) { return meter_.totals(); }};
   }
 
 private:
   [[nodiscard]] instant now() const { return self_->clock().now(); }
+
+  request_policy& policy() {
+    meter_.advance(now());
+    return *policy_;
+  }
+
+  template <class Submission>
+  Submission metered(Submission& submission) {
+    meter_.watch(submission);
+    return std::move(submission);
+  }
 
   void rewire(const wiring& current) {
     if (const auto& balancer = current.services.at(service_).balancer;
         std::exchange(balancer_, balancer) != balancer)
       policy_->lose_balancer();
     if (std::exchange(link_, current.link) != current.link)
-      policy_->lose_link(now());
+      policy().lose_link(now());
     if (const std::string& failure = current.state.services.at(service_).failure; !failure.empty())
-      policy_->close(failure);
+      policy().close(failure);
     if (current.state.phase != draining::no)
       awaiting_idle_ = current.node;
   }
@@ -92,6 +108,8 @@ private:
     dispatch_decisions decided = policy_->take_decisions();
     for (auto& [instance, packet] : decided.mail)
       self_->send(link_, std::move(packet));
+    for (const failover& lost : decided.failovers)
+      meter_.note(lost);
     if (!decided.leases.empty())
       self_->send(balancer_, std::move(decided.leases));
     if (const auto due = policy_->next_deadline())
@@ -105,6 +123,7 @@ private:
   /// Keeps the tokenizer for the policy.
   std::shared_ptr<const model_card> card_;
   address own_;
+  request_meter meter_;
   std::unique_ptr<request_policy> policy_;
   link_actor link_;
   balancer_actor balancer_;

@@ -66,7 +66,8 @@ void generation::add_token(token_id token, choice_delta& delta) {
   reply_.push_back(token);
   if (std::ranges::find(request_->stop_tokens, token) != request_->stop_tokens.end()) {
     delta.finish = finish_reason::stop;
-  } else if (!tokenizer_->is_special(token)) {
+  } else if (!tokenizer_->is_special(token) ||
+             std::ranges::count(request_->shown_tokens, token) > 0) {
     std::string_view bytes = tokenizer_->bytes(token);
     if (std::exchange(strip_space_, false) && bytes.starts_with(' '))
       bytes.remove_prefix(1);

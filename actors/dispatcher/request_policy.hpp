@@ -11,10 +11,17 @@ namespace troupe {
 /// Instances that may fail under one request, so that a request which crashes them is stopped.
 inline constexpr std::uint32_t max_retries = 3;
 
+/// An instance failed under a request.
+struct failover {
+  std::string label;
+  std::string reason;
+};
+
 /// What the events so far require a dispatcher to send.
 struct dispatch_decisions {
   lease_changes leases;
   std::map<address, orders> mail;
+  std::vector<failover> failovers;
 };
 
 /// One service's requests, from arrival to answer. A subclass serves one kind of service.

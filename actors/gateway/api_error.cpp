@@ -29,12 +29,26 @@ json::value text_or_null(const std::string& text) {
 
 } // namespace
 
+request_outcome outcome_of_status(unsigned status) {
+  if (status == 429)
+    return request_outcome::queue_full;
+  if (status == 503)
+    return request_outcome::unavailable;
+  if (status >= 500)
+    return request_outcome::failed;
+  return status >= 400 ? request_outcome::invalid : request_outcome::ok;
+}
+
 api_error::api_error(unsigned http_status, const std::string& message, std::string field,
                      std::string error_code, duration delay)
     : std::runtime_error(message), status(http_status), param(std::move(field)),
       code(std::move(error_code)), retry_after(delay) {}
 
 api_error::api_error(const request_failure& failure) : api_error(translate(failure)) {}
+
+request_outcome api_error::outcome() const {
+  return code == "deadline_exceeded" ? request_outcome::too_late : outcome_of_status(status);
+}
 
 std::string api_error::body() const {
   const char* type = status >= 500   ? "server_error"

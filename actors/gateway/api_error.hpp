@@ -1,11 +1,14 @@
 #pragma once
 
 #include "messages/replies.hpp"
+#include "messages/totals.hpp"
 #include "net/server/http_exchange.hpp"
 
 #include <stdexcept>
 
 namespace troupe {
+
+request_outcome outcome_of_status(unsigned status);
 
 /// A refusal, in the shape that OpenAI's clients read.
 struct api_error : std::runtime_error {
@@ -16,6 +19,7 @@ struct api_error : std::runtime_error {
   /// The JSON object that holds `error`.
   [[nodiscard]] std::string body() const;
   [[nodiscard]] net::outgoing_response response() const;
+  [[nodiscard]] request_outcome outcome() const;
 
   unsigned status;
   std::string param;

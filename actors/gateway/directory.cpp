@@ -3,7 +3,6 @@
 #include "actors/balancer/span_table.hpp"
 #include "actors/catalog/model_choice.hpp"
 #include "actors/gateway/api_error.hpp"
-#include "base/utf8.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/format.h>
@@ -22,12 +21,6 @@ constexpr const char* draining_message = "This node is stopping, and takes no ne
 
 std::string loading_message(std::string_view name) {
   return fmt::format("The model '{:.200}' is still loading.", name);
-}
-
-const char* kind_name(const instance_record& record) {
-  if (is_function(record.fingerprint))
-    return "function";
-  return record.is_upstream() ? "upstream" : "model";
 }
 
 /// A route's context is that of its smallest stage. Layers that nobody holds are left out.
@@ -86,6 +79,9 @@ void directory::update_availability(instant now) {
 }
 
 void directory::set_bans(const std::string& service, std::vector<ban> bans) {
+  for (const ban& each : bans)
+    if (std::ranges::count(bans_[service], each.instance, &ban::instance) == 0)
+      ++counts_[service].bans;
   bans_[service] = std::move(bans);
 }
 
@@ -198,79 +194,69 @@ json::object directory::model_list() const {
   return {{"object", "list"}, {"data", std::move(models)}};
 }
 
-json::object directory::instance_entry(const instance_record& record) const {
-  std::optional<std::string> ban_reason;
+void directory::set_totals(const std::string& service, service_totals totals) {
+  counts_[service].dispatched = std::move(totals);
+}
+
+void directory::count_refusal(const std::string& name, request_outcome outcome) {
+  ++counts_[node_.services.contains(name) ? name : ""].refused[outcome];
+}
+
+outcome_counts directory::unnamed_refusals() const {
+  const auto found = counts_.find("");
+  return found != counts_.end() ? found->second.refused : outcome_counts{};
+}
+
+std::optional<std::string> directory::ban_reason(const instance_record& record) const {
+  if (record.state == instance_state::failing)
+    return record.problem;
   if (const auto bans = bans_.find(record.id.service); bans != bans_.end())
     for (const auto& [instance, reason] : bans->second)
       if (instance == record.instance)
-        ban_reason = reason;
-  if (record.state == instance_state::failing)
-    ban_reason = record.problem;
-  return {{"node", to_valid_utf8(record.node_name)},
-          {"service", record.id.service},
-          {"kind", kind_name(record)},
-          {"device", record.device},
-          {"layers", json::array{record.layers.begin, record.layers.end}},
-          {"role", record.role == instance_role::mixed     ? "mixed"
-                   : record.role == instance_role::prefill ? "prefill"
-                                                           : "decode"},
-          {"state", ban_reason                                 ? "banned"
-                    : record.state == instance_state::draining ? "draining"
-                    : record.state == instance_state::joining  ? "joining"
-                                                               : "online"},
-          {"reason", ban_reason ? json::value(to_valid_utf8(*ban_reason)) : nullptr},
-          {"running", record.load.running},
-          {"waiting", record.load.waiting},
-          {"served", record.load.served},
-          {"busy_s", to_seconds(duration(record.load.busy_ns))},
-          {"preemptions", record.load.preemptions},
-          {"transfers", record.load.transfers},
-          {"transfer_bytes", record.load.transfer_bytes},
-          {"transfer_s", to_seconds(duration(record.load.transfer_ns))},
-          {"kv_used_tokens", record.load.kv_used_tokens},
-          {"kv_total_tokens", record.kv_total_tokens},
-          {"max_model_len", record.context},
-          {"fingerprint", record.fingerprint}};
+        return reason;
+  return std::nullopt;
 }
 
-json::object directory::status() const {
-  json::array instances;
-  for (const instance_record& record : records_)
-    instances.push_back(instance_entry(record));
-  for (const auto& [service, state] : node_.services)
-    for (const std::string& device : state.joining) {
-      const auto is_its_claim = [&, &name = service](const instance_record& record) {
-        return record.instance.node == node_.incarnation && record.id.service == name &&
-               record.device == device;
-      };
-      if (std::ranges::any_of(records_, is_its_claim))
-        continue;
-      json::object entry =
-          instance_entry({.id = {service}, .node_name = node_.name, .device = device});
-      entry["kind"] = kind_name({.fingerprint = state.fingerprint});
-      entry["state"] = "joining";
-      instances.push_back(std::move(entry));
-    }
-
-  json::array nodes;
-  nodes.push_back(json::object{{"name", node_.name}, {"address", nullptr}});
-  for (const node_hello& peer : peers_.connected)
-    nodes.push_back(json::object{{"name", to_valid_utf8(peer.name)}, {"address", peer.endpoint}});
-  json::array problems;
-  for (const auto& list : {peers_.problems, describe_conflicts(records_, node_)})
-    for (const std::string& problem : list)
-      problems.emplace_back(to_valid_utf8(problem));
-  json::object gaps;
-  for (const auto& [service, ranges] : missing_) {
-    problems.emplace_back(describe_gap(service, ranges));
-    json::array& list = gaps[service].emplace_array();
-    for (const layer_range range : ranges)
-      list.push_back(json::array{range.begin, range.end});
+/// Stricter than `require_usable`, which lets a request wait for an instance to return.
+std::string directory::problem_with(const std::string& name) const {
+  try {
+    require_usable(name);
+  } catch (const api_error& refusal) {
+    return refusal.what();
   }
-  return {{"nodes", std::move(nodes)},
-          {"instances", std::move(instances)},
-          {"missing_layers", std::move(gaps)},
-          {"problems", std::move(problems)}};
+  const std::string& fingerprint = node_.services.at(name).fingerprint;
+  std::vector<instance_record> working;
+  std::ranges::copy_if(records_, std::back_inserter(working), [&](const instance_record& record) {
+    return record.id.service == name && record.fingerprint == fingerprint &&
+           record.state == instance_state::online && !ban_reason(record);
+  });
+  if (working.empty())
+    return fmt::format("No instance of '{}' is online.", name);
+  const std::vector<layer_range> gaps = missing_layers(working, name, fingerprint);
+  return gaps.empty() ? "" : describe_gap(name, gaps);
+}
+
+std::vector<directory::service_report> directory::service_reports() const {
+  std::vector<service_report> reports;
+  for (const auto& [name, state] : node_.services) {
+    service_report& report = reports.emplace_back(name, &state, problem_with(name));
+    const auto counted = counts_.find(name);
+    if (counted == counts_.end())
+      continue;
+    report.totals = counted->second.dispatched;
+    report.bans = counted->second.bans;
+    for (const auto& [outcome, count] : counted->second.refused)
+      report.totals.outcomes[outcome] += count;
+  }
+  return reports;
+}
+
+std::vector<std::string> directory::problems() const {
+  std::vector<std::string> all = peers_.problems;
+  std::ranges::move(describe_conflicts(records_, node_), std::back_inserter(all));
+  for (const auto& [service, ranges] : missing_)
+    all.push_back(describe_gap(service, ranges));
+  return all;
 }
 
 } // namespace troupe

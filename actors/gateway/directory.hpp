@@ -4,6 +4,7 @@
 #include "messages/leases.hpp"
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
+#include "messages/totals.hpp"
 
 #include <boost/json/object.hpp>
 
@@ -11,7 +12,7 @@
 
 namespace troupe {
 
-/// What a front door knows of the models and their instances, and the pages that show it.
+/// What a front door knows of the models and their instances.
 class directory {
 public:
   /// New requests wait this long into the absence of a model's last instance, as for a restart.
@@ -40,7 +41,29 @@ public:
 
   [[nodiscard]] boost::json::object model_list() const;
   [[nodiscard]] boost::json::object model_entry(std::string_view name) const;
-  [[nodiscard]] boost::json::object status() const;
+
+  /// The rest is for the status and metrics pages.
+  struct service_report {
+    std::string name;
+    const service_state* state = nullptr;
+    /// Why no request for it could start now; empty if one could.
+    std::string problem;
+    /// Its dispatcher's, with the gateway's own refusals.
+    service_totals totals;
+    std::uint64_t bans = 0;
+  };
+  void set_totals(const std::string& service, service_totals totals);
+  /// A name that is no service's is counted under the empty one, since clients choose it.
+  void count_refusal(const std::string& name, request_outcome outcome);
+  [[nodiscard]] std::vector<service_report> service_reports() const;
+  [[nodiscard]] outcome_counts unnamed_refusals() const;
+  [[nodiscard]] std::optional<std::string> ban_reason(const instance_record& record) const;
+  /// One sentence each.
+  [[nodiscard]] std::vector<std::string> problems() const;
+  [[nodiscard]] const node_state& node() const { return node_; }
+  [[nodiscard]] const std::vector<instance_record>& records() const { return records_; }
+  [[nodiscard]] const std::vector<node_hello>& peers() const { return peers_.connected; }
+  [[nodiscard]] const auto& missing() const { return missing_; }
 
 private:
   /// It outlasts the instances that it describes.
@@ -51,16 +74,23 @@ private:
     bool absent = false;
   };
 
+  struct service_counts {
+    service_totals dispatched;
+    outcome_counts refused;
+    std::uint64_t bans = 0;
+  };
+
   void update_availability(instant now);
   [[nodiscard]] const service_state& state_of(std::string_view name, bool function) const;
   void require_kind(std::string_view name, bool function) const;
   [[nodiscard]] std::vector<std::string> listed_names(bool functions) const;
-  [[nodiscard]] boost::json::object instance_entry(const instance_record& record) const;
+  [[nodiscard]] std::string problem_with(const std::string& name) const;
 
   node_state node_;
   std::vector<instance_record> records_;
   peer_list peers_;
   std::map<std::string, std::vector<ban>> bans_;
+  std::map<std::string, service_counts> counts_;
   std::map<std::string, availability, std::less<>> available_;
   /// Of the models that are split, and incomplete.
   std::map<std::string, std::vector<layer_range>, std::less<>> missing_;

@@ -31,8 +31,8 @@ public:
             submit(std::move(*relayed), *call.exchange);
           else if (auto* batched = std::get_if<router::wants_batch>(&outcome))
             submit(std::move(*batched), *call.exchange);
-          else if (std::holds_alternative<router::wants_status>(outcome))
-            report_status(call.exchange);
+          else if (const auto* report = std::get_if<router::wants_report>(&outcome))
+            gather(std::make_shared<pending_report>(pending_report{*report, call.exchange}));
         },
         [this](const direct_call& call) {
           if (auto wanted = router_.route(call.request))
@@ -43,6 +43,12 @@ public:
   }
 
 private:
+  struct pending_report {
+    router::wants_report wanted;
+    std::shared_ptr<net::http_exchange> client;
+    std::size_t unanswered = 0;
+  };
+
   void see(cluster_view live) {
     router_.known().set_view(std::move(live.records), std::move(live.peers), self_->clock().now());
     log_readiness();
@@ -63,14 +69,30 @@ private:
                   [dispatcher, id] { caf::anon_send(dispatcher, resume_request{id}); }});
   }
 
-  void report_status(const std::shared_ptr<net::http_exchange>& client) {
-    self_->request(wiring_.updater, std::chrono::seconds(2), survey{})
+  /// An actor that does not answer in time is reported as it was last known.
+  void gather(const std::shared_ptr<pending_report>& report) {
+    constexpr std::chrono::seconds patience{2};
+    const auto count_one = [this, report] {
+      if (--report->unanswered == 0)
+        router_.answer_report(report->wanted, *report->client);
+    };
+    const auto do_without = [count_one](const caf::error&) { count_one(); };
+    report->unanswered = wiring_.services.size() + 1;
+    self_->request(wiring_.updater, patience, survey{})
         .then(
-            [this, client](cluster_view& live) {
+            [this, count_one](cluster_view& live) {
               see(std::move(live));
-              router_.answer_status(*client);
+              count_one();
             },
-            [this, client](const caf::error&) { router_.answer_status(*client); });
+            do_without);
+    for (const auto& [service, actors] : wiring_.services)
+      self_->request(actors.dispatcher, patience, survey{})
+          .then(
+              [this, count_one, owner = service](service_totals& totals) {
+                router_.known().set_totals(owner, std::move(totals));
+                count_one();
+              },
+              do_without);
   }
 
   handle::pointer self_;

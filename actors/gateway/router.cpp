@@ -4,8 +4,11 @@
 #include "actors/gateway/completion_reply.hpp"
 #include "actors/gateway/embeddings.hpp"
 #include "actors/gateway/function_calls.hpp"
+#include "actors/gateway/metrics_page.hpp"
 #include "actors/gateway/prompts.hpp"
+#include "actors/gateway/status_page.hpp"
 #include "base/errors.hpp"
+#include "base/log.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/value_from.hpp>
@@ -29,7 +32,7 @@ std::string_view method_for(std::string_view path) {
   if (path.starts_with(one_function))
     return "POST";
   if (path == "/v1/models" || path.starts_with(one_model) || path == "/health" ||
-      path == "/ready" || path == "/status")
+      path == "/ready" || path == "/status" || path == "/metrics")
     return "GET";
   return "";
 }
@@ -71,6 +74,7 @@ router::answered answer(net::http_exchange& client, const json::object& page) {
 
 router::outcome router::route(const std::shared_ptr<net::http_exchange>& client) {
   net::incoming_request request = client->take_request();
+  named_.clear();
   try {
     const std::string_view method = method_for(request.path);
     if (method.empty() && is_for_upstream(request))
@@ -89,14 +93,26 @@ router::outcome router::route(const std::shared_ptr<net::http_exchange>& client)
     refusal.headers.emplace_back("Allow", method);
     client->respond(std::move(refusal));
   } catch (const api_error& error) {
-    client->respond(error.response());
+    refuse(request, error, *client);
   } catch (const invalid_input& error) {
-    client->respond(api_error(400, error.what(), error.field()).response());
+    refuse(request, api_error(400, error.what(), error.field()), *client);
   } catch (const std::exception& error) {
     // Were this to end the gateway, repeating one request could use up its restarts.
-    client->respond(api_error(500, error.what(), "", "internal_error").response());
+    refuse(request, api_error(500, error.what(), "", "internal_error"), *client);
   }
   return answered{};
+}
+
+/// The message is not logged, since it may quote the prompt.
+void router::refuse(const net::incoming_request& request, const api_error& error,
+                    net::http_exchange& client) {
+  client.respond(error.response());
+  if (request.method != "POST")
+    return;
+  known_.count_refusal(named_, error.outcome());
+  log_request(error.status == 500 ? spdlog::level::err : spdlog::level::info, request.label,
+              "{:.100} refused with {}{}{}", request.path, error.status,
+              error.code.empty() ? "" : " ", error.code);
 }
 
 std::optional<router::wants_batch> router::route(const std::shared_ptr<direct_request>& caller) {
@@ -122,14 +138,15 @@ router::wants_batch router::call_function(net::incoming_request& request,
                                           const std::shared_ptr<net::http_exchange>& client) {
   const std::string name =
       percent_decoded(std::string_view(request.path).substr(one_function.size()));
+  named_ = name;
   const service_state& function = known_.find_function(name);
   auto [call, reply] = read_function_call(name, function, request, client);
-  return {name, {++last_id_, take_items(call, function), std::move(reply)}};
+  return {name, {++last_id_, take_items(call, function), std::move(reply), {}, request.label}};
 }
 
 router::outcome router::get(std::string_view path, net::http_exchange& client) const {
-  if (path == "/status")
-    return wants_status{};
+  if (path == "/status" || path == "/metrics")
+    return wants_report{path == "/metrics"};
   if (path == "/v1/models")
     return answer(client, known_.model_list());
   if (path.starts_with(one_model))
@@ -159,29 +176,37 @@ router::outcome router::post(net::incoming_request& request,
   const json::value content = parse_body(request.body);
   const request_fields body(content, "");
   const std::string service(body.required_text("model"));
+  named_ = service;
   const directory::model model = known_.find(service);
   if (!model.card && request.path == "/tokenize")
     body.refuse("model", "is served by an upstream engine, whose tokenizer Troupe does not have");
   if (!model.card)
-    return wants_relay{service, {++last_id_, request.path, std::move(request.body), client}};
+    return wants_relay{service,
+                       {++last_id_, request.path, std::move(request.body), client, request.label}};
   if (request.path == "/tokenize")
     return answer(*client, tokenize(body, model));
-  if (request.path == "/v1/embeddings")
-    return wants_batch{
-        service, read_embedding_request(++last_id_, body, *model.card, model.context, client)};
+  if (request.path == "/v1/embeddings") {
+    submit_batch batch =
+        read_embedding_request(++last_id_, body, *model.card, model.context, client);
+    batch.label = request.label;
+    return wants_batch{service, std::move(batch)};
+  }
   if (model.card->embedding_width != 0)
     body.refuse("model", "makes embeddings and writes no text; send its inputs to /v1/embeddings");
   auto [generation, format] = read_completion_request(
       body, request.path == "/v1/completions" ? endpoint::completions : endpoint::chat, *model.card,
       model.context, random_());
-  return wants_generation{
-      service,
-      {++last_id_, std::move(generation),
-       make_completion_reply(client, std::move(format), model.card, random_())}};
+  return wants_generation{service,
+                          {++last_id_, std::move(generation),
+                           make_completion_reply(client, std::move(format), model.card, random_()),
+                           request.label}};
 }
 
-void router::answer_status(net::http_exchange& client) const {
-  answer(client, known_.status());
+void router::answer_report(wants_report wanted, net::http_exchange& client) const {
+  if (wanted.as_metrics)
+    client.respond(metrics_page(known_));
+  else
+    answer(client, status_page(known_));
 }
 
 } // namespace troupe

@@ -14,8 +14,10 @@ namespace troupe {
 class router {
 public:
   struct answered {};
-  /// The caller refreshes the directory's records, then calls `answer_status`.
-  struct wants_status {};
+  /// The caller refreshes the directory's records and totals, then calls `answer_report`.
+  struct wants_report {
+    bool as_metrics = false;
+  };
   struct wants_generation {
     std::string service;
     submit_request submission;
@@ -28,7 +30,7 @@ public:
     std::string service;
     submit_batch submission;
   };
-  using outcome = std::variant<answered, wants_status, wants_generation, wants_relay, wants_batch>;
+  using outcome = std::variant<answered, wants_report, wants_generation, wants_relay, wants_batch>;
 
   /// Request ids start above `last_id`; `seed` gives seeds to requests that have none.
   router(request_id last_id, std::uint64_t seed) : last_id_(last_id), random_(seed) {}
@@ -38,7 +40,7 @@ public:
   /// A fault in the request is answered here.
   outcome route(const std::shared_ptr<net::http_exchange>& client);
   std::optional<wants_batch> route(const std::shared_ptr<direct_request>& caller);
-  void answer_status(net::http_exchange& client) const;
+  void answer_report(wants_report wanted, net::http_exchange& client) const;
 
 private:
   outcome get(std::string_view path, net::http_exchange& client) const;
@@ -46,9 +48,14 @@ private:
   wants_batch call_function(net::incoming_request& request,
                             const std::shared_ptr<net::http_exchange>& client);
 
+  void refuse(const net::incoming_request& request, const api_error& error,
+              net::http_exchange& client);
+
   [[nodiscard]] bool is_for_upstream(const net::incoming_request& request) const;
 
   directory known_;
+  /// The service that the request in hand has named, if it has got that far.
+  std::string named_;
   request_id last_id_;
   std::mt19937_64 random_;
 };

@@ -1,6 +1,7 @@
 #include "actors/instance/instance.hpp"
 
 #include "actors/hosting.hpp"
+#include "actors/instance/arrival_log.hpp"
 #include "actors/instance/batcher.hpp"
 #include "actors/instance/scheduler.hpp"
 
@@ -40,7 +41,8 @@ public:
   instance(handle::pointer self, instance_record record, device_actor device, std::size_t engine,
            const loaded_engine& loaded, const scheduling_settings& scheduling)
       : self_(self), record_(describe(std::move(record), loaded.limits, scheduling)),
-        device_(std::move(device)), engine_(engine), cost_(loaded.cost) {
+        place_(record_.id.service + " on " + record_.device), device_(std::move(device)),
+        engine_(engine), cost_(loaded.cost) {
     if (loaded.limits.kind == instance_kind::batcher)
       policy_ = std::make_unique<batcher>(loaded.limits);
     else
@@ -60,10 +62,12 @@ public:
               publish();
             },
             [this](orders& received) {
+              log_arrivals(received, place_);
               policy().apply(std::move(received));
               proceed();
             },
             [this](instance_traffic& received) {
+              log_arrivals(received, place_);
               policy().receive(std::move(received));
               proceed();
             },
@@ -118,6 +122,7 @@ private:
     double layer_tokens = 0;
     for (const step_entry& entry : next.entries) {
       leaving.size += entry.tokens.size();
+      generated_tokens_ += entry.samples ? 1 : 0;
       layer_tokens +=
           static_cast<double>(entry.tokens.size() * (entry.layers.end - entry.layers.begin));
     }
@@ -127,9 +132,11 @@ private:
           static_cast<double>(leaving.size * (record_.layers.end - record_.layers.begin));
     for (const batch_item& item : next.items)
       leaving.size += item.cost;
+    computed_tokens_ += leaving.size;
+    if (leaving.size > 0)
+      batch_sizes_.add(batch_size_bounds, next.entries.size() + next.items.size());
     if (leaving.size > 0 && spdlog::should_log(spdlog::level::debug))
-      spdlog::debug("{} on {}: step of {}", record_.id.service, record_.device,
-                    policy_->describe_step());
+      spdlog::debug("{}: step of {}", place_, policy_->describe_step());
     // The round trip includes waiting for the device's other engines.
     const duration expected = std::max(cost_.predict(leaving.size), last_round_trip_);
     leaving.overdue = now() + std::max<duration>(5s, 5 * expected);
@@ -153,7 +160,7 @@ private:
       return;
     record_.problem = fmt::format("it stalled: a step has not ended after {}",
                                   format_duration(in_flight_->overdue - in_flight_->start));
-    spdlog::error("{} on {}: {}", record_.id.service, record_.device, record_.problem);
+    spdlog::error("{}: {}", place_, record_.problem);
     publish();
     proceed();
   }
@@ -191,6 +198,9 @@ private:
     record_.load.step_seconds = static_cast<float>(cost_.step_seconds);
     record_.load.token_seconds = static_cast<float>(cost_.token_seconds);
     record_.load.busy_ns = busy_.count();
+    record_.load.computed_tokens = computed_tokens_;
+    record_.load.generated_tokens = generated_tokens_;
+    record_.load.batch_sizes = batch_sizes_;
     last_published_ = now();
     unpublished_ = false;
     self_->send(updater_, announce{record_.instance, {record_}});
@@ -211,6 +221,8 @@ private:
 
   handle::pointer self_;
   instance_record record_;
+  /// What the log calls it.
+  std::string place_;
   device_actor device_;
   std::size_t engine_;
   std::unique_ptr<instance_policy> policy_;
@@ -223,6 +235,9 @@ private:
   std::optional<flight> in_flight_;
   duration last_round_trip_{};
   duration busy_{};
+  std::uint64_t computed_tokens_ = 0;
+  std::uint64_t generated_tokens_ = 0;
+  histogram batch_sizes_;
   instant last_published_{};
   bool unpublished_ = false;
   alarm alarm_;

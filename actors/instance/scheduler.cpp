@@ -256,7 +256,7 @@ step_entry scheduler::entry_for(job& source, std::uint32_t tokens) const {
     return entry;
   entry.successors = between(work.reported, std::min(reach + 1, known));
   entry.samples = reach == known;
-  if (entry.samples && source.sampling->penalises())
+  if (entry.samples && source.sampling->needs_history())
     entry.history = work.tokens;
   return entry;
 }

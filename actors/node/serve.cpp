@@ -4,6 +4,7 @@
 #include "actors/link/wire/wire.hpp"
 #include "actors/node/node.hpp"
 #include "actors/node/plan_deployment.hpp"
+#include "actors/registry/registry.hpp"
 #include "actors/upstream/upstream.hpp"
 #include "net/etcd/etcd_directory.hpp"
 #include "net/server/bearer_key.hpp"
@@ -11,15 +12,12 @@
 
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
-#include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <spdlog/spdlog.h>
 
 #include <unistd.h>
 
-#include <future>
 #include <random>
-#include <thread>
 
 namespace troupe {
 namespace {
@@ -84,7 +82,7 @@ node_plan plan_node(const configuration& config, const node_host& host,
 
 /// What the doors of one node share.
 struct entrance {
-  entrance(caf::actor_system& actors, const node_host& program) : system(actors), host(program) {}
+  explicit entrance(const node_host& program) : host(program) {}
   entrance(const entrance&) = delete;
   entrance& operator=(const entrance&) = delete;
   /// No handle may outlive the actor system.
@@ -93,7 +91,6 @@ struct entrance {
       host.on_door(nullptr);
   }
 
-  caf::actor_system& system;
   const node_host& host;
   node_addresses addresses;
   /// What this node's declarations have in common, and the version of the last.
@@ -117,22 +114,22 @@ public:
     caf::anon_send(gateway_, direct_call{std::move(request)});
   }
 
-  std::optional<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
-                                           const std::string& value) override {
-    return ask(declare_records{records_for(ids, value), lifetime}, &declared::stored);
+  std::future<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
+                                         const std::string& value) override {
+    return ask<std::vector<bool>>(declare_records{records_for(ids, value), lifetime});
   }
 
   void withdraw(const std::vector<uid>& ids) override {
     caf::anon_send(registry_, withdraw_records{records_for(ids, "")});
   }
 
-  std::optional<std::vector<std::vector<instance_record>>> find(const std::vector<uid>& ids,
-                                                                duration at_least) override {
-    return ask(look_up{ids, at_least}, &found_records::by_id);
+  std::future<std::vector<std::vector<instance_record>>> find(const std::vector<uid>& ids,
+                                                              duration at_least) override {
+    return ask<std::vector<std::vector<instance_record>>>(look_up{ids, at_least});
   }
 
-  std::optional<std::vector<instance_record>> list(const uid& prefix) override {
-    return ask(list_records{prefix}, &record_list::records);
+  std::future<std::vector<instance_record>> list(const uid& prefix) override {
+    return ask<std::vector<instance_record>>(list_records{prefix});
   }
 
 private:
@@ -146,17 +143,13 @@ private:
     return records;
   }
 
-  template <class Question, class Answer, class Content>
-  std::optional<Content> ask(Question question, Content Answer::* content) {
-    std::optional<Content> taken;
-    // A thread that has made an actor holds the system's logger, whose end the system awaits.
-    std::thread([&] {
-      const caf::scoped_actor asker(shared_.system, true);
-      asker->request(registry_, std::chrono::seconds(5), std::move(question))
-          .receive([&](Answer& answer) { taken = std::move(answer.*content); },
-                   [](const caf::error&) {});
-    }).join();
-    return taken;
+  template <class Answer, class Question>
+  std::future<Answer> ask(Question question) {
+    promised<Question, Answer> asked{std::move(question)};
+    std::future<Answer> answer = asked.answer.get_future();
+    caf::anon_send(registry_, registry_call{std::make_shared<program_question>(
+                                  program_question{std::move(asked)})});
+    return answer;
   }
 
   entrance& shared_;
@@ -187,7 +180,7 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
     spdlog::info("listening on {}", server->url());
 
   node_plan plan = plan_node(config, host, port);
-  entrance way_in(system, host);
+  entrance way_in(host);
   way_in.addresses = {server ? server->url() : "", port ? port->bound() : ""};
   way_in.declaration = {
       .instance = {plan.incarnation}, .node_name = plan.name, .kind = instance_kind::declaration};

@@ -2,6 +2,7 @@
 
 #include "actors/node/deployment.hpp"
 
+#include <future>
 #include <stop_token>
 
 namespace troupe {
@@ -29,13 +30,13 @@ public:
   virtual void send(std::shared_ptr<net::http_exchange> request) = 0;
   virtual void send(std::shared_ptr<direct_request> request) = 0;
 
-  /// Those that return something wait for the registry, and give nothing if it has ended.
-  virtual std::optional<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
-                                                   const std::string& value) = 0;
+  /// A registry that ends before it answers breaks its promise.
+  virtual std::future<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
+                                                 const std::string& value) = 0;
   virtual void withdraw(const std::vector<uid>& ids) = 0;
-  virtual std::optional<std::vector<std::vector<instance_record>>> find(const std::vector<uid>& ids,
-                                                                        duration at_least) = 0;
-  virtual std::optional<std::vector<instance_record>> list(const uid& prefix) = 0;
+  virtual std::future<std::vector<std::vector<instance_record>>> find(const std::vector<uid>& ids,
+                                                                      duration at_least) = 0;
+  virtual std::future<std::vector<instance_record>> list(const uid& prefix) = 0;
 };
 
 /// What a program adds to a node that runs inside it.

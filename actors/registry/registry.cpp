@@ -29,18 +29,7 @@ struct registry {
               updater = current.updater;
               own_node = current.state.incarnation;
             },
-            [this](declare_records& declaration) {
-              declared answer;
-              const auto lifetime = std::chrono::ceil<milliseconds>(declaration.lifetime);
-              record_news news{.lifetime_ms = static_cast<std::uint32_t>(lifetime.count())};
-              for (instance_record& record : declaration.records) {
-                answer.stored.push_back(store(record, declaration.lifetime) != outcome::stale);
-                if (answer.stored.back())
-                  news.declared.push_back(std::move(record));
-              }
-              self->send(link, std::move(news));
-              return answer;
-            },
+            [this](declare_records& declaration) { return declared{answer(declaration)}; },
             [this](withdraw_records& withdrawal) {
               for (const instance_record& record : withdrawal.records)
                 table_for(record).withdraw(record);
@@ -60,25 +49,52 @@ struct registry {
               repeat_declarations();
             },
             [this](const look_up& query) -> caf::result<found_records> {
-              found_records found;
               try {
-                for (const uid& id : query.ids)
-                  found.by_id.push_back(
-                      merged(instances.look_up(id, query.at_least, now()),
-                             declarations.records().look_up(id, query.at_least, now())));
+                return found_records{answer(query)};
               } catch (const std::invalid_argument& error) {
                 return make_failure(error.what());
               }
-              return found;
             },
-            [this](const list_records& query) {
-              if (!query.prefix.service.empty())
-                return record_list{merged(instances.list(query.prefix, now()),
-                                          declarations.records().list(query.prefix, now()))};
-              // This is the updater, which wants only instances, and asks at least every second.
-              repeat_declarations();
-              return record_list{instances.list(query.prefix, now())};
+            [this](const list_records& query) { return record_list{answer(query)}; },
+            [this](const registry_call& call) {
+              try {
+                std::visit([this](auto& asked) { asked.answer.set_value(answer(asked.question)); },
+                           call.question->asked);
+              } catch (const std::invalid_argument& error) {
+                spdlog::warn("registry: refused a question: {}", error.what());
+              }
             }};
+  }
+
+  std::vector<bool> answer(declare_records& declaration) {
+    std::vector<bool> stored;
+    const auto lifetime = std::chrono::ceil<milliseconds>(declaration.lifetime);
+    record_news news{.lifetime_ms = static_cast<std::uint32_t>(lifetime.count())};
+    for (instance_record& record : declaration.records) {
+      stored.push_back(store(record, declaration.lifetime) != outcome::stale);
+      if (stored.back())
+        news.declared.push_back(std::move(record));
+    }
+    self->send(link, std::move(news));
+    return stored;
+  }
+
+  std::vector<std::vector<instance_record>> answer(const look_up& query) {
+    std::vector<std::vector<instance_record>> found;
+    found.reserve(query.ids.size());
+    for (const uid& id : query.ids)
+      found.push_back(merged(instances.look_up(id, query.at_least, now()),
+                             declarations.records().look_up(id, query.at_least, now())));
+    return found;
+  }
+
+  std::vector<instance_record> answer(const list_records& query) {
+    if (!query.prefix.service.empty())
+      return merged(instances.list(query.prefix, now()),
+                    declarations.records().list(query.prefix, now()));
+    // This is the updater, which wants only instances, and asks at least every second.
+    repeat_declarations();
+    return instances.list(query.prefix, now());
   }
 
   [[nodiscard]] instant now() const { return self->clock().now(); }

@@ -71,8 +71,9 @@ void relay_policy::start(const lease_grant& grant, instant now) {
   state.current.instance = instance;
   state.current.credit = credit_window_kib;
   state.current.heard = now;
-  orders_for(instance).relays.push_back(
-      {grant.lease, service_, state.request.path, state.request.body, credit_window_kib});
+  orders_for(instance).relays.push_back({grant.lease, service_, state.request.path,
+                                         state.request.body, credit_window_kib,
+                                         state.request.label});
 }
 
 void relay_policy::receive(step_report report, instant now) {
@@ -165,6 +166,8 @@ void relay_policy::end_attempt(request_state& state, lease_outcome outcome, std:
   // A whole stream is a success even if the client leaves before the engine has closed it.
   if (outcome == lease_outcome::cancelled && ended.response.finished() && !ended.response.erred())
     outcome = lease_outcome::success;
+  if (outcome == lease_outcome::failure)
+    decisions_.failovers.push_back({state.request.label, reason});
   decisions_.leases.ends.push_back(
       {ended.lease, outcome, ended.response.tokens(state.size.prompt_tokens), std::move(reason)});
   if (const auto instance = std::exchange(ended.instance, std::nullopt))

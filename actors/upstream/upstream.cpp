@@ -1,6 +1,7 @@
 #include "actors/upstream/upstream.hpp"
 
 #include "actors/hosting.hpp"
+#include "actors/instance/arrival_log.hpp"
 #include "actors/upstream/upstream_policy.hpp"
 
 #include <caf/send.hpp>
@@ -36,6 +37,7 @@ public:
               act();
             },
             [this](const orders& received) {
+              log_arrivals(received, "an upstream engine");
               policy_.apply(received);
               act();
             },

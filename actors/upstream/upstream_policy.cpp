@@ -108,6 +108,8 @@ void upstream_policy::start(address dispatcher, const relay_start& order) {
   net::http_request& request = decisions_.transfers.starts[id] = request_for(order.path);
   request.method = "POST";
   request.headers["Content-Type"] = "application/json";
+  if (!order.label.empty())
+    request.headers["x-request-id"] = order.label;
   request.body = with_model(order.body, found->second.id);
   decisions_.transfers.allowances[id] = std::uint64_t{order.credit} << 10;
   relays_[id] = {dispatcher, order.lease, order.service, estimate_size(order.body)};

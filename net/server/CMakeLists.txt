@@ -1,2 +1,2 @@
 troupe_library(http_server bearer_key.cpp http_server.cpp
-  LINK troupe_tls Boost::headers spdlog::spdlog Threads::Threads)
+  LINK troupe_base troupe_tls Boost::headers spdlog::spdlog Threads::Threads)

@@ -12,6 +12,8 @@ struct incoming_request {
   std::string path;
   std::string body;
   std::string content_type;
+  /// Its x-request-id, the client's own or a new one, which names it in every node's log.
+  std::string label;
 };
 
 struct outgoing_response {

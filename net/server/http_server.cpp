@@ -1,5 +1,7 @@
 #include "net/server/http_server.hpp"
 
+#include "base/log.hpp"
+
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -9,10 +11,11 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <fmt/core.h>
-#include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <atomic>
 #include <optional>
+#include <random>
 #include <thread>
 
 namespace troupe::net {
@@ -39,10 +42,18 @@ struct server_hooks {
   http_protection protection;
   /// Reads happen one at a time, so idle connections need no buffer of their own.
   std::array<char, 64 << 10> incoming;
+  std::mt19937_64 random{std::uint64_t{std::random_device()()} << 32 | std::random_device()()};
 };
 
 std::string_view path_of(std::string_view target) {
   return target.substr(0, target.find('?'));
+}
+
+/// A client's own id goes into a header and the logs, so only a plain one is kept.
+std::string choose_label(std::string_view given, std::mt19937_64& random) {
+  const bool is_plain = !given.empty() && given.size() <= 128 &&
+                        std::ranges::all_of(given, [](char c) { return c > ' ' && c <= '~'; });
+  return is_plain ? std::string(given) : fmt::format("req_{:016x}", random());
 }
 
 /// Beast parses; the reading and writing are here, because a connection keeps reading while it
@@ -132,6 +143,7 @@ private:
     parser_->header_limit(http_server::max_header_bytes);
     parser_->body_limit(http_server::max_body_bytes);
     head_only_ = false;
+    label_.clear();
     expire_after(client_patience);
     parse();
   }
@@ -202,6 +214,7 @@ private:
   std::optional<outgoing_response> screen() {
     const auto& request = parser_->get();
     head_only_ = request.method() == http::verb::head;
+    label_ = choose_label(request["x-request-id"], hooks_.random);
     if (!hooks_.protection.screen)
       return std::nullopt;
     return hooks_.protection.screen(path_of(request.target()), request[http::field::authorization]);
@@ -220,15 +233,18 @@ private:
   void refuse(const outgoing_response& response) {
     parser_.reset();
     keep_alive_ = false;
+    label_ = choose_label(label_, hooks_.random);
+    log_request(spdlog::level::info, label_, "refused with {}", response.status);
     respond(response);
   }
 
   void hand_over();
 
   void add_head(unsigned status, const std::string& content_type, const std::string& headers) {
-    pending_ += fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\n{}\r\n",
-                            status, std::string_view(obsolete_reason(http::int_to_status(status))),
-                            content_type, keep_alive_ ? "keep-alive" : "close", headers);
+    pending_ += fmt::format(
+        "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nConnection: {}\r\nx-request-id: {}\r\n{}\r\n",
+        status, std::string_view(obsolete_reason(http::int_to_status(status))), content_type,
+        keep_alive_ ? "keep-alive" : "close", label_, headers);
   }
 
   void end_response() {
@@ -296,6 +312,7 @@ private:
   std::optional<tls_session> tls_;
   /// Empty while a request is being answered.
   std::optional<http::request_parser<http::string_body>> parser_;
+  std::string label_;
   std::string received_;
   std::string pending_;
   std::string writing_;
@@ -365,7 +382,7 @@ void connection::hand_over() {
       shared_from_this(), ++requests_,
       incoming_request{head_only_ ? "GET" : std::string(message.method_string()),
                        std::string(path_of(message.target())), std::move(message.body()),
-                       std::string(message[http::field::content_type])}));
+                       std::string(message[http::field::content_type]), label_}));
 }
 
 } // namespace

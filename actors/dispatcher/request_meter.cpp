@@ -1,0 +1,209 @@
+#include "actors/dispatcher/request_meter.hpp"
+
+#include "actors/gateway/api_error.hpp"
+#include "base/log.hpp"
+
+#include <algorithm>
+
+namespace troupe {
+
+/// One request, from its arrival. It is counted and logged when it ends, or else when it is
+/// dropped.
+class request_meter::reading {
+public:
+  reading(request_meter& meter, std::string label)
+      : meter_(meter), label_(std::move(label)), arrival_(meter.now_) {
+    ++totals().open_requests;
+  }
+  reading(const reading&) = delete;
+  reading& operator=(const reading&) = delete;
+  // NOLINTNEXTLINE(bugprone-exception-escape): it throws only when memory has run out.
+  ~reading() { end(meter_.closed_ ? request_outcome::unavailable : request_outcome::cancelled); }
+
+  /// `last` is when that reply last had a token.
+  void note_token(std::optional<instant>& last) {
+    if (last)
+      totals().token_gap.add(latency_bounds, microseconds_since(*last));
+    last = meter_.now_;
+    if (!first_token_) {
+      first_token_ = meter_.now_ - arrival_;
+      totals().first_token.add(latency_bounds, microseconds_since(arrival_));
+    }
+  }
+
+  void note_usage(const token_usage& so_far) {
+    totals().prompt_tokens += so_far.prompt - usage_.prompt;
+    totals().cached_tokens += so_far.cached - usage_.cached;
+    totals().completion_tokens += so_far.completion - usage_.completion;
+    usage_ = so_far;
+  }
+
+  void note_nodes(std::span<const std::string> names) {
+    for (const std::string& name : names)
+      if (std::ranges::find(nodes_, name) == nodes_.end())
+        nodes_.push_back(name);
+  }
+
+  void end(request_outcome outcome) {
+    if (std::exchange(ended_, true))
+      return;
+    --totals().open_requests;
+    ++totals().outcomes[outcome];
+    if (outcome == request_outcome::ok)
+      totals().whole_request.add(latency_bounds, microseconds_since(arrival_));
+    const auto level =
+        outcome == request_outcome::failed ? spdlog::level::warn : spdlog::level::info;
+    if (!label_.empty() && spdlog::should_log(level))
+      log_request(level, label_, "{}: {} after {}{}", meter_.service_, name_of(outcome),
+                  format_duration(meter_.now_ - arrival_), details());
+  }
+
+private:
+  service_totals& totals() { return meter_.totals_; }
+
+  [[nodiscard]] std::uint64_t microseconds_since(instant start) const {
+    return std::chrono::ceil<std::chrono::microseconds>(meter_.now_ - start).count();
+  }
+
+  [[nodiscard]] std::string details() const {
+    std::string text;
+    if (first_token_)
+      text += ", first token after " + format_duration(*first_token_);
+    if (usage_.prompt > 0)
+      text += fmt::format("; {} tokens in ({} cached), {} out", usage_.prompt, usage_.cached,
+                          usage_.completion);
+    if (!nodes_.empty())
+      text += fmt::format("; served by {}", fmt::join(nodes_, ", "));
+    return text;
+  }
+
+  request_meter& meter_;
+  std::string label_;
+  instant arrival_;
+  std::optional<duration> first_token_;
+  token_usage usage_;
+  std::vector<std::string> nodes_;
+  bool ended_ = false;
+};
+
+namespace {
+
+request_outcome outcome_of(const request_failure& failure) {
+  return api_error(failure).outcome();
+}
+
+class metered_reply final : public reply_sink {
+public:
+  metered_reply(request_meter& meter, submit_request& submission)
+      : client_(std::move(submission.sink)), reading_(meter, submission.label),
+        last_tokens_(submission.request.prompts.size() * submission.request.choices) {}
+
+  bool deliver(const choice_delta& delta, const token_usage& so_far) override {
+    if (!delta.tokens.empty())
+      reading_.note_token(last_tokens_[delta.choice]);
+    reading_.note_usage(so_far);
+    return client_->deliver(delta, so_far);
+  }
+
+  void served_by(std::span<const std::string> nodes) override {
+    reading_.note_nodes(nodes);
+    client_->served_by(nodes);
+  }
+
+  void finish(const token_usage& total) override {
+    client_->finish(total);
+    reading_.end(request_outcome::ok);
+  }
+
+  void fail(const request_failure& failure) override {
+    client_->fail(failure);
+    reading_.end(outcome_of(failure));
+  }
+
+private:
+  std::shared_ptr<reply_sink> client_;
+  request_meter::reading reading_;
+  std::vector<std::optional<instant>> last_tokens_;
+};
+
+class metered_batch final : public batch_sink {
+public:
+  metered_batch(request_meter& meter, submit_batch& submission)
+      : client_(std::move(submission.sink)), reading_(meter, submission.label) {}
+
+  void finish(std::vector<item_result> results, bool fallback) override {
+    const auto failed = std::ranges::find_if(
+        results, [](const item_result& each) { return !each.failure.empty(); });
+    request_outcome outcome = fallback ? request_outcome::fallback : request_outcome::ok;
+    if (failed != results.end())
+      outcome = failed->invalid ? request_outcome::invalid : request_outcome::failed;
+    client_->finish(std::move(results), fallback);
+    reading_.end(outcome);
+  }
+
+  void fail(const request_failure& failure) override {
+    client_->fail(failure);
+    reading_.end(outcome_of(failure));
+  }
+
+private:
+  std::shared_ptr<batch_sink> client_;
+  request_meter::reading reading_;
+};
+
+/// An upstream engine's tokens cannot be seen, so each part of its stream is timed as one.
+class metered_relay final : public net::http_exchange {
+public:
+  metered_relay(request_meter& meter, submit_relay& submission)
+      : client_(std::move(submission.client)), reading_(meter, submission.label) {}
+
+  net::incoming_request take_request() override { return client_->take_request(); }
+  void watch(net::reader_events events) override { client_->watch(std::move(events)); }
+
+  void respond(net::outgoing_response response) override {
+    const bool late = response.status == 503 &&
+                      response.body.find(R"("code":"deadline_exceeded")") != std::string::npos;
+    const request_outcome outcome =
+        late ? request_outcome::too_late : outcome_of_status(response.status);
+    client_->respond(std::move(response));
+    reading_.end(outcome);
+  }
+
+  bool stream(std::string events, bool last) override {
+    if (!last)
+      reading_.note_token(last_part_);
+    // The only event that comes with the end is the relay's own error.
+    const request_outcome outcome = events.empty() ? request_outcome::ok : request_outcome::failed;
+    const bool keeps_up = client_->stream(std::move(events), last);
+    if (last)
+      reading_.end(outcome);
+    return keeps_up;
+  }
+
+private:
+  std::shared_ptr<net::http_exchange> client_;
+  request_meter::reading reading_;
+  std::optional<instant> last_part_;
+};
+
+} // namespace
+
+void request_meter::watch(submit_request& submission) {
+  submission.sink = std::make_shared<metered_reply>(*this, submission);
+}
+
+void request_meter::watch(submit_relay& submission) {
+  submission.client = std::make_shared<metered_relay>(*this, submission);
+}
+
+void request_meter::watch(submit_batch& submission) {
+  submission.sink = std::make_shared<metered_batch>(*this, submission);
+}
+
+void request_meter::note(const failover& lost) {
+  ++totals_.failovers;
+  log_request(spdlog::level::warn, lost.label, "{}: an instance failed under it: {}", service_,
+              lost.reason);
+}
+
+} // namespace troupe

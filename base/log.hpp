@@ -1,0 +1,20 @@
+#pragma once
+
+#include <spdlog/spdlog.h>
+
+namespace troupe {
+
+/// One line for each message, whatever the message holds: text, or else a JSON object.
+std::unique_ptr<spdlog::formatter> make_log_formatter(bool json);
+
+/// Logs a message about the request with that x-request-id. One that has none is not logged.
+template <class... Arguments>
+void log_request(spdlog::level::level_enum level, const std::string& label,
+                 fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+  // The label travels as the function's name, so that no message can pass for one.
+  if (!label.empty())
+    spdlog::log(spdlog::source_loc{nullptr, 0, label.c_str()}, level, format,
+                std::forward<Arguments>(arguments)...);
+}
+
+} // namespace troupe
