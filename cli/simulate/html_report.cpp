@@ -71,7 +71,7 @@ public:
     std::vector<double> lost(periods_);
     for (const simulated_request& request : requests_) {
       arrived[period_of(request.asked.arrival)] += 1 / width_;
-      std::vector<double>& ended = request.outcome == request_outcome::served ? served : lost;
+      std::vector<double>& ended = request.outcome == simulated_outcome::served ? served : lost;
       ended[period_of(request.asked.arrival + request.whole)] += 1 / width_;
     }
     return to_figure({"Requests a second",

@@ -41,7 +41,7 @@ double first_token_seconds(const simulated_request& request) {
 }
 
 double whole_request_seconds(const simulated_request& request) {
-  return request.outcome == request_outcome::served ? to_seconds(request.whole) : never;
+  return request.outcome == simulated_outcome::served ? to_seconds(request.whole) : never;
 }
 
 latency_distribution::latency_distribution(const simulation_result& result)
@@ -51,7 +51,7 @@ latency_distribution::latency_distribution(const simulation_result& result)
   for (const simulated_request& request : result.requests) {
     first_tokens_.push_back(first_token_seconds(request));
     wholes_.push_back(whole_request_seconds(request));
-    if (request.outcome == request_outcome::served) {
+    if (request.outcome == simulated_outcome::served) {
       gaps += request.tokens - 1;
       gap_seconds += wholes_.back() - first_tokens_.back();
     }
@@ -81,24 +81,24 @@ std::optional<latencies> latency_distribution::spread_of(latency_kind kind) cons
 }
 
 simulation_summary summarise(const experiment& run, const simulation_result& result) {
-  const auto count = [&](request_outcome outcome) -> std::size_t {
+  const auto count = [&](simulated_outcome outcome) -> std::size_t {
     return std::ranges::count(result.requests, outcome, &simulated_request::outcome);
   };
   const latency_distribution times(result);
   simulation_summary summary{.model = run.cluster.model_name,
                              .seed = run.seed,
                              .requests = result.requests.size(),
-                             .served = count(request_outcome::served),
-                             .shed = count(request_outcome::shed),
-                             .refused = count(request_outcome::refused),
-                             .failed = count(request_outcome::failed),
+                             .served = count(simulated_outcome::served),
+                             .shed = count(simulated_outcome::shed),
+                             .refused = count(simulated_outcome::refused),
+                             .failed = count(simulated_outcome::failed),
                              .seconds = to_seconds(result.end),
                              .first_token = times.spread_of(latency_kind::first_token),
                              .token_gap = times.spread_of(latency_kind::token_gap),
                              .whole_request = times.spread_of(latency_kind::whole_request),
                              .faults = result.faults};
   for (const simulated_request& request : result.requests)
-    if (request.outcome == request_outcome::served) {
+    if (request.outcome == simulated_outcome::served) {
       summary.prompt_tokens += request.asked.prompt_tokens;
       summary.output_tokens += request.tokens;
     }

@@ -95,14 +95,14 @@ private:
       return true;
     }
 
-    void finish(const token_usage&) override { owner_.end(request_, request_outcome::served); }
+    void finish(const token_usage&) override { owner_.end(request_, simulated_outcome::served); }
 
     void fail(const request_failure& failure) override {
       const bool late = failure.cause == request_failure::kind::too_late && request_.tokens == 0 &&
                         owner_.cluster_.now() - request_.asked.arrival >=
                             owner_.max_latency_.value_or(duration::max());
       const bool shed = late || failure.cause == request_failure::kind::queue_full;
-      owner_.end(request_, shed ? request_outcome::shed : request_outcome::failed);
+      owner_.end(request_, shed ? simulated_outcome::shed : simulated_outcome::failed);
     }
 
   private:
@@ -136,16 +136,16 @@ private:
     const std::size_t number = result_.requests.size();
     simulated_request& request = result_.requests.emplace_back(simulated_request{asked});
     if (!result_.shortage.empty())
-      end(request, request_outcome::failed);
+      end(request, simulated_outcome::failed);
     else if (asked.prompt_tokens < 1 || asked.output_tokens < 1 ||
              std::int64_t{asked.prompt_tokens} + asked.output_tokens > context_)
-      end(request, request_outcome::refused);
+      end(request, simulated_outcome::refused);
     else
       cluster_.send(submit_request{
           number, {{make_prompt(asked, number)}}, std::make_shared<client>(*this, request)});
   }
 
-  void end(simulated_request& request, request_outcome outcome) {
+  void end(simulated_request& request, simulated_outcome outcome) {
     result_.end = cluster_.now();
     request.outcome = outcome;
     request.whole = result_.end - request.asked.arrival;

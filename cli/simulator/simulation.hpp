@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-enum class request_outcome : std::uint8_t {
+enum class simulated_outcome : std::uint8_t {
   served,
   /// For a full queue or the latency limit, before any token.
   shed,
@@ -19,7 +19,7 @@ enum class request_outcome : std::uint8_t {
 
 struct simulated_request {
   cli::trace_request asked;
-  request_outcome outcome = request_outcome::failed;
+  simulated_outcome outcome = simulated_outcome::failed;
   std::uint32_t tokens = 0;
   /// From its arrival. The first is set if it had a token.
   std::optional<duration> first_token;

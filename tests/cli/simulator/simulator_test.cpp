@@ -76,11 +76,11 @@ TEST_CASE("a request is refused if it could never fit, and shed if it waits too 
   const auto requests =
       simulate(cluster, trace{{0, 0s, 500, 501}, {1, 0s, 500, 500}, {2, 0s, 5, 5}, {3, 0s, 5, 5}})
           .requests;
-  CHECK(requests[0].outcome == request_outcome::refused);
-  CHECK(requests[1].outcome == request_outcome::served);
-  CHECK(requests[2].outcome == request_outcome::shed);
+  CHECK(requests[0].outcome == simulated_outcome::refused);
+  CHECK(requests[1].outcome == simulated_outcome::served);
+  CHECK(requests[2].outcome == simulated_outcome::shed);
   CHECK(requests[2].whole == 1s);
-  CHECK(requests[3].outcome == request_outcome::shed);
+  CHECK(requests[3].outcome == simulated_outcome::shed);
   CHECK(requests[3].whole == 0s);
 }
 
@@ -99,7 +99,7 @@ TEST_CASE("each kind of fault costs a reply what it should") {
   }
   CHECK(reply_under(fault_kind::restart, 20s, 1).requests[0].tokens == 300);
   const simulated_request lost = reply_under(fault_kind::crash, {}, 1).requests[0];
-  CHECK(lost.outcome == request_outcome::failed);
+  CHECK(lost.outcome == simulated_outcome::failed);
   CHECK(lost.whole == 1s + 10min);
 }
 
@@ -139,7 +139,7 @@ TEST_CASE("spans share a request's time, and its activations take theirs on the 
         Approx(0.120 + 102 * 0.1).margin(0.002));
 
   cluster.pools[1].device.memory_bytes = 100;
-  CHECK(simulate(cluster, requests).requests[0].outcome == request_outcome::refused);
+  CHECK(simulate(cluster, requests).requests[0].outcome == simulated_outcome::refused);
   cluster.pools[1].layers = {2, 4};
   CHECK(simulate(cluster, requests).shortage == "No instance serves layers 1:2.");
 }
