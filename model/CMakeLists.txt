@@ -1,4 +1,5 @@
 add_subdirectory(chat_template)
+add_subdirectory(grammar)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
 
@@ -8,5 +9,5 @@ troupe_library(model
   decoder/decoder_weights.cpp
   encoder/encoder_config.cpp encoder/encoder_engine.cpp encoder/encoder_weights.cpp
   engine_loader.cpp json_settings.cpp layer_budget.cpp model_card.cpp model_files.cpp sampler.cpp
-  LINK troupe_base troupe_chat_template troupe_hub troupe_tokenizer)
+  LINK troupe_base troupe_chat_template troupe_grammar troupe_hub troupe_tokenizer)
 add_subdirectory(simulated)

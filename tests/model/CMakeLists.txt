@@ -1,4 +1,5 @@
 add_subdirectory(chat_template)
+add_subdirectory(grammar)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
 

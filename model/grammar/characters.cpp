@@ -1,0 +1,101 @@
+#include "model/grammar/characters.hpp"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+
+namespace troupe::shaping {
+namespace {
+
+constexpr char32_t last_character = 0x10FFFF;
+
+void add_utf8(char32_t low, char32_t high, std::vector<byte_ranges>& out) {
+  const auto split_after = [&](char32_t middle) {
+    add_utf8(low, middle, out);
+    add_utf8(middle + 1, high, out);
+  };
+  for (const char32_t longest : {U'\x7F', U'\x7FF', U'\xFFFF'})
+    if (low <= longest && longest < high)
+      return split_after(longest);
+  // Where an earlier byte varies, the later ones must run through all their values.
+  for (const char32_t later : {U'\x3F', U'\xFFF', U'\x3FFFF'})
+    if (high > 0x7F && (low | later) != (high | later)) {
+      if ((low & later) != 0)
+        return split_after(low | later);
+      if ((high & later) != later)
+        return split_after((high & ~later) - 1);
+    }
+  out.push_back({encode_utf8(low), encode_utf8(high)});
+}
+
+} // namespace
+
+char_set::char_set(std::vector<char_range> ranges) {
+  std::ranges::sort(ranges);
+  std::vector<char_range> joined;
+  for (const auto& [low, high] : ranges)
+    if (!joined.empty() && low <= joined.back().second + 1)
+      joined.back().second = std::max(joined.back().second, high);
+    else
+      joined.emplace_back(low, high);
+  for (const auto& [low, high] : joined)
+    for (const auto& [first, last] : {char_range{0, 0xD7FF}, char_range{0xE000, last_character}})
+      if (low <= last && first <= high)
+        ranges_.emplace_back(std::max(low, first), std::min(high, last));
+}
+
+char_set char_set::plain() {
+  return ~char_set({{0, 0x1F}, {'"', '"'}, {'\\', '\\'}});
+}
+
+char_set char_set::operator~() const {
+  std::vector<char_range> gaps;
+  char32_t next = 0;
+  for (const auto& [low, high] : ranges_) {
+    if (next < low)
+      gaps.emplace_back(next, low - 1);
+    next = high + 1;
+  }
+  if (next <= last_character)
+    gaps.emplace_back(next, last_character);
+  return char_set(std::move(gaps));
+}
+
+char_set char_set::operator|(const char_set& other) const {
+  std::vector<char_range> both = ranges_;
+  both.insert(both.end(), other.ranges_.begin(), other.ranges_.end());
+  return char_set(std::move(both));
+}
+
+bool char_set::contains(char32_t character) const {
+  const auto found = std::ranges::lower_bound(ranges_, character, {}, &char_range::second);
+  return found != ranges_.end() && found->first <= character;
+}
+
+std::vector<byte_ranges> to_utf8(const char_set& characters) {
+  std::vector<byte_ranges> out;
+  for (const auto& [low, high] : characters.ranges())
+    add_utf8(low, high, out);
+  return out;
+}
+
+std::u32string decode_utf8(std::string_view text) {
+  std::u32string characters;
+  while (!text.empty()) {
+    utf8proc_int32_t character = 0;
+    const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                         std::ssize(text), &character);
+    characters += length > 0 ? static_cast<char32_t>(character) : U'\uFFFD';
+    text.remove_prefix(length > 0 ? length : 1);
+  }
+  return characters;
+}
+
+std::string encode_utf8(char32_t character) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data());
+  return {bytes.begin(), bytes.begin() + length};
+}
+
+} // namespace troupe::shaping

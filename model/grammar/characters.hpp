@@ -1,0 +1,49 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace troupe::shaping {
+
+/// Both ends are included.
+using char_range = std::pair<char32_t, char32_t>;
+
+/// Unicode characters, which surrogates are not.
+class char_set {
+public:
+  char_set() = default;
+  explicit char_set(std::vector<char_range> ranges);
+
+  static char_set all() { return ~char_set(); }
+  /// Those that stand for themselves in a JSON string.
+  static char_set plain();
+
+  char_set operator~() const;
+  char_set operator|(const char_set& other) const;
+  char_set operator&(const char_set& other) const { return ~(~*this | ~other); }
+  auto operator<=>(const char_set&) const = default;
+
+  [[nodiscard]] bool contains(char32_t character) const;
+  /// In order, and with gaps between them.
+  [[nodiscard]] const std::vector<char_range>& ranges() const { return ranges_; }
+
+private:
+  std::vector<char_range> ranges_;
+};
+
+/// The byte strings that lie between these two at every position.
+struct byte_ranges {
+  std::string low;
+  std::string high;
+};
+
+/// Together, exactly the UTF-8 of the characters.
+std::vector<byte_ranges> to_utf8(const char_set& characters);
+
+/// Invalid bytes become U+FFFD.
+std::u32string decode_utf8(std::string_view text);
+std::string encode_utf8(char32_t character);
+
+} // namespace troupe::shaping

@@ -1,0 +1,2 @@
+add_executable(walk_grammars walk_grammars.cpp)
+target_link_libraries(walk_grammars PRIVATE troupe_grammar)

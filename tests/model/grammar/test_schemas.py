@@ -1,0 +1,325 @@
+"""Grammars against Pydantic, jsonschema and `re`: the masks allow what is valid, and no more."""
+
+import itertools
+import json
+import random
+import re
+from decimal import Decimal
+
+import jsonschema
+import pytest
+from support.schemas import TOKENIZERS, Person, Record, Tree, strict_schema, walk_grammars
+
+
+def walk(schema, walks=0, texts=(), tokenizer=None):
+    (answer,) = walk_grammars([{"schema": schema, "walks": walks, "texts": list(texts)}], tokenizer)
+    assert "error" not in answer, answer
+    assert len(answer["walks"]) >= walks * 0.8
+    return answer
+
+
+def validator_of(schema):
+    kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
+    return kind(schema, format_checker=jsonschema.FormatChecker(["date", "ipv4", "ipv6", "uuid"]))
+
+
+def closed(**properties):
+    listed = {"properties": properties, "required": list(properties)}
+    return {"type": "object", **listed, "additionalProperties": False}
+
+
+def text(**more):
+    return {"type": "string", **more}
+
+
+INTEGER = {"type": "integer"}
+
+
+@pytest.mark.parametrize("model", [Person, Tree, Record])
+@pytest.mark.parametrize("tokenizer", ["smollm2", "llama2", "qwen2"])
+def test_pydantic_parses_every_walk(model, tokenizer):
+    for schema in strict_schema(model), model.model_json_schema():
+        walks = walk(schema, 60, tokenizer=TOKENIZERS / f"{tokenizer}.json")["walks"]
+        assert len(set(walks)) > 40
+        for reply in walks:
+            model.model_validate_json(reply)
+            validator_of(schema).validate(json.loads(reply))
+
+
+# Each has values that fit, in the schema's order, and values that do not.
+CASES = {
+    "anything": ({}, [None, 1.5e-7, "é🦀\x01\\/", [[], {"a": [True]}], {"": {}}], []),
+    "nullable types": ({"type": ["string", "null"], "maxLength": 2}, [None, "🦀é"], [1, "abc"]),
+    "lengths": (text(minLength=3, maxLength=40), ['a\n"', "ab " * 13], ["ab", "ab " * 14]),
+    "enum": ({"enum": [1, 12, 1.5, "a", None, [1, "x"]]}, [1, 12, 1.5, "a", None], [2, "", []]),
+    "enum and more": (
+        {"type": ["string", "integer"], "enum": ["a", "bb", 1, 7, 7.5, None]}
+        | {"minLength": 2, "minimum": 2},
+        ["bb", 7],
+        ["a", 1, 7.5, None],
+    ),
+    "optional properties": (
+        {"properties": {"a": INTEGER, "b": INTEGER, "c": INTEGER}, "required": ["b"]},
+        [{"b": 1}, {"a": 1, "b": 2}, {"b": 1, "c": 2}, {"a": 1, "b": 2, "c": 3}],
+        [{}, {"a": 1}, {"a": 1, "c": 1}, {"b": "1"}],
+    ),
+    "other properties": (
+        {"properties": {"a": INTEGER, 'é"': False}, "additionalProperties": text()},
+        [{}, {"a": 1, "aa": "x", "": "y"}, {"é": "x"}],
+        [{"a": "x"}, {"b": 1}, {'é"': "x"}],
+    ),
+    "required but not listed": (
+        {"type": "object", "required": ["k"], "additionalProperties": INTEGER},
+        [{"k": 1}, {"k": 1, "j": 2}],
+        [{}, {"k": None}],
+    ),
+    "names": (
+        {"type": "object", "propertyNames": {"pattern": "^[a-c]+$"}, "properties": {"z": {}}}
+        | {"additionalProperties": INTEGER},
+        [{"ab": 1, "c": 2}],
+        [{"z": 1}, {"d": 1}],
+    ),
+    "items": (
+        {"type": "array", "items": INTEGER, "minItems": 2, "maxItems": 4},
+        [[1, 2], [1, 2, 3, 4]],
+        [[], [1], [1, 2, 3, 4, 5], [1, "2"]],
+    ),
+    "no items": ({"type": "array", "maxItems": 0}, [[]], [[1]]),
+    "tuple": (
+        {"prefixItems": [INTEGER, text()], "items": {"type": "null"}, "maxItems": 3},
+        [[], [1], [1, "a", None]],
+        [["a"], [1, "a", 1], [1, "a", None, None]],
+    ),
+    "closed tuple": ({"prefixItems": [INTEGER], "items": False}, [[], [1]], [[1, 2]]),
+    "allOf": (
+        {"allOf": [{"properties": {"a": {"minimum": 3}}}, closed(a=INTEGER, b=text())]},
+        [{"a": 3, "b": ""}],
+        [{"a": 2, "b": ""}, {"a": 3}],
+    ),
+    "siblings of anyOf and $ref": (
+        {"$defs": {"a b/c": text(maxLength=3)}, "$ref": "#/$defs/a%20b~1c"}
+        | {"anyOf": [{"pattern": "^a"}, {"pattern": "b$"}]},
+        ["axx", "xb"],
+        ["x", "axxb", 1],
+    ),
+    "overlapping recursion": (
+        {"anyOf": [INTEGER] + [closed(left={"$ref": "#"}, op={"const": op}) for op in "+*"]},
+        [1, json.loads('{"left":' * 50 + "1" + ',"op":"+"},"op":"*"}' * 25)],
+        [{"left": 1, "op": "-"}],
+    ),
+    "a choice that never ends": (
+        {"$defs": {"x": closed(x={"$ref": "#/$defs/x"})}}
+        | {"anyOf": [{"$ref": "#/$defs/x"}, text(minLength=2, maxLength=1), {"const": 1}]},
+        [1],
+        [{}, "a"],
+    ),
+    "a length that the pattern must fit in": (
+        text(pattern="^[ab]*cde$", maxLength=5),
+        ["cde", "abcde"],
+        ["aaacde"],
+    ),
+    "as Zod 3 writes": (
+        {
+            "$schema": "http://json-schema.org/draft-07/schema#",
+            "definitions": {"it_properties_a": text(format="email")},
+            **closed(
+                a={"$ref": "#/definitions/it_properties_a"},
+                b={"anyOf": [{"anyOf": [{"not": {}}, text()]}, {"type": "null"}]},
+                c={"type": "array", "minItems": 2, "maxItems": 2, "items": [INTEGER, text()]},
+                d=text(anyOf=[{"format": "ipv4"}, {"format": "ipv6"}]),
+                e=text(allOf=[{"pattern": r"^a\-"}, {"pattern": "z$"}], maxLength=9, default="a-z"),
+            ),
+        },
+        [{"a": "a.b@c.de", "b": None, "c": [1, "x"], "d": "::1", "e": "a-z"}],
+        [{"a": "a.b@c.de", "b": None, "c": [1, "x"], "d": "1.2.3", "e": "a-z"}],
+    ),
+    "as Zod 4 writes": (
+        closed(
+            a={"type": "integer", "minimum": -(2**53) + 1, "maximum": 2**53 - 1},
+            b=text(format="email", pattern=r"^(?!\.)(?!.*\.\.)[\w'+.-]*\w@(\w[\w-]*\.)+[a-z]{2,}$"),
+            c=text(format="nanoid", pattern="^[a-zA-Z0-9_-]{4}$"),
+            d=text(format="time", pattern=r"^\d\d:\d\d(?::\d\d)?$"),
+            e={"type": "object", "propertyNames": text(), "additionalProperties": INTEGER},
+            f=text(format="hostname", pattern=r"^(?=.{1,253}\.?$)\w{1,63}(?:\.\w{1,63})*\.?$"),
+        ),
+        [{"a": 2**53 - 1, "b": "a@b.cd", "c": "ab_-", "d": "23:59", "e": {"k": 1}, "f": "a.b"}],
+        [{"a": 2**53, "b": "a@b.cd", "c": "ab_-", "d": "23:59", "e": {}, "f": "a.b"}],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_jsonschema_agrees(name):
+    schema, good, bad = CASES[name]
+    validator = validator_of(schema)
+    if name != "overlapping recursion":  # On which jsonschema takes 2^depth steps.
+        assert all(map(validator.is_valid, good)) and not any(map(validator.is_valid, bad))
+    styles = [{}, {"separators": (",", ":")}, {"indent": 2 if name[0] != "o" else 0}]
+    texts = [json.dumps(each, ensure_ascii=False, **s) for each in good + bad for s in styles]
+    answer = walk(schema, 150, texts)
+    expected = [True] * 3 * len(good) + [False] * 3 * len(bad)
+    assert list(zip(texts, answer["accepted"], strict=True)) == list(
+        zip(texts, expected, strict=True)
+    )
+    for reply in answer["walks"]:
+        if reply.count('"left"') < 10:
+            validator.validate(json.loads(reply))
+
+
+def test_only_json_passes_and_its_blanks_and_digits_are_bounded():
+    good = ['"\\ud83e\\udd80\\u00E9\\/"', "-0.5E+10", "[ 1,\n\n\t2 ]", "[\n" + " " * 32 + "]"]
+    bad = ['"\\ud83e"', '"\\udd80"', '"\\x"', '"\n"', "01", "1.", "-", "+1", "[1,]", '{"a"}', "nul"]
+    bad += ["1 ", "[  ]", "[\n\n\n]", "[\n" + " " * 33 + "]", "1" * 20, "0." + "1" * 18, "1e100"]
+    assert walk({}, 0, good + bad)["accepted"] == [True] * len(good) + [False] * len(bad)
+
+
+def test_numbers_keep_to_random_bounds_exactly():
+    choose = random.Random(1).choice
+    edges = [0, 1, -1, 9, 10, 99, 100, -100, 255, 0.5, -0.25, 0.001, 12.75, 1e6, 0.1]
+    near = [Decimal(str(edge)) + Decimal(by) for edge in edges for by in ["0", "1", "-1", ".001"]]
+    texts = sorted({f"{each.normalize():f}" for each in near} | {"0.0999", "7", "21", "-14"})
+    schemas = []
+    for _ in range(300):
+        schema = {"type": choose(["integer", "number"])}
+        for keyword in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]:
+            schema |= choose([{}, {}, {keyword: choose(edges)}])
+        schemas.append(schema | choose([{}, {}, {"multipleOf": choose([7, 10, 0.25, 0.01, 1.5])}]))
+    answers = walk_grammars([{"schema": each, "walks": 10, "texts": texts} for each in schemas])
+    for schema, answer in zip(schemas, answers, strict=True):
+        exact = validator_of(json.loads(json.dumps(schema), parse_float=Decimal))
+        expected = [exact.is_valid(json.loads(each, parse_float=Decimal)) for each in texts]
+        assert answer.get("accepted", [False] * len(texts)) == expected, schema
+        rounded = validator_of({key: schema[key] for key in schema if key != "multipleOf"})
+        for reply in answer.get("walks", []):
+            exact.validate(json.loads(reply, parse_float=Decimal))
+            rounded.validate(json.loads(reply))
+    assert sum("walks" in answer for answer in answers) > 150
+
+
+def test_a_number_cannot_round_onto_an_exclusive_bound():
+    texts = ["0." + "9" * 14, "0." + "9" * 17]
+    assert walk({"type": "number", "exclusiveMaximum": 1}, 0, texts)["accepted"] == [True, False]
+
+
+def random_pattern(chance, depth=0):
+    def part():
+        if depth < 2 and chance.random() < 0.3:
+            opening = chance.choice(["(", "(", "(?:", "(?=", "(?!"])
+            atom = opening + random_pattern(chance, depth + 1) + ")"
+            if opening in ("(?=", "(?!"):
+                return atom
+        elif chance.random() < 0.15:
+            return chance.choice("^$")
+        else:
+            atom = chance.choice(
+                ["a", "1", "é", '"', ".", "[^a]", "[0-b]", r"\d", r"\W", r"\u00e9"]
+            )
+        return atom + chance.choice(["", "", "", "*", "+?", "?", "{2}", "{1,2}", "{2,}"])
+
+    sequences = range(chance.choice([1, 1, 2]))
+    return "|".join("".join(part() for _ in range(chance.randint(1, 3))) for _ in sequences)
+
+
+def test_random_patterns_match_as_they_do_in_python():
+    chance = random.Random(2)
+    patterns = [chance.choice(["{}", "^({})$"]).format(random_pattern(chance)) for _ in range(250)]
+    values = ["".join(each) for n in range(4) for each in itertools.product('a1é"', repeat=n)]
+    texts = [json.dumps(each, ensure_ascii=False) for each in values]
+    answers = walk_grammars(
+        [
+            {"schema": text(pattern=each, maxLength=8), "walks": 5, "texts": texts}
+            for each in patterns
+        ]
+    )
+    compared = 0
+    for pattern, answer in zip(patterns, answers, strict=True):
+        if "too complex" in answer.get("error", ""):
+            continue
+        matches = re.compile(pattern.replace("$", r"\Z"), re.ASCII).search
+        expected = [bool(matches(each)) for each in values]
+        assert answer.get("accepted", [False] * len(texts)) == expected, pattern
+        assert all(matches(json.loads(reply)) for reply in answer.get("walks", [])), pattern
+        compared += any(expected)
+    assert compared > 180
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("date", ["2024-02-29", "2000-02-29", "1999-12-31"], ["1900-02-29", "2023-04-31"]),
+        ("date-time", ["2024-01-02T03:04:05.678+09:30"], ["2024-01-02T03:04:05", "2024-01-02"]),
+        ("time", ["23:59:59Z"], ["24:00:00Z", "23:59"]),
+        ("duration", ["P1Y2M3DT4H5M6S", "PT90M", "P2W"], ["P", "PT", "P1H"]),
+        ("email", ["a.b+c@d-e.example.org"], ["a..b@c.de", "a@b", "a" * 65 + "@b.cd"]),
+        ("hostname", ["a", "x-1.example.org"], ["-a", "a..b", "a" * 64]),
+        ("ipv6", ["::", "1::", "1:2:3:4:5:6:7:8", "fe80::1:2"], ["1::2::3", "1:2:3:4:5:6:7"]),
+        ("uri", ["https://a.example.org:8080/b%20c?d=e#f"], ["example.org", "http://a b"]),
+    ],
+)
+def test_formats(name, good, bad):
+    accepted = walk(text(format=name), 0, map(json.dumps, good + bad))["accepted"]
+    assert accepted == [True] * len(good) + [False] * len(bad)
+
+
+def nested(depth):
+    return {"items": nested(depth - 1)} if depth else {}
+
+
+def chain(length):
+    steps = {str(n): {"$ref": f"#/$defs/{n + 1}"} for n in range(length)}
+    return {"$defs": {**steps, str(length): {}}, "$ref": "#/$defs/0"}
+
+
+REFUSED = [
+    (closed(a={"uniqueItems": True}), ".properties.a.uniqueItems", "not supported"),
+    ({"$defs": {"x": {"anyOf": [{}, {"if": {}}]}}}, ".$defs.x.anyOf[1].if", "not supported"),
+    ({"patternProperties": {}}, ".patternProperties", "not supported"),
+    ({"not": INTEGER}, ".not", "not supported"),
+    ({"maxLenght": 1}, ".maxLenght", "not supported"),
+    ({"oneOf": [INTEGER, {"type": "number"}]}, ".oneOf", "use anyOf"),
+    ({"oneOf": [closed(k={"enum": [1, 2]}), closed(k={"const": 2.0})]}, ".oneOf", "use anyOf"),
+    (text(format="colour"), ".format", '"colour"'),
+    ({"type": "text"}, ".type", "must be null, boolean"),
+    ({"minItems": -1}, ".minItems", "whole number"),
+    ({"required": "a"}, ".required", "array of strings"),
+    ({"multipleOf": 0}, ".multipleOf", "above 0"),
+    ({"items": 1}, ".items", "must be a schema"),
+    ({"$ref": "other.json"}, ".$ref", "within this one"),
+    ({"$ref": "#/title", "title": "x"}, ".$ref", "within this one"),
+    ({"anyOf": [{"$ref": "#"}]}, "", "refers to itself"),
+    (closed(a={"$ref": "#"}), "", "No JSON value fits"),
+    ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "", "No JSON value fits"),
+    ({"items": text(pattern="(a")}, ".items.pattern", "not closed"),
+    (text(pattern=r"(a)\1"), ".pattern", "backreference"),
+    (text(pattern="(?<=a)b"), ".pattern", "lookbehind"),
+    (text(pattern="(" * 99 + ")" * 99), ".pattern", "limit of 32"),
+    (text(pattern="a" * 20_000), ".pattern", "limit of 16384"),
+    (text(pattern="^[ab]*a[ab]{30}$"), "", "too complex"),
+    (text(pattern="((a{999}){999}){999}"), "", "too complex"),
+    (text(minLength=10**9), "", "too complex"),
+    ({"type": "integer", "multipleOf": 999_999_937}, "", "too complex"),
+    ({"allOf": [{"anyOf": [text(), INTEGER]}] * 60}, "", "too complex"),
+    ({"type": "array", "minItems": 10**9}, "", "too large"),
+    ({"description": "a" * 2**20}, "", "1 MiB"),
+    (nested(64), "", "limit of 64"),
+    (chain(200), ".$defs.128", "limit of 128"),
+]
+
+
+@pytest.mark.parametrize(("schema", "path", "reason"), REFUSED, ids=range(len(REFUSED)))
+def test_a_refusal_names_the_place_and_the_reason(schema, path, reason):
+    (answer,) = walk_grammars([{"schema": schema}])
+    assert answer["field"] == "schema" + path
+    assert reason in answer["error"] and f"'schema{path}'" in answer["error"]
+
+
+def test_the_largest_schema_that_openai_takes_is_taken():
+    names = [f"property_number_{n:05}" for n in range(4990)]
+    choices = [f"choice {n:07}" for n in range(1000)]
+    schema = closed(**{name: text(description="d" * 100) for name in names}, last={"enum": choices})
+    value = {**dict.fromkeys(names, "x"), "last": choices[-1]}
+    for _ in range(9):
+        schema, value = closed(a=schema), {"a": value}
+    start = json.dumps(value)[:2000]
+    answer = walk(schema, 0, [start])
+    assert len(answer["mask_ms"]) > 500 and answer["accepted"] == [False]
