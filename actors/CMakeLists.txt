@@ -16,13 +16,16 @@ troupe_library(policies
   gateway/log_probability_format.cpp gateway/parse_body.cpp gateway/prompts.cpp
   gateway/request_fields.cpp gateway/router.cpp
   gateway/metrics_page.cpp gateway/status_page.cpp
+  gateway/tools/offered_tools.cpp gateway/tools/reply_grammar.cpp gateway/tools/template_habits.cpp
+  gateway/tools/tool_messages.cpp
   instance/arrival_log.cpp
   instance/batcher.cpp instance/chunked_scheduler.cpp instance/kv_transfer.cpp
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
   registry/declaration_table.cpp registry/record_table.cpp
-  LINK troupe_admission troupe_base64 troupe_model troupe_placement PkgConfig::prometheus)
+  LINK troupe_admission troupe_base64 troupe_model troupe_placement PkgConfig::prometheus
+       troupe_reply_parser)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp
@@ -31,5 +34,6 @@ troupe_library(actors
   LINK troupe_policies troupe_http_server troupe_gpu_cpu troupe_gpu_cuda_loader
        troupe_gpu_reference troupe_etcd troupe_simulated troupe_upstream troupe_wire CAF::core)
 
+add_subdirectory(gateway/tools)
 add_subdirectory(link/wire)
 add_subdirectory(upstream)

@@ -8,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support.clusters", "support.nodes")
 from support.clusters import Cluster  # noqa: E402
+from support.families import write_families_config  # noqa: E402
 from support.nodes import Node, write_tiny_config  # noqa: E402
 
 # A proxy that is set for downloads must not get the tests' own requests.
@@ -39,6 +40,14 @@ def tiny(tmp_path_factory):
     """A node that serves each tiny model under its folder's name."""
     config = write_tiny_config(tmp_path_factory.mktemp("tiny"))
     with Node("--config", config, "--device", "cpu", "--threads", 1) as node:
+        yield node.wait_until_ready()
+
+
+@pytest.fixture(scope="session")
+def puppets(tmp_path_factory):
+    """A node that serves a puppet for each family of tool calls."""
+    config = write_families_config(tmp_path_factory.mktemp("puppets"))
+    with Node("--config", config, "--device", "cpu", "--threads", 1, "--kv-memory", "8MiB") as node:
         yield node.wait_until_ready()
 
 

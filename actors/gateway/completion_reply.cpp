@@ -2,6 +2,8 @@
 
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/log_probability_format.hpp"
+#include "actors/gateway/tools/reply_parser.hpp"
+#include "base/utf8.hpp"
 #include "model/model_card.hpp"
 
 #include <boost/json/serialize.hpp>
@@ -24,10 +26,11 @@ std::string usage_json(const token_usage& usage) {
                      usage.prompt, usage.completion, usage.prompt + usage.completion, usage.cached);
 }
 
-const char* finish_json(finish_reason reason) {
-  return reason == finish_reason::none   ? "null"
-         : reason == finish_reason::stop ? R"("stop")"
-                                         : R"("length")";
+const char* finish_json(finish_reason reason, bool has_called) {
+  return reason == finish_reason::none     ? "null"
+         : reason == finish_reason::length ? R"("length")"
+         : has_called                      ? R"("tool_calls")"
+                                           : R"("stop")";
 }
 
 /// The envelopes are written as text, since a stream makes one for every token.
@@ -43,7 +46,12 @@ public:
                         !is_chat()       ? "text_completion"
                         : format_.stream ? "chat.completion.chunk"
                                          : "chat.completion",
-                        std::time(nullptr), quote(format_.model))) {}
+                        std::time(nullptr), quote(format_.model))),
+        last_call_(serial) {
+    if (!format_.markup.is_plain())
+      for (choice_state& choice : choices_)
+        choice.parser.emplace(format_.markup);
+  }
 
   ~completion_reply() override {
     if (!ended_)
@@ -62,7 +70,7 @@ public:
                                                        : "";
     streaming_ = true;
     const auto event = [&](const choice_delta& part) {
-      return fmt::format("data: {}{}]{}}}\n\n", opening_, choice_json(part), usage);
+      return fmt::format("data: {}{}]{}{}}}\n\n", opening_, choice_json(part), usage, new_nodes());
     };
     // The Python SDK's accumulator counts the scores in a choice's first chunk twice.
     const bool role_apart = is_chat() && format_.log_probabilities && !choices_[delta.choice].begun;
@@ -70,9 +78,17 @@ public:
     return client_->stream(role + event(delta), false);
   }
 
+  void served_by(std::span<const std::string> nodes) override {
+    if (!format_.names_nodes)
+      return;
+    for (const std::string& node : nodes)
+      if (const boost::json::value name(to_valid_utf8(node)); std::ranges::count(nodes_, name) == 0)
+        nodes_.push_back(name);
+  }
+
   void finish(const token_usage& total) override {
     ended_ = true;
-    const std::string closing = fmt::format(R"(],"usage":{}}})", usage_json(total));
+    const std::string closing = fmt::format(R"(],"usage":{}{}}})", usage_json(total), new_nodes());
     if (format_.stream) {
       client_->stream((format_.include_usage ? "data: " + opening_ + closing + "\n\n" : "") +
                           "data: [DONE]\n\n",
@@ -101,9 +117,21 @@ private:
     choice_delta whole;
     bool begun = false;
     std::ptrdiff_t characters = 0;
+    /// Unless the reply is plain text.
+    std::optional<reply_parser> parser;
+    bool has_content = false;
+    bool has_calls = false;
   };
 
   [[nodiscard]] bool is_chat() const { return format_.route == endpoint::chat; }
+
+  /// The field `nodes`, if it has grown since it was last written.
+  std::string new_nodes() {
+    if (!format_.names_nodes ||
+        (format_.stream && std::exchange(nodes_written_, nodes_.size()) == nodes_.size()))
+      return "";
+    return R"(,"nodes":)" + serialize(nodes_);
+  }
 
   void gather(const choice_delta& delta) {
     choice_delta& whole = choices_[delta.choice].whole;
@@ -125,14 +153,66 @@ private:
     std::string content;
     if (!is_chat())
       content = R"("text":)" + quote(echo != nullptr ? echo->text + delta.text : delta.text);
+    else if (choice.parser)
+      content = (format_.stream ? R"("delta":)" : R"("message":)") +
+                serialize(parsed_message(delta, first, choice));
     else if (format_.stream) // The role waits for the first token, so that it is timed honestly.
       content = fmt::format(R"("delta":{{{}"content":{}}})", first ? R"("role":"assistant",)" : "",
                             quote(delta.text));
     else
       content = fmt::format(R"("message":{{"role":"assistant","content":{},"refusal":null}})",
                             quote(delta.text));
-    return fmt::format(R"({{"index":{},{},"logprobs":{},"finish_reason":{}}})", delta.choice,
-                       content, scores_json(delta, echo, choice), finish_json(delta.finish));
+    return fmt::format(
+        R"({{"index":{},{},"logprobs":{},"finish_reason":{}}})", delta.choice, content,
+        scores_json(delta, echo, choice),
+        finish_json(delta.finish, choice.parser && choice.parser->has_whole_calls()));
+  }
+
+  boost::json::object parsed_message(const choice_delta& delta, bool first, choice_state& choice) {
+    const bool last = delta.finish != finish_reason::none;
+    reply_parts parts;
+    choice.parser->read(delta.text, parts);
+    if (last)
+      choice.parser->finish(parts);
+    if (!format_.markup.several_calls)
+      std::erase_if(parts.calls, [](const call_piece& piece) { return piece.index > 0; });
+    choice.has_content |= !parts.content.empty();
+    choice.has_calls |= !parts.calls.empty();
+
+    boost::json::object message;
+    if (first)
+      message["role"] = "assistant";
+    // Only a reply that is all calls has null for content.
+    if (choice.has_content || format_.markup.tools.empty() || (last && !choice.has_calls))
+      message["content"] = parts.content;
+    else if (!format_.stream)
+      message["content"] = nullptr;
+    if (!format_.stream)
+      message["refusal"] = nullptr;
+    if (!parts.reasoning.empty())
+      message["reasoning_content"] = parts.reasoning;
+    if (!parts.calls.empty()) {
+      boost::json::array& calls = message["tool_calls"].emplace_array();
+      for (const call_piece& piece : parts.calls)
+        calls.push_back(call_json(piece));
+    }
+    return message;
+  }
+
+  boost::json::object call_json(const call_piece& piece) {
+    boost::json::object call;
+    boost::json::object function;
+    if (format_.stream)
+      call["index"] = piece.index;
+    if (!piece.name.empty()) {
+      // A long stride, so that the ids of one reply do not look alike to the model.
+      call["id"] = call_id(last_call_ += 0x9e3779b97f4a7c15);
+      call["type"] = "function";
+      function["name"] = piece.name;
+    }
+    function["arguments"] = piece.arguments;
+    call["function"] = std::move(function);
+    return call;
   }
 
   std::string scores_json(const choice_delta& delta, const echoed_prompt* echo,
@@ -155,6 +235,9 @@ private:
   std::shared_ptr<const model_card> card_;
   std::vector<choice_state> choices_;
   std::string opening_;
+  std::uint64_t last_call_;
+  boost::json::array nodes_;
+  std::size_t nodes_written_ = 0;
   bool streaming_ = false;
   bool ended_ = false;
 };

@@ -3,6 +3,8 @@
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/log_probability_format.hpp"
 #include "actors/gateway/prompts.hpp"
+#include "actors/gateway/tools/reply_grammar.hpp"
+#include "actors/gateway/tools/template_habits.hpp"
 #include "base/utf8.hpp"
 
 #include <boost/json/parse.hpp>
@@ -29,8 +31,7 @@ constexpr std::uint64_t max_scores = 1 << 20;
 /// Fields of OpenAI's API and of other servers', each with the values that would change nothing.
 const json::object& unsupported_fields() {
   static const json::value fields = json::parse(R"({
-    "tools": [[]], "tool_choice": ["none", "auto"], "functions": [[]],
-    "function_call": ["none", "auto"], "response_format": [{"type": "text"}],
+    "functions": [[]], "function_call": ["none", "auto"],
     "modalities": [["text"]], "audio": [], "reasoning_effort": [], "verbosity": ["medium"],
     "web_search_options": [], "suffix": [""],
     "min_tokens": [0], "use_beam_search": [false], "truncate_prompt_tokens": [],
@@ -184,6 +185,9 @@ completion_request read_completion_request(const request_fields& body, endpoint 
   const bool echo = body.flag("echo").value_or(false);
   if (chat && echo)
     body.refuse("echo", "is not supported in chats");
+  const offered_tools offer = read_offered_tools(body);
+  if (!chat && !offer.callable.empty())
+    body.refuse("tools", "is only for chats");
 
   generation_request request{.sampling = read_sampling(body, route, card, seed)};
   request.choices = static_cast<std::uint32_t>(body.whole("n", 1, max_n).value_or(1));
@@ -200,11 +204,18 @@ completion_request read_completion_request(const request_fields& body, endpoint 
                       .include_usage = streaming.flag("include_usage").value_or(false),
                       .continuous_usage = streaming.flag("continuous_usage_stats").value_or(false),
                       .log_probabilities = request.sampling.log_probabilities,
+                      .names_nodes = body.flag("return_nodes").value_or(false),
                       .choices_per_prompt = request.choices};
 
-  std::vector<written_prompt> prompts =
-      chat ? std::vector{written_prompt{read_chat(body, card, context)}}
-           : read_prompts(body, card, context);
+  std::vector<written_prompt> prompts;
+  if (chat) {
+    written_chat written = read_chat(body, offer, card, context);
+    prompts.push_back({std::move(written.tokens)});
+    format.markup = std::move(written.markup);
+    request.shown_tokens = special_markers(format.markup, card);
+  } else {
+    prompts = read_prompts(body, card, context);
+  }
   if (prompts.size() * request.choices > max_choices)
     body.refuse("n", fmt::format("times the number of prompts must be at most {}", max_choices));
   format.prompts = static_cast<std::uint32_t>(prompts.size());
@@ -215,6 +226,7 @@ completion_request read_completion_request(const request_fields& body, endpoint 
     request.prompts.push_back({std::move(written.tokens), limit});
   }
   limit_scores(body, request);
+  request.sampling.grammar = read_reply_grammar(body, offer, format.markup, card);
   return {std::move(request), std::move(format)};
 }
 

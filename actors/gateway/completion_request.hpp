@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/gateway/request_fields.hpp"
+#include "actors/gateway/tools/reply_markup.hpp"
 #include "messages/replies.hpp"
 
 namespace troupe {
@@ -25,10 +26,12 @@ struct reply_format {
   bool include_usage = false;
   bool continuous_usage = false;
   bool log_probabilities = false;
+  bool names_nodes = false;
   std::uint32_t prompts = 1;
   std::uint32_t choices_per_prompt = 1;
   /// One for each prompt, or none without `echo`.
   std::vector<echoed_prompt> echoes;
+  reply_markup markup;
 };
 
 struct completion_request {

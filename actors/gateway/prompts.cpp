@@ -1,6 +1,8 @@
 #include "actors/gateway/prompts.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/gateway/tools/template_habits.hpp"
+#include "actors/gateway/tools/tool_messages.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <fmt/core.h>
@@ -73,7 +75,7 @@ json::object read_message(const request_fields& message) {
   const std::string_view role = message.required_text("role");
   if (std::ranges::find(roles, role) == roles.end())
     message.refuse("role", "must be developer, system, user, assistant, tool or function");
-  for (const char* key : {"tool_calls", "function_call", "audio"})
+  for (const char* key : {"function_call", "audio"})
     if (const json::value* given = message.find(key); given != nullptr && *given != json::array())
       message.refuse(key, "is not supported");
   json::object plain{{"role", role == "developer" ? "system" : role},
@@ -81,6 +83,12 @@ json::object read_message(const request_fields& message) {
   for (const char* key : {"name", "tool_call_id", "reasoning_content"})
     if (const auto text = message.text(key))
       plain[key] = *text;
+  // Templates take a message that has the key for one with calls.
+  if (json::array calls = read_tool_calls(message); !calls.empty()) {
+    if (role != "assistant")
+      message.refuse("tool_calls", "is only for the role assistant");
+    plain["tool_calls"] = std::move(calls);
+  }
   return plain;
 }
 
@@ -111,8 +119,8 @@ std::vector<written_prompt> read_prompts(const request_fields& body, const model
   return prompts;
 }
 
-std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
-                                std::uint32_t context) {
+written_chat read_chat(const request_fields& body, const offered_tools& offer,
+                       const model_card& card, std::uint32_t context) {
   if (card.embedding_width != 0)
     body.refuse("messages", "cannot be used with this model, which takes texts at /v1/embeddings");
   if (!card.chat)
@@ -125,16 +133,27 @@ std::vector<token_id> read_chat(const request_fields& body, const model_card& ca
   if (messages.empty())
     body.refuse("messages", "must list at least one message");
 
-  json::object variables{{"tools", nullptr}, {"documents", nullptr}};
-  for (const auto& [name, token] : card.named_tokens)
-    variables[name] = token;
+  json::object variables = template_variables(card);
   for (const auto& entry : body.object("chat_template_kwargs").values())
     variables[entry.key()] = entry.value();
   variables["messages"] = std::move(messages);
   variables["add_generation_prompt"] = body.flag("add_generation_prompt").value_or(true);
+  reply_markup markup{.format = fit_tools_to_template(offer, card, variables),
+                      .several_calls = offer.several_calls};
+  for (const tool& each : offer.callable) {
+    markup.tools.insert(each.name);
+    markup.calls_are_checked |= each.strict;
+  }
+  const std::string text = card.chat->render(variables, std::chrono::system_clock::now());
+  markup.thought = reasoning_after(text, card);
   // The template writes any BOS itself.
-  return encode(card.chat->render(variables, std::chrono::system_clock::now()),
-                body.flag("add_special_tokens").value_or(false), card, context, "messages");
+  return {encode(text, body.flag("add_special_tokens").value_or(false), card, context, "messages"),
+          std::move(markup)};
+}
+
+std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
+                                std::uint32_t context) {
+  return read_chat(body, read_offered_tools(body), card, context).tokens;
 }
 
 } // namespace troupe

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "actors/gateway/request_fields.hpp"
+#include "actors/gateway/tools/offered_tools.hpp"
+#include "actors/gateway/tools/reply_markup.hpp"
 #include "model/model_card.hpp"
 
 namespace troupe {
@@ -20,7 +22,16 @@ inline constexpr std::size_t max_choices = 2048;
 std::vector<written_prompt> read_prompts(const request_fields& body, const model_card& card,
                                          std::uint32_t context);
 
-/// Renders `messages` through the model's template.
+struct written_chat {
+  std::vector<token_id> tokens;
+  reply_markup markup;
+};
+
+/// Renders `messages` and the tools through the model's template.
+written_chat read_chat(const request_fields& body, const offered_tools& offer,
+                       const model_card& card, std::uint32_t context);
+
+/// Only the tokens of the same, with the body's own tools.
 std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
                                 std::uint32_t context);
 

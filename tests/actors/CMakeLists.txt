@@ -6,5 +6,6 @@ troupe_test(teamwork teamwork_test.cpp LINK troupe_policies)
 troupe_test(actors cluster_test.cpp node_test.cpp LINK troupe_simulator)
 troupe_test(placer placer_test.cpp LINK troupe_simulator)
 
+add_subdirectory(tools)
 add_subdirectory(upstream)
 add_subdirectory(wire)

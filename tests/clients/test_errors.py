@@ -5,6 +5,15 @@ import pytest
 
 COMPLETION = {"model": "llama", "prompt": "hi"}
 CHAT = {"model": "llama", "messages": [{"role": "user", "content": "hi"}]}
+CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+
+
+def tool(name, **function):
+    return {"type": "function", "function": {"name": name, **function}}
+
+
+def calling(*calls):
+    return {"role": "assistant", "tool_calls": calls}
 
 
 @pytest.mark.parametrize(
@@ -50,10 +59,22 @@ def test_a_bad_or_unsupported_completion_field_is_named(tiny, field, value):
         ({"messages": ["hi"]}, "messages[0]"),
         ({"messages": [{"role": "robot", "content": "hi"}]}, "messages[0].role"),
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
-        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools"),
+        ({"messages": CHAT["messages"] * 10_001}, "messages"),
+        ({"messages": [{**CHAT["messages"][0], "tool_calls": [CALL]}]}, "messages[0].tool_calls"),
+        ({"messages": [calling({})]}, "messages[0].tool_calls[0].function"),
+        ({"messages": [calling(*[CALL] * 513)]}, "messages[0].tool_calls"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+        ({"tools": [tool("a b")]}, "tools[0].function.name"),
+        ({"tools": [tool("f"), tool("f")]}, "tools[1].function.name"),
+        ({"tools": [tool("f", parameters=[])]}, "tools[0].function.parameters"),
+        ({"tools": [tool(f"f{number}") for number in range(513)]}, "tools"),
+        ({"tools": [tool("f", description="x" * (1 << 20))]}, "tools"),
         ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": [tool("f")], "tool_choice": "f"}, "tool_choice"),
+        ({"tools": [tool("f")], "tool_choice": tool("g")}, "tool_choice.function.name"),
+        ({"functions": [{"name": "f"}]}, "functions"),
         ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"return_nodes": "yes"}, "return_nodes"),
         ({"top_logprobs": 2}, "top_logprobs"),
         ({"echo": True}, "echo"),
     ],

@@ -1,0 +1,1 @@
+troupe_library(reply_parser reply_parser.cpp LINK Boost::json)

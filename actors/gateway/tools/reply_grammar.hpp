@@ -1,0 +1,15 @@
+#pragma once
+
+#include "actors/gateway/tools/offered_tools.hpp"
+#include "actors/gateway/tools/reply_markup.hpp"
+
+namespace troupe {
+
+struct model_card;
+
+/// What `response_format` and the tools demand of a reply, for `sampling_options::grammar`. Empty
+/// if they demand nothing.
+std::string read_reply_grammar(const request_fields& body, const offered_tools& offer,
+                               const reply_markup& markup, const model_card& card);
+
+} // namespace troupe

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace troupe {
+
+/// How a model writes a tool call. docs/tools.md shows each.
+enum class call_format : std::uint8_t { hermes, llama, mistral_list, mistral_named };
+
+enum class reasoning : std::uint8_t {
+  none,
+  /// The reply may begin with a think tag.
+  possible,
+  /// The prompt has opened the tag.
+  begun
+};
+
+namespace markers {
+inline constexpr std::string_view think = "<think>";
+inline constexpr std::string_view think_end = "</think>";
+inline constexpr std::string_view hermes_call = "<tool_call>";
+inline constexpr std::string_view hermes_call_end = "</tool_call>";
+inline constexpr std::string_view llama_call = "<|python_tag|>";
+/// Llama's calls need no tag, so a grammar tells them from text by this.
+inline constexpr std::string_view llama_arguments = R"("parameters":)";
+inline constexpr std::string_view mistral_call = "[TOOL_CALLS]";
+inline constexpr std::string_view mistral_id = "[CALL_ID]";
+inline constexpr std::string_view mistral_arguments = "[ARGS]";
+
+constexpr std::string_view call(call_format format) {
+  return format == call_format::hermes  ? hermes_call
+         : format == call_format::llama ? llama_call
+                                        : mistral_call;
+}
+} // namespace markers
+
+inline constexpr std::size_t max_tool_name_bytes = 128;
+
+constexpr bool is_alphanumeric(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9');
+}
+
+/// None of these needs escaping in JSON, or is part of a format's own syntax.
+constexpr bool fits_tool_name(char c) {
+  return is_alphanumeric(c) || std::string_view("_-.:/").find(c) != std::string_view::npos;
+}
+
+inline constexpr std::size_t call_id_length = 9;
+
+/// Nine letters and digits, which is the only kind of id that Mistral's templates take.
+inline std::string call_id(std::uint64_t number) {
+  constexpr std::string_view digits =
+      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id;
+  for (; id.size() < call_id_length; number /= digits.size())
+    id += digits[number % digits.size()];
+  return id;
+}
+
+/// What a chat's reply may hold beside its answer.
+struct reply_markup {
+  reasoning thought = reasoning::none;
+  call_format format = call_format::hermes;
+  /// The names of the tools that may be called.
+  std::set<std::string, std::less<>> tools;
+  /// If not, calls after the first are dropped.
+  bool several_calls = true;
+  /// A grammar checks the calls, so that nothing may count as one which it took for text.
+  bool calls_are_checked = false;
+
+  [[nodiscard]] bool is_plain() const { return thought == reasoning::none && tools.empty(); }
+};
+
+} // namespace troupe

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "actors/gateway/tools/reply_markup.hpp"
+#include "model/model_card.hpp"
+
+/// What a model's chat template does with tools and reasoning. `card` must have a template.
+namespace troupe {
+
+/// The variables that every rendering starts from.
+boost::json::object template_variables(const model_card& card);
+
+// These three render a tiny chat, and look for its words in the result.
+bool template_lists_tools(const model_card& card);
+bool template_writes_calls(const model_card& card);
+bool template_takes_system(const model_card& card);
+
+/// By the markers in the template, or else in the tokenizer. Hermes if there are none.
+call_format native_call_format(const model_card& card);
+
+/// Whether the template, and so surely the model, knows of think tags.
+bool template_has_think_tags(const model_card& card);
+
+reasoning reasoning_after(std::string_view prompt, const model_card& card);
+
+/// The one token that spells `marker`, if the model has one.
+std::optional<token_id> marker_token(std::string_view marker, const model_card& card);
+
+/// The special tokens that a `reply_parser` needs to see.
+std::vector<token_id> special_markers(const reply_markup& markup, const model_card& card);
+
+} // namespace troupe

@@ -1,0 +1,1 @@
+troupe_test(reply_parser reply_parser_test.cpp LINK troupe_reply_parser)
