@@ -15,11 +15,16 @@ std::string quoted(std::string_view text) {
 /// Names and reasons come from clients and other nodes, and must not forge a line or drive a
 /// terminal.
 void append_visibly(std::string_view text, spdlog::memory_buf_t& line) {
-  for (const char byte : text)
-    if (static_cast<unsigned char>(byte) < ' ' || byte == '\x7F')
-      fmt::format_to(std::back_inserter(line), "\\x{:02x}", static_cast<int>(byte));
+  const std::string valid = to_valid_utf8(text);
+  for (std::size_t at = 0; at < valid.size(); ++at) {
+    const bool is_c1 = valid[at] == '\xC2' && static_cast<unsigned char>(valid[at + 1]) < 0xA0;
+    at += is_c1 ? 1 : 0;
+    const auto byte = static_cast<unsigned char>(valid[at]);
+    if (is_c1 || byte < ' ' || byte == 0x7F)
+      fmt::format_to(std::back_inserter(line), "\\x{:02x}", byte);
     else
-      line.push_back(byte);
+      line.push_back(valid[at]);
+  }
 }
 
 /// The request's label, if any, and the message.

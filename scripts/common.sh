@@ -63,6 +63,16 @@ install_test_packages() {
     dpkg-dev etcd-server file git iproute2 libfaketime openssl
 }
 
+# Debian 12 has promtool only in a package that starts a server, so it is unpacked, not installed.
+unpack_promtool() {
+  local folder=$root/.cache/promtool
+  if command -v promtool >/dev/null || [[ -x $folder/promtool ]]; then return; fi
+  mkdir -p "$folder"
+  (cd "$folder" && apt-get download -qq "$(offered_name 'promtool|prometheus')") >&2
+  dpkg-deb --fsys-tarfile "$folder"/*.deb | tar -x -C "$folder" --strip-components 3 ./usr/bin/promtool
+  rm "$folder"/*.deb
+}
+
 # Installs a requirements file into .venv, unless it has been installed since it last changed.
 install_python_packages() {
   local stamp=$venv/installed-${1//\//-}

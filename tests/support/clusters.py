@@ -106,7 +106,7 @@ class Member(Node):
 
     @cached_property
     def endpoint(self) -> str:
-        return self.wait_for_log(r"listening for other nodes on (\S+)\n")[1]
+        return self.wait_for_log(r'listening for other nodes on ([^\s"]+)[\n"]')[1]
 
     def status(self) -> Any:
         return self.ask("/status").body

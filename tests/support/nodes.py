@@ -166,12 +166,12 @@ class Node:
         return wait_for(search, f"a log line like {pattern!r}", patience_s)
 
     def wait_until_ready(self, patience_s: float = PATIENCE_S) -> Self:
-        self.wait_for_log(r" ready$", patience_s)
+        self.wait_for_log(r' ready$|"message":"ready"', patience_s)
         return self
 
     @cached_property
     def port(self) -> int:
-        return int(self.wait_for_log(r"listening on http://127\.0\.0\.1:(\d+)\n")[1])
+        return int(self.wait_for_log(r"listening on http://127\.0\.0\.1:(\d+)\D")[1])
 
     @property
     def url(self) -> str:
@@ -193,16 +193,20 @@ class Node:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
 
-    def send(self, path: str, body: object = None) -> http.client.HTTPConnection:
+    def send(
+        self, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> http.client.HTTPConnection:
         """Sends a GET, or a POST of bytes or JSON, and leaves the reply unread."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
         connection.sock = self.connect()
         content = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        connection.request("GET" if body is None else "POST", path, content)
+        connection.request("GET" if body is None else "POST", path, content, headers or {})
         return connection
 
-    def ask(self, path: str, body: object = None) -> Reply:
-        return Reply.read(self.send(path, body))
+    def ask(
+        self, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> Reply:
+        return Reply.read(self.send(path, body, headers))
 
     def complete(self, **body: object) -> Any:
         reply = self.ask("/v1/completions", body)
