@@ -172,7 +172,8 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
         [](unsigned status, const std::string& message) {
           return api_error{status, message}.response();
         },
-        protect(config.node));
+        protect(config.node),
+        net::http_limits{.descriptors_per_client = config.node.upstreams.empty() ? 1U : 2U});
   std::optional<cluster_port> port;
   if (config.node.cluster.enabled())
     spdlog::info("listening for other nodes on {}", port.emplace(config.node.cluster).bound());

@@ -3,6 +3,7 @@
 #include "net/server/http_exchange.hpp"
 #include "net/tls.hpp"
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -19,7 +20,18 @@ struct http_protection {
       screen;
 };
 
-/// HTTP/1.1 on a thread of its own.
+struct http_limits {
+  /// Fewer, if the limit on open files requires it.
+  std::size_t connections = 16'384;
+  /// More than its own, if a request may open another connection.
+  unsigned descriptors_per_client = 1;
+  /// Of the requests that are not answered yet, and the responses that clients have not taken.
+  std::size_t held_bytes = 512 << 20;
+  /// For a client to begin a request, to send it, or to take the end of a response.
+  std::chrono::milliseconds patience = std::chrono::minutes(2);
+};
+
+/// HTTP/1.1 on a thread of its own. It answers `GET /health` itself, however busy its handler is.
 class http_server {
 public:
   static constexpr std::size_t max_header_bytes = 64 << 10;
@@ -32,7 +44,7 @@ public:
 
   /// Listens at once, or throws std::runtime_error with the cause. Port 0 takes a free one.
   http_server(const std::string& host, std::uint16_t port, error_page errors,
-              http_protection protection = {});
+              http_protection protection = {}, const http_limits& limits = {});
   http_server(const http_server&) = delete;
   http_server& operator=(const http_server&) = delete;
   /// Gives the responses that have been made a moment to go out. Every exchange must be gone.

@@ -4,3 +4,4 @@ troupe_test(net http_client_test.cpp LINK troupe_net troupe_mock_server)
 
 add_subdirectory(cluster)
 add_subdirectory(etcd)
+add_subdirectory(server)
