@@ -14,6 +14,9 @@ namespace json = boost::json;
 using text = json::string_view;
 using json::error_code;
 
+/// A value of two bytes takes dozens once it is parsed.
+constexpr std::size_t max_values = 1 << 22;
+
 /// Builds a value as json::parser does, except that a number becomes the nearest double. Boost
 /// 1.81's own can be a bit off, which would change the items of a user's function on their way.
 struct exact_builder {
@@ -23,21 +26,25 @@ struct exact_builder {
   static constexpr std::size_t max_key_size = max_string_size;
 
   bool on_document_begin(error_code&) { return stack.reset(), true; }
-  bool on_array_end(std::size_t size, error_code&) { return stack.push_array(size), true; }
-  bool on_object_end(std::size_t size, error_code&) { return stack.push_object(size), true; }
+  bool on_array_end(std::size_t size, error_code&) { return stack.push_array(size), counted(); }
+  bool on_object_end(std::size_t size, error_code&) { return stack.push_object(size), counted(); }
   bool on_string_part(text part, std::size_t, error_code&) { return stack.push_chars(part), true; }
-  bool on_string(text rest, std::size_t, error_code&) { return stack.push_string(rest), true; }
+  bool on_string(text rest, std::size_t, error_code&) { return stack.push_string(rest), counted(); }
   bool on_key_part(text part, std::size_t, error_code&) { return stack.push_chars(part), true; }
   bool on_key(text rest, std::size_t, error_code&) { return stack.push_key(rest), true; }
-  bool on_int64(std::int64_t whole, text, error_code&) { return stack.push_int64(whole), true; }
-  bool on_uint64(std::uint64_t whole, text, error_code&) { return stack.push_uint64(whole), true; }
-  bool on_bool(bool flag, error_code&) { return stack.push_bool(flag), true; }
-  bool on_null(error_code&) { return stack.push_null(), true; }
+  bool on_int64(std::int64_t whole, text, error_code&) {
+    return stack.push_int64(whole), counted();
+  }
+  bool on_uint64(std::uint64_t whole, text, error_code&) {
+    return stack.push_uint64(whole), counted();
+  }
+  bool on_bool(bool flag, error_code&) { return stack.push_bool(flag), counted(); }
+  bool on_null(error_code&) { return stack.push_null(), counted(); }
 
   /// A number out of range stays infinite or zero: it may be in a field that is only passed on.
   bool on_double(double number, text digits, error_code&) {
     std::from_chars(digits.begin(), digits.end(), number);
-    return stack.push_double(number), true;
+    return stack.push_double(number), counted();
   }
 
   static bool on_document_end(error_code&) { return true; }
@@ -48,7 +55,14 @@ struct exact_builder {
   static bool on_comment_part(text, error_code&) { return true; }
   static bool on_comment(text, error_code&) { return true; }
 
+  bool counted() {
+    if (++values > max_values)
+      throw invalid_input(fmt::format("The body is over the limit of {} JSON values.", max_values));
+    return true;
+  }
+
   json::value_stack stack;
+  std::size_t values = 0;
 };
 
 } // namespace
@@ -63,6 +77,10 @@ json::value parse_body(std::string_view body) {
   const std::size_t consumed = parser.write_some(false, body.data(), body.size(), error);
   if (!error && consumed < body.size())
     error = json::error::extra_data;
+  if (error == json::error::too_deep)
+    throw invalid_input(
+        fmt::format("The body is nested too deep at byte {}: the limit is {} levels of JSON.",
+                    consumed, max_json_depth));
   if (error)
     throw invalid_input(fmt::format("The body is not valid JSON in UTF-8: {} at byte {}.",
                                     error.message(), consumed));

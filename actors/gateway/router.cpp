@@ -72,9 +72,10 @@ router::answered answer(net::http_exchange& client, const json::object& page) {
 
 } // namespace
 
-router::outcome router::route(const std::shared_ptr<net::http_exchange>& client) {
-  net::incoming_request request = client->take_request();
+router::outcome router::route(net::incoming_request request,
+                              const std::shared_ptr<net::http_exchange>& client) {
   named_.clear();
+  refused_.reset();
   try {
     const std::string_view method = method_for(request.path);
     if (method.empty() && is_for_upstream(request))
@@ -103,13 +104,25 @@ router::outcome router::route(const std::shared_ptr<net::http_exchange>& client)
   return answered{};
 }
 
+router router::fork() {
+  router forked(last_id_++, random_());
+  forked.known_ = known_;
+  return forked;
+}
+
+void router::join(const router& forked) {
+  if (forked.refused_)
+    known_.count_refusal(forked.named_, *forked.refused_);
+}
+
 /// The message is not logged, since it may quote the prompt.
 void router::refuse(const net::incoming_request& request, const api_error& error,
                     net::http_exchange& client) {
   client.respond(error.response());
   if (request.method != "POST")
     return;
-  known_.count_refusal(named_, error.outcome());
+  refused_ = error.outcome();
+  known_.count_refusal(named_, *refused_);
   log_request(error.status == 500 ? spdlog::level::err : spdlog::level::info, request.label,
               "{:.100} refused with {}{}{}", request.path, error.status,
               error.code.empty() ? "" : " ", error.code);

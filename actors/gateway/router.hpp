@@ -38,9 +38,13 @@ public:
   [[nodiscard]] directory& known() { return known_; }
 
   /// A fault in the request is answered here.
-  outcome route(const std::shared_ptr<net::http_exchange>& client);
+  outcome route(net::incoming_request request, const std::shared_ptr<net::http_exchange>& client);
   std::optional<wants_batch> route(const std::shared_ptr<direct_request>& caller);
   void answer_report(wants_report wanted, net::http_exchange& client) const;
+
+  /// A copy that may route one request on another thread. It is then given to `join`.
+  [[nodiscard]] router fork();
+  void join(const router& forked);
 
 private:
   outcome get(std::string_view path, net::http_exchange& client) const;
@@ -56,6 +60,7 @@ private:
   directory known_;
   /// The service that the request in hand has named, if it has got that far.
   std::string named_;
+  std::optional<request_outcome> refused_;
   request_id last_id_;
   std::mt19937_64 random_;
 };
