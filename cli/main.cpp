@@ -7,7 +7,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include <csignal>
 #include <cstdio>
+#include <system_error>
 
 namespace troupe::cli {
 namespace {
@@ -195,12 +197,21 @@ int run(int argc, char** argv) {
   return run_serve(serve_with);
 }
 
+/// A report that was cut short by a full disk must not pass for a whole one.
+void finish_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot write the output");
+}
+
 } // namespace
 } // namespace troupe::cli
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN); // A write past `ulimit -f` then fails as on a full disk.
   try {
-    return troupe::cli::run(argc, argv);
+    const int status = troupe::cli::run(argc, argv);
+    troupe::cli::finish_output();
+    return status;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "troupe: %s\n", error.what());
     return 1;
