@@ -1,9 +1,12 @@
 #include "model/grammar/characters.hpp"
 
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 namespace troupe::shaping {
 namespace {
@@ -71,6 +74,37 @@ char_set char_set::operator|(const char_set& other) const {
 bool char_set::contains(char32_t character) const {
   const auto found = std::ranges::lower_bound(ranges_, character, {}, &char_range::second);
   return found != ranges_.end() && found->first <= character;
+}
+
+/// PCRE2 has the tables, and shows them only by matching.
+std::optional<char_set> unicode_property(const std::string& name) {
+  const std::string source = "\\p{" + name + "}++";
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(), PCRE2_UTF, &error,
+                    &offset, nullptr),
+      pcre2_code_free);
+  const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> match(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  if (!code || !match)
+    return std::nullopt;
+  pcre2_jit_compile(code.get(), PCRE2_JIT_COMPLETE);
+  std::string every;
+  const char_set all = char_set::all();
+  for (const auto& [low, high] : all.ranges())
+    for (char32_t each = low; each <= high; ++each)
+      every += encode_utf8(each);
+  std::vector<char_range> ranges;
+  const PCRE2_SIZE* span = pcre2_get_ovector_pointer(match.get());
+  for (offset = 0; pcre2_match(code.get(), reinterpret_cast<PCRE2_SPTR>(every.data()), every.size(),
+                               offset, PCRE2_NO_UTF_CHECK, match.get(), nullptr) > 0;
+       offset = span[1]) {
+    const std::u32string run =
+        decode_utf8(std::string_view(every).substr(span[0], span[1] - span[0]));
+    ranges.emplace_back(run.front(), run.back());
+  }
+  return char_set(std::move(ranges));
 }
 
 std::vector<byte_ranges> to_utf8(const char_set& characters) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,9 @@ public:
 private:
   std::vector<char_range> ranges_;
 };
+
+/// Such as "Lu", "Script=Greek" or "Emoji". It takes some milliseconds.
+std::optional<char_set> unicode_property(const std::string& name);
 
 /// The byte strings that lie between these two at every position.
 struct byte_ranges {

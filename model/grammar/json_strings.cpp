@@ -10,7 +10,7 @@ json_strings::compiled& json_strings::compile(const string_demands& demands) {
   const auto found = strings_.find(demands);
   return found != strings_.end()
              ? found->second
-             : strings_.emplace(demands, compiled{{demands, out_.work}}).first->second;
+             : strings_.emplace(demands, compiled{{demands, patterns_}}).first->second;
 }
 
 bool json_strings::admits(const string_demands& demands, std::uint32_t max_length,

@@ -9,7 +9,10 @@ namespace troupe::shaping {
 /// Makes the rules for JSON strings, with their quotes and escapes. Equal demands share one.
 class json_strings {
 public:
-  explicit json_strings(grammar_builder& out) : out_(out) {}
+  explicit json_strings(grammar_builder& out) : out_(out), patterns_(out.work) {}
+
+  /// Throws `refusal` unless it can be read.
+  void check_pattern(std::string_view pattern) { patterns_.read(pattern); }
 
   rule rule_for(const string_demands& demands, std::uint32_t max_length);
   bool admits(const string_demands& demands, std::uint32_t max_length, std::string_view text);
@@ -28,6 +31,7 @@ private:
   void add_hex(node_id from, std::string_view choices, unsigned digits, node_id to);
 
   grammar_builder& out_;
+  pattern_reader patterns_;
   std::map<string_demands, compiled> strings_;
   std::map<char_set, rule> characters_;
 };

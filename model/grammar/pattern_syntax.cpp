@@ -44,8 +44,8 @@ std::optional<char_set> named_class(char32_t letter) {
 
 class parser {
 public:
-  parser(std::string_view pattern, work_meter& work)
-      : text_(decode_utf8(pattern)), rest_(text_), work_(work) {}
+  parser(std::string_view pattern, pattern_reader& reader)
+      : text_(decode_utf8(pattern)), rest_(text_), reader_(reader) {}
 
   pattern_syntax whole() {
     pattern_syntax read = choice(0);
@@ -71,7 +71,7 @@ private:
   char32_t next() {
     if (rest_.empty())
       malformed("it ends too early");
-    work_.charge(4);
+    reader_.work.charge(4);
     const char32_t character = rest_.front();
     rest_.remove_prefix(1);
     return character;
@@ -198,9 +198,24 @@ private:
     if (rest_.size() < 2 || rest_[0] != '\\')
       return std::nullopt;
     std::optional<char_set> found = named_class(rest_[1]);
-    rest_.remove_prefix(found ? 2 : 0);
-    work_.charge(found ? found->ranges().size() : 0);
+    if (found)
+      rest_.remove_prefix(2);
+    else if (take(U"\\p{"))
+      found = property();
+    else if (take(U"\\P{"))
+      found = ~property();
+    reader_.work.charge(found ? found->ranges().size() : 0);
     return found;
+  }
+
+  const char_set& property() {
+    std::string name;
+    for (char32_t letter = next(); letter != '}'; letter = next()) {
+      if (name.size() > 40 || (letter != '=' && !named_class('w')->contains(letter)))
+        malformed("a Unicode property has no name");
+      name += static_cast<char>(letter);
+    }
+    return reader_.property(name);
   }
 
   char32_t character() {
@@ -254,15 +269,25 @@ private:
 
   std::u32string text_;
   std::u32string_view rest_;
-  work_meter& work_;
+  pattern_reader& reader_;
 };
 
 } // namespace
 
-pattern_syntax parse_pattern(std::string_view pattern, work_meter& work) {
+pattern_syntax pattern_reader::read(std::string_view pattern) {
   if (pattern.size() > longest_pattern)
     throw refusal(fmt::format("is longer than the limit of {} bytes", longest_pattern));
-  return parser(pattern, work).whole();
+  return parser(pattern, *this).whole();
+}
+
+const char_set& pattern_reader::property(const std::string& name) {
+  if (const auto found = properties_.find(name); found != properties_.end())
+    return found->second;
+  work.charge(500'000);
+  std::optional<char_set> characters = unicode_property(name);
+  if (!characters)
+    throw refusal(fmt::format("uses the Unicode property {}, which is not supported", name));
+  return properties_.emplace(name, std::move(*characters)).first->second;
 }
 
 } // namespace troupe::shaping

@@ -3,6 +3,8 @@
 #include "model/grammar/characters.hpp"
 #include "model/grammar/grammar_builder.hpp"
 
+#include <map>
+
 namespace troupe::shaping {
 
 /// A regular expression, as a tree.
@@ -26,8 +28,20 @@ struct pattern_syntax {
   std::uint32_t most = unlimited;
 };
 
-/// Reads ECMAScript's syntax, which JSON Schema uses. Throws `refusal` for what is malformed or not
-/// supported.
-pattern_syntax parse_pattern(std::string_view pattern, work_meter& work);
+/// Reads ECMAScript's syntax, which JSON Schema uses. It throws `refusal` for what is malformed or
+/// not supported.
+class pattern_reader {
+public:
+  explicit pattern_reader(work_meter& meter) : work(meter) {}
+
+  pattern_syntax read(std::string_view pattern);
+  /// The characters of `\p{name}`.
+  const char_set& property(const std::string& name);
+
+  work_meter& work;
+
+private:
+  std::map<std::string, char_set> properties_;
+};
 
 } // namespace troupe::shaping

@@ -1,7 +1,6 @@
 #include "model/grammar/schema_rules.hpp"
 
 #include "model/grammar/formats.hpp"
-#include "model/grammar/pattern_syntax.hpp"
 #include "model/grammar/schema_choices.hpp"
 
 #include <boost/json/serialize.hpp>
@@ -224,7 +223,7 @@ private:
       if (const json::value* pattern = find_keyword(each, "pattern")) {
         demands.patterns.emplace_back(pattern->get_string());
         if (valid_patterns_.insert(pattern->get_string()).second)
-          at({each}, "pattern", [&] { parse_pattern(pattern->get_string(), out_.work); });
+          at({each}, "pattern", [&] { parts_.strings.check_pattern(pattern->get_string()); });
       }
       for (const std::string_view keyword : {"format", "contentEncoding"}) {
         const json::value* name = find_keyword(each, keyword);

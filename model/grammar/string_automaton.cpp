@@ -4,8 +4,6 @@
 
 #include "model/grammar/string_automaton.hpp"
 
-#include "model/grammar/pattern_syntax.hpp"
-
 #include <boost/container_hash/hash.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <fmt/core.h>
@@ -33,12 +31,12 @@ public:
 
   explicit term_table(work_meter& work) : work_(work), terms_{{kind::any_of}, {kind::all_of}} {}
 
-  term_id of(const string_demands& demands) {
+  term_id of(const string_demands& demands, pattern_reader& patterns) {
     std::vector<term_id> all;
     all.reserve(demands.patterns.size() + 2);
     for (const std::string& pattern : demands.patterns) {
       const term_id search = add({kind::loop});
-      const term_id here = compile(parse_pattern(pattern, work_), anything);
+      const term_id here = compile(patterns.read(pattern), anything);
       const term_id later = character(char_set::all(), search);
       terms_[search].parts = {here, later};
       all.push_back(search);
@@ -254,10 +252,12 @@ void measure_distances(std::vector<string_automaton::state>& states) {
 
 } // namespace
 
-string_automaton::string_automaton(const string_demands& demands, work_meter& work) {
+string_automaton::string_automaton(const string_demands& demands, pattern_reader& patterns) {
+  work_meter& work = patterns.work;
   term_table terms(work);
   // The start is never met again, since only there does '^' hold.
-  std::vector<std::pair<term_id, std::uint32_t>> terms_and_lengths{{terms.of(demands), 0}};
+  std::vector<std::pair<term_id, std::uint32_t>> terms_and_lengths{
+      {terms.of(demands, patterns), 0}};
   const std::vector<char_set> classes = terms.classes();
   boost::unordered_flat_map<term_id, std::uint32_t> state_ids;
   std::map<std::vector<std::uint32_t>, std::uint32_t> set_ids;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "model/grammar/characters.hpp"
-#include "model/grammar/grammar_builder.hpp"
+#include "model/grammar/pattern_syntax.hpp"
 
 namespace troupe::shaping {
 
@@ -19,7 +18,7 @@ struct string_demands {
 /// states, it leaves out long strings, but none of up to 64 characters.
 struct string_automaton {
   /// Throws `refusal`.
-  string_automaton(const string_demands& demands, work_meter& work);
+  string_automaton(const string_demands& demands, pattern_reader& patterns);
 
   [[nodiscard]] bool accepts(std::u32string_view text) const;
 

@@ -5,9 +5,11 @@ import json
 import random
 import re
 from decimal import Decimal
+from typing import Annotated
 
 import jsonschema
 import pytest
+from pydantic import Field, TypeAdapter
 from support.schemas import TOKENIZERS, Person, Record, Tree, strict_schema, walk_grammars
 
 
@@ -261,6 +263,16 @@ def test_formats(name, good, bad):
     assert accepted == [True] * len(good) + [False] * len(bad)
 
 
+def test_unicode_properties():
+    schema = text(pattern=r"^\p{Lu}[\p{Ll}\P{Any}-]+\p{Extended_Pictographic}?$", maxLength=6)
+    texts = ['"Éa-ж🦀"', '"Σς"', '"éa"', '"É1"', '"Éa🦀🦀"']
+    answer = walk(schema, 100, texts)
+    assert answer["accepted"] == [True, True, False, False, False]
+    judge = TypeAdapter(Annotated[str, Field(pattern=schema["pattern"])])
+    for reply in answer["walks"]:
+        judge.validate_json(reply)
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -291,6 +303,7 @@ REFUSED = [
     ({"type": "integer", "minimum": 0.2, "maximum": 0.8}, "", "No JSON value fits"),
     ({"items": text(pattern="(a")}, ".items.pattern", "not closed"),
     (text(pattern=r"(a)\1"), ".pattern", "backreference"),
+    (text(pattern=r"\p{Tasty}"), ".pattern", "property Tasty"),
     (text(pattern="(?<=a)b"), ".pattern", "lookbehind"),
     (text(pattern="(" * 99 + ")" * 99), ".pattern", "limit of 32"),
     (text(pattern="a" * 20_000), ".pattern", "limit of 16384"),
