@@ -257,14 +257,31 @@ void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t s
   std::mt19937 random(seed);
   const std::vector<logit_adjustment> adjustments{{0, 0.5F, 9},
                                                   {static_cast<token_id>(vocabulary - 1), 2, 10}};
-  std::vector<draw> draws{{.temperature = 0},
-                          {.temperature = 0, .adjustments = adjustments},
-                          {.temperature = 1},
-                          {.temperature = 2, .top_k = 7},
-                          {.temperature = 1.5F, .top_p = 0.6F},
-                          {.temperature = 1.5F, .min_p = 0.2F},
-                          {.temperature = 3, .top_k = 20, .top_p = 0.7F, .min_p = 0.1F},
-                          {.temperature = 0.7F, .adjustments = adjustments}};
+  // Words that are empty, full and mixed; and a mask that leaves fewer tokens than `top_k`.
+  std::vector<std::uint32_t> some((vocabulary + 31) / 32);
+  for (std::size_t word = 0; word < some.size(); ++word)
+    some[word] = word % 4 == 1   ? 0
+                 : word % 4 == 2 ? UINT32_MAX
+                                 : static_cast<std::uint32_t>(random());
+  some[0] &= ~1U;
+  std::vector<std::uint32_t> two(some.size());
+  for (const std::uint32_t token : {vocabulary / 2, vocabulary - 1}) {
+    some[token / 32] |= 1U << (token % 32);
+    two[token / 32] |= 1U << (token % 32);
+  }
+  std::vector<draw> draws{
+      {.temperature = 0},
+      {.temperature = 0, .adjustments = adjustments},
+      {.temperature = 1},
+      {.temperature = 2, .top_k = 7},
+      {.temperature = 1.5F, .top_p = 0.6F},
+      {.temperature = 1.5F, .min_p = 0.2F},
+      {.temperature = 3, .top_k = 20, .top_p = 0.7F, .min_p = 0.1F},
+      {.temperature = 0.7F, .adjustments = adjustments},
+      {.temperature = 0, .adjustments = adjustments, .allowed = some},
+      {.temperature = 1, .allowed = some},
+      {.temperature = 3, .top_k = 20, .top_p = 0.7F, .min_p = 0.1F, .allowed = some},
+      {.temperature = 2, .top_k = 7, .allowed = two}};
   std::vector<float> logits(draws.size() * vocabulary);
   // Coarse logits make ties, which the filters must keep or drop together.
   std::normal_distribution<float> spread(0, 12);

@@ -148,7 +148,8 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
       std::min<std::uint64_t>(model.limits().context, pages * gpu::page_tokens));
   spdlog::info("{}: context of {} tokens on {}, with a KV pool of {} tokens ({})", request.service,
                context, device->name(), pages * gpu::page_tokens, format_size(pages * page_bytes));
-  return make_decoder_engine(device, std::move(model), static_cast<std::uint32_t>(pages), context);
+  return make_decoder_engine(device, std::move(model), *request.model.card,
+                             static_cast<std::uint32_t>(pages), context);
 }
 
 } // namespace

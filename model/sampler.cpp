@@ -1,5 +1,7 @@
 #include "model/sampler.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <cmath>
 #include <ranges>
@@ -22,6 +24,17 @@ float uniform_at(std::uint64_t seed, std::uint32_t choice, std::uint32_t positio
   return static_cast<float>(bits >> 40) * 0x1p-24F;
 }
 
+std::shared_ptr<const token_mask> allowed_tokens(grammar_masks& masks, const step_entry& entry) {
+  const std::size_t prompt = std::min<std::size_t>(entry.prompt_tokens, entry.history.size());
+  try {
+    return masks.allowed({entry.sampling, &entry.sampling->grammar},
+                         std::span(entry.history).subspan(prompt));
+  } catch (const std::runtime_error& error) {
+    spdlog::warn("a reply cannot go on in its format: {}", error.what());
+    return nullptr;
+  }
+}
+
 std::vector<gpu::logit_adjustment> logit_adjuster::adjustments(const sampling_options& options,
                                                                std::span<const token_id> history,
                                                                std::size_t prompt_tokens) {
@@ -36,9 +49,11 @@ std::vector<gpu::logit_adjustment> logit_adjuster::adjustments(const sampling_op
     return list[place];
   };
   const std::size_t prompt = std::min(prompt_tokens, history.size());
-  for (const token_id token : history.subspan(prompt))
-    adjustment({token, options.repetition_penalty, -options.presence_penalty}).offset -=
-        options.frequency_penalty;
+  if (options.repetition_penalty != 1 || options.presence_penalty != 0 ||
+      options.frequency_penalty != 0)
+    for (const token_id token : history.subspan(prompt))
+      adjustment({token, options.repetition_penalty, -options.presence_penalty}).offset -=
+          options.frequency_penalty;
   if (options.repetition_penalty != 1)
     for (const token_id token : history.first(prompt))
       adjustment({token, options.repetition_penalty, 0});

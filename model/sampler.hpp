@@ -1,12 +1,17 @@
 #pragma once
 
 #include "gpu/operations.hpp"
-#include "messages/tokens.hpp"
+#include "messages/steps.hpp"
+#include "model/grammar/grammar_masks.hpp"
 
 namespace troupe {
 
 /// A number in [0, 1) that depends on these three alone, so that a replay draws the same token.
 float uniform_at(std::uint64_t seed, std::uint32_t choice, std::uint32_t position);
+
+/// The tokens that an entry with a grammar may draw. Null if its reply cannot go on: the engine
+/// then returns no drawn token, which fails that reply alone.
+std::shared_ptr<const token_mask> allowed_tokens(grammar_masks& masks, const step_entry& entry);
 
 /// Turns penalties and biases into one adjustment for each token that they touch.
 class logit_adjuster {

@@ -314,8 +314,14 @@ void scheduler::finish_piece(const piece& done, entry_result result) {
   const bool drew = work.reported > work.tokens.size();
   if (drew)
     work.tokens.push_back(result.tokens.back().token);
-  report(owner, {0, std::exchange(owner.unreported_hits, 0), std::move(result.tokens)});
-  if (work.reported == work.end ||
+  // An engine draws nothing where a grammar lets it go no further.
+  const bool stuck = !drew && owner.computed == work.tokens.size();
+  if (stuck)
+    report(owner, {.failure = "The reply cannot go on in its format: too many of the schema's "
+                              "choices overlap, or the model has no token that fits."});
+  else
+    report(owner, {0, std::exchange(owner.unreported_hits, 0), std::move(result.tokens)});
+  if (stuck || work.reported == work.end ||
       (drew && std::ranges::count(work.stop_tokens, work.tokens.back()) > 0)) {
     if (owner.split)
       mail_.traffic[owner.split->stages.front().instance].ends.push_back(owner.key);

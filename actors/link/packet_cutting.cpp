@@ -41,7 +41,8 @@ private:
 
 constexpr auto sequence_bytes = [](const auto& part) {
   return part.work.tokens.size() * sizeof(token_id) +
-         part.work.sampling.logit_bias.size() * sizeof(token_value);
+         part.work.sampling.logit_bias.size() * sizeof(token_value) +
+         part.work.sampling.grammar.size();
 };
 
 } // namespace

@@ -89,12 +89,28 @@ float lightest_kept(std::span<const float> weights, const draw& how) {
   return std::max({lightest, how.min_p, std::numeric_limits<float>::min()});
 }
 
+/// Most words of a mask are all set or all clear, or nearly.
+void keep_only(std::span<const std::uint32_t> allowed, std::span<float> logits) {
+  constexpr float absent = -std::numeric_limits<float>::infinity();
+  for (std::size_t first = 0; first < logits.size(); first += 32) {
+    const std::size_t count = std::min<std::size_t>(32, logits.size() - first);
+    std::uint32_t barred = ~allowed[first / 32] << (32 - count) >> (32 - count);
+    if (barred == UINT32_MAX)
+      std::fill_n(&logits[first], 32, absent);
+    else
+      for (; barred != 0; barred &= barred - 1)
+        logits[first + std::countr_zero(barred)] = absent;
+  }
+}
+
 } // namespace
 
 token_id draw_token(std::span<float> logits, const draw& how) {
   for (const auto& [token, penalty, offset] : how.adjustments)
     logits[token] =
         (logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty) + offset;
+  if (!how.allowed.empty())
+    keep_only(how.allowed, logits);
   const std::span<float> row(logits.data(), round_up(logits.size(), row_padding));
   std::ranges::fill(row.subspan(logits.size()), -std::numeric_limits<float>::infinity());
   std::size_t chosen = std::min(find_highest(row), logits.size() - 1);

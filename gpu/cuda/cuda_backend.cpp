@@ -155,6 +155,7 @@ public:
     for (std::size_t done = 0; done < draws.size(); done += draws_at_once) {
       const auto round = draws.subspan(done, std::min(draws_at_once, draws.size() - done));
       send_draws(rows, round);
+      apply_masks(rows, round);
       device_.check(queue_sample(device_.stream(), static_cast<unsigned>(round.size()),
                                  {rows.floats(), rows.columns,
                                   static_cast<const draw_settings*>(device_draws_.get()),
@@ -272,6 +273,31 @@ private:
     adjustments_.clear();
   }
 
+  /// They pass through the scratch memory.
+  void apply_masks(const table& logits, std::span<const draw> draws) {
+    const std::size_t words = divide_up(logits.columns, 32U);
+    const auto send = [&] {
+      device_.upload(device_.scratch(), masks_.data(), std::span(masks_).size_bytes());
+      device_.check(queue_mask(device_.stream(), static_cast<unsigned>(masks_.size() / (words + 1)),
+                               {logits.floats(), logits.columns,
+                                reinterpret_cast<const unsigned*>(device_.scratch())}),
+                    "masking logits");
+      masks_.clear();
+    };
+    masks_.clear();
+    for (const draw& how : draws) {
+      if (how.allowed.empty())
+        continue;
+      ensure(how.allowed.size() == words, "a mask has a bit for each token");
+      if (masks_.size() / (words + 1) == device_.scratch_rows((words + 1) * sizeof(unsigned)))
+        send();
+      masks_.push_back(how.row);
+      masks_.insert(masks_.end(), how.allowed.begin(), how.allowed.end());
+    }
+    if (!masks_.empty())
+      send();
+  }
+
   device device_;
   device_memory device_draws_;
   device_memory device_tokens_;
@@ -280,6 +306,7 @@ private:
   device_memory widened_;
   std::vector<draw_settings> draws_;
   std::vector<placed_adjustment> adjustments_;
+  std::vector<unsigned> masks_;
 };
 
 } // namespace

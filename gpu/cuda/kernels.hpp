@@ -263,7 +263,16 @@ struct adjust_arguments {
 };
 cudaError_t queue_adjust(cudaStream_t stream, const adjust_arguments& arguments);
 
-/// A `draw` without its adjustments.
+struct mask_arguments {
+  f32_rows logits;
+  unsigned vocabulary;
+  /// For each mask, its row and then its words.
+  const unsigned* masks;
+};
+/// Turns the logits of the tokens that a mask leaves out into minus infinity.
+cudaError_t queue_mask(cudaStream_t stream, unsigned masks, const mask_arguments& arguments);
+
+/// A `draw` without its adjustments and mask.
 struct draw_settings {
   unsigned row;
   float temperature;

@@ -172,7 +172,22 @@ __global__ void adjust_kernel(adjust_arguments job) {
   logit = (logit > 0 ? logit / change.penalty : __fmul_rn(logit, change.penalty)) + change.offset;
 }
 
+__global__ void mask_kernel(mask_arguments job) {
+  const unsigned* mask = job.masks + std::size_t{blockIdx.x} * (1 + (job.vocabulary + 31) / 32);
+  float* logits = row_of(job.logits, mask[0]);
+  for (unsigned token = blockIdx.y * blockDim.x + threadIdx.x; token < job.vocabulary;
+       token += gridDim.y * blockDim.x)
+    if ((mask[1 + token / 32] >> (token % 32) & 1) == 0)
+      logits[token] = -INFINITY;
+}
+
 } // namespace
+
+cudaError_t queue_mask(cudaStream_t stream, unsigned masks, const mask_arguments& arguments) {
+  constexpr unsigned threads = 256;
+  return launch(mask_kernel, dim3(masks, divide_up(arguments.vocabulary, 16 * threads)), threads,
+                stream, arguments);
+}
 
 cudaError_t queue_adjust(cudaStream_t stream, const adjust_arguments& arguments) {
   return launch(adjust_kernel, dim3(divide_up(arguments.count, adjust_threads)), adjust_threads,

@@ -262,6 +262,9 @@ token_id choose(std::span<float> logits, const draw& how) {
   for (const auto& [token, penalty, offset] : how.adjustments)
     logits[token] =
         (logits[token] > 0 ? logits[token] / penalty : logits[token] * penalty) + offset;
+  for (std::size_t token = 0; token < logits.size() && !how.allowed.empty(); ++token)
+    if ((how.allowed[token / 32] >> (token % 32) & 1) == 0)
+      logits[token] = -HUGE_VALF;
   const auto highest = std::ranges::max_element(logits);
   const auto best = static_cast<token_id>(highest - logits.begin());
   if (how.temperature == 0)

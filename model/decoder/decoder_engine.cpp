@@ -1,6 +1,7 @@
 #include "model/decoder/decoder_engine.hpp"
 
 #include "base/ensure.hpp"
+#include "model/model_card.hpp"
 #include "model/sampler.hpp"
 
 #include <algorithm>
@@ -31,10 +32,11 @@ struct output_row {
 
 class decoder_engine final : public engine {
 public:
-  decoder_engine(std::shared_ptr<gpu::backend> device, decoder model, std::uint32_t pages,
-                 std::uint32_t context)
+  decoder_engine(std::shared_ptr<gpu::backend> device, decoder model, const model_card& card,
+                 std::uint32_t pages, std::uint32_t context)
       : device_(std::move(device)), model_(std::move(model)), pages_(pages),
-        adjuster_(model_.config().vocabulary) {
+        adjuster_(model_.config().vocabulary),
+        masks_(card.tokens, model_.config().vocabulary, card.stop_tokens) {
     model_.allocate_cache(pages, context);
   }
 
@@ -159,7 +161,12 @@ private:
 
     std::vector<std::vector<float>> copies(outputs.size());
     std::vector<std::vector<gpu::logit_adjustment>> adjustments(outputs.size());
+    std::vector<std::shared_ptr<const token_mask>> masks(outputs.size());
     std::vector<gpu::draw> draws;
+    const auto is_stuck = [&](std::size_t i) {
+      return outputs[i].successor == nullptr && !outputs[i].entry->sampling->grammar.empty() &&
+             !masks[i];
+    };
     for (std::uint32_t i = 0; i < outputs.size(); ++i) {
       const step_entry& entry = *outputs[i].entry;
       const sampling_options& options = *entry.sampling;
@@ -167,11 +174,13 @@ private:
         copies[i].resize(model_.config().vocabulary);
         device_->read(logits, i, copies[i]);
       }
-      if (outputs[i].successor == nullptr) {
+      if (outputs[i].successor == nullptr && !options.grammar.empty())
+        masks[i] = allowed_tokens(masks_, entry);
+      if (outputs[i].successor == nullptr && !is_stuck(i)) {
         adjustments[i] = adjuster_.adjustments(options, entry.history, entry.prompt_tokens);
         draws.push_back({i, options.temperature, options.top_k, options.top_p, options.min_p,
                          uniform_at(options.seed, options.choice, outputs[i].position),
-                         adjustments[i]});
+                         adjustments[i], masks[i] ? *masks[i] : std::span<const std::uint32_t>()});
       }
     }
     std::vector<token_id> drawn(draws.size());
@@ -180,6 +189,8 @@ private:
 
     auto next_drawn = drawn.begin();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (is_stuck(i))
+        continue;
       const output_row& output = outputs[i];
       const token_id token = output.successor != nullptr ? *output.successor : *next_drawn++;
       output.result->tokens.push_back(
@@ -193,13 +204,16 @@ private:
   decoder model_;
   std::uint32_t pages_;
   logit_adjuster adjuster_;
+  grammar_masks masks_;
 };
 
 } // namespace
 
 std::unique_ptr<engine> make_decoder_engine(std::shared_ptr<gpu::backend> device, decoder model,
-                                            std::uint32_t pages, std::uint32_t context) {
-  return std::make_unique<decoder_engine>(std::move(device), std::move(model), pages, context);
+                                            const model_card& card, std::uint32_t pages,
+                                            std::uint32_t context) {
+  return std::make_unique<decoder_engine>(std::move(device), std::move(model), card, pages,
+                                          context);
 }
 
 decoder_memory memory_of(const engine& made) {

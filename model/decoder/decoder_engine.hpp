@@ -5,9 +5,12 @@
 
 namespace troupe {
 
+struct model_card;
+
 /// Gives `model`, which was made on `device`, its KV pool and runs it as an engine.
 std::unique_ptr<engine> make_decoder_engine(std::shared_ptr<gpu::backend> device, decoder model,
-                                            std::uint32_t pages, std::uint32_t context);
+                                            const model_card& card, std::uint32_t pages,
+                                            std::uint32_t context);
 
 struct decoder_memory {
   std::uint64_t weight_bytes = 0;

@@ -142,7 +142,7 @@ class simulated_engine final : public engine {
 public:
   simulated_engine(step_time_table step_time, engine_limits limits, const model_card& card)
       : step_time_(std::move(step_time)), limits_(std::move(limits)), model_layers_(card.layers),
-        alphabet_(printable_tokens(card)) {}
+        alphabet_(printable_tokens(card)), masks_(card.tokens, card.vocabulary, card.stop_tokens) {}
 
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
@@ -168,7 +168,7 @@ public:
   }
 
 private:
-  [[nodiscard]] entry_result compute(const step_entry& entry) const {
+  [[nodiscard]] entry_result compute(const step_entry& entry) {
     entry_result made;
     if (entry.layers.end < model_layers_) {
       made.activations.resize(entry.tokens.size() * limits_.width);
@@ -176,12 +176,16 @@ private:
     }
     for (const token_id successor : entry.successors)
       made.tokens.push_back(score(successor, *entry.sampling));
-    if (entry.samples)
-      made.tokens.push_back(score(draw(entry), *entry.sampling));
+    if (!entry.samples)
+      return made;
+    if (entry.sampling->grammar.empty())
+      made.tokens.push_back(score(draw(entry, alphabet_), *entry.sampling));
+    else if (const auto allowed = allowed_tokens(masks_, entry))
+      made.tokens.push_back(score(draw(entry, tokens_in(*allowed)), *entry.sampling));
     return made;
   }
 
-  [[nodiscard]] token_id draw(const step_entry& entry) const {
+  [[nodiscard]] static token_id draw(const step_entry& entry, std::span<const token_id> choices) {
     constexpr std::uint64_t odd_spreader = 0x9E3779B97F4A7C15;
     const sampling_options& options = *entry.sampling;
     const bool greedy = options.temperature == 0;
@@ -189,7 +193,7 @@ private:
         uniform_at((greedy ? 0 : options.seed) + odd_spreader * entry.tokens.back(),
                    greedy ? 0 : options.choice,
                    entry.position + static_cast<std::uint32_t>(entry.tokens.size()));
-    return alphabet_[static_cast<std::size_t>(uniform * static_cast<double>(alphabet_.size()))];
+    return choices[static_cast<std::size_t>(uniform * static_cast<double>(choices.size()))];
   }
 
   /// Every token is as likely as any other.
@@ -211,6 +215,7 @@ private:
   std::uint32_t model_layers_;
   double owed_ns_ = 0;
   std::vector<token_id> alphabet_;
+  grammar_masks masks_;
 };
 
 } // namespace

@@ -100,6 +100,22 @@ TEST_CASE("a long prompt stalls no stream, delays no short prompt, and still end
   CHECK(steps <= 33);
 }
 
+TEST_CASE("a reply for which the engine draws nothing fails alone, and frees its pages") {
+  bench rig;
+  rig.start(1, prompt_of(5), 9);
+  rig.start(2, prompt_of(5, 2), 9);
+  step_result result = rig.model.run(rig.scheduler->next_step());
+  result.entries.at(0).tokens.clear();
+  rig.scheduler->complete(std::move(result));
+  const auto updates = rig.scheduler->take_mail().reports[front_door].updates;
+  CHECK_THAT(updates.at(0).failure, mentions("cannot go on in its format"));
+  CHECK(updates.at(1).failure.empty());
+  rig.finish();
+  CHECK(rig.replies[1].empty());
+  CHECK(rig.replies[2].size() == 8);
+  CHECK(rig.scheduler->load().kv_used_tokens == 0);
+}
+
 TEST_CASE("a cached prefix is not computed again, but a prompt's last token always is") {
   bench rig;
   rig.start(1, prompt_of(16), 3);

@@ -36,7 +36,8 @@ inline std::unique_ptr<engine> load_tiny(const model_files& model, const engine_
       *how.device, model.config,
       load_decoder_weights(*how.device, model.config, *model.weights, layers, {}, how.form),
       {how.rows, 4, 320});
-  return make_decoder_engine(how.device, std::move(loaded), 4 * pages_per_sequence, 320);
+  return make_decoder_engine(how.device, std::move(loaded), *model.card, 4 * pages_per_sequence,
+                             320);
 }
 
 /// Scores the successors of `tokens[first, last)` against the whole vocabulary, in pages of `slot`.
