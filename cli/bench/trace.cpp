@@ -21,6 +21,8 @@ using row = std::vector<std::string>;
 constexpr int tokens_max = 100'000'000;
 /// Unix times fit, and so do their nanoseconds in 64 bits.
 constexpr double seconds_max = 9e9;
+/// With a wrong guess at the delimiter, one row may seem to run to the end of the file.
+constexpr int header_row_max = 100;
 
 struct trace_format {
   std::string_view arrival;
@@ -51,18 +53,23 @@ public:
   row next(char delimiter) {
     row cells(1);
     bool quoted = false;
+    bool blank = true; // The last cell, so far.
     while (!at_end()) {
       const char c = take();
-      if (c == '"' && quoted && rest_.starts_with('"'))
+      if (c == '"' && quoted && rest_.starts_with('"')) {
         cells.back() += take();
-      else if (c == '"' && (quoted || trim(cells.back()).empty()))
+        blank = false;
+      } else if (c == '"' && (quoted || blank)) {
         quoted = !quoted;
-      else if (c == '\n' && !quoted)
+      } else if (c == '\n' && !quoted) {
         break;
-      else if (c == delimiter && !quoted)
+      } else if (c == delimiter && !quoted) {
         cells.emplace_back();
-      else
+        blank = true;
+      } else {
         cells.back() += c;
+        blank = blank && (c == ' ' || c == '\t');
+      }
     }
     if (quoted)
       throw std::invalid_argument("a quotation mark is never closed");
@@ -143,8 +150,11 @@ std::optional<duration> to_date(std::string text) {
   if (*rest != '\0')
     rest = strptime(rest, " %z", &parts);
   const long zone = parts.tm_gmtoff; // timegm clears it.
+  const std::chrono::year_month_day day =
+      std::chrono::year(parts.tm_year + 1900) / (parts.tm_mon + 1) / parts.tm_mday;
   const std::time_t seconds = timegm(&parts) - zone;
-  if (rest == nullptr || *rest != '\0' || seconds < 0 || static_cast<double>(seconds) > seconds_max)
+  if (rest != text.c_str() + text.size() || !day.ok() || seconds < 0 ||
+      static_cast<double>(seconds) > seconds_max)
     return std::nullopt;
   return std::chrono::seconds(seconds) + duration(std::llround(fraction * 1e9));
 }
@@ -170,17 +180,19 @@ public:
 
   /// Reads one row, and adds its request unless it is blank or repeats the header.
   void read(csv_cursor& cursor, std::vector<trace_request>& requests) {
-    row cells = cursor.next(delimiter_);
+    const row cells = cursor.next(delimiter_);
     if (cells.empty() || cells == header_)
       return;
     if (cells.size() > header_.size())
       throw std::invalid_argument(fmt::format("the row has {} cells, and the header only {}",
                                               cells.size(), header_.size()));
-    cells.resize(header_.size());
-    requests.push_back({.id = id_ ? id(cells[*id_]) : requests.size(),
-                        .arrival = has_dates() ? date(cells[arrival_]) : seconds(cells[arrival_]),
-                        .prompt_tokens = tokens(format_.prompt, cells[prompt_]),
-                        .output_tokens = tokens(format_.output, cells[output_])});
+    const auto cell = [&](std::size_t column) {
+      return column < cells.size() ? cells[column] : "";
+    };
+    requests.push_back({.id = id_ ? id(cell(*id_)) : requests.size(),
+                        .arrival = has_dates() ? date(cell(arrival_)) : seconds(cell(arrival_)),
+                        .prompt_tokens = tokens(format_.prompt, cell(prompt_)),
+                        .output_tokens = tokens(format_.output, cell(output_))});
   }
 
 private:
@@ -253,7 +265,7 @@ std::vector<trace_request> read_trace(const std::filesystem::path& path) {
   csv_cursor cursor(text);
   std::optional<row_reader> reader;
   std::vector<trace_request> requests;
-  while (!cursor.at_end()) {
+  for (std::int64_t rows = 0; !cursor.at_end() && (reader || rows < header_row_max); ++rows) {
     const int line = cursor.line();
     try {
       if (reader)
@@ -267,8 +279,9 @@ std::vector<trace_request> read_trace(const std::filesystem::path& path) {
   if (!reader)
     throw std::runtime_error(fmt::format(
         "{}: no line names the columns arrival_timestamp, prompt_size and token_size, or "
-        "TIMESTAMP, ContextTokens and GeneratedTokens; a trace is CSV in UTF-8",
-        path.string()));
+        "TIMESTAMP, ContextTokens and GeneratedTokens; a trace is CSV in UTF-8, with its header "
+        "in the first {} rows",
+        path.string(), header_row_max));
   if (requests.empty())
     throw std::runtime_error(fmt::format("{}: no requests follow the header", path.string()));
 

@@ -62,8 +62,22 @@ TEST_CASE("a trace that could be misread is refused with its line and cause") {
   refused("arrival_timestamp;prompt_size;token_size\n0,5;1;1\n1.234;1;1\n", "same decimal mark");
   refused(azure_header + "17:04.0,1,1\n", "yyyy-mm-dd hh:mm:ss.000");
   refused(azure_header + "11/06/23 18:17:03,1,1\n", "line 2: TIMESTAMP");
+  refused(azure_header + "2023-02-30 18:17:03,1,1\n", "line 2: TIMESTAMP");
+  refused(azure_header + "2023-02-03 18:17:03" + '\0' + "PM,1,1\n", "line 2: TIMESTAMP");
+  refused(std::string(100, '\n') + header + "0,1,2,3\n", "in the first 100 rows");
   refused(header, "no requests");
   refused("time,in,out\n1,2,3\n", "no line names the columns");
+}
+
+TEST_CASE(
+    "a trace of huge cells or of many columns is read, which in quadratic time it would not be") {
+  const std::string columns = "arrival_timestamp,prompt_size,token_size,";
+  CHECK(read_text(columns + "note\n1,2,3,a" + std::string(5'000'000, '"')) ==
+        requests{{0, 1s, 2, 3}});
+  std::string wide = columns + std::string(500'000, ',') + "note\n";
+  for (int row = 0; row < 200'000; ++row)
+    wide += "1,2,3\n";
+  CHECK(read_text(wide).size() == 200'000);
 }
 
 TEST_CASE("flags are checked before anything is sent") {
