@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <optional>
 
 namespace troupe {
 namespace {
@@ -55,6 +56,15 @@ std::string read_header(const fs::path& file, std::uint64_t size) {
   return header;
 }
 
+/// Nothing if it is past counting.
+std::optional<std::size_t> bytes_of(const std::vector<std::size_t>& shape, gpu::element_type type) {
+  std::size_t bytes = gpu::element_bytes(type);
+  for (const std::size_t size : shape)
+    if (__builtin_mul_overflow(bytes, size, &bytes))
+      return std::nullopt;
+  return bytes;
+}
+
 class safetensors final : public checkpoint {
 public:
   explicit safetensors(const std::vector<fs::path>& files) {
@@ -85,7 +95,7 @@ public:
     if (tensor.shape != spec.shape)
       refuse(tensor.file, fmt::format("gives {} the shape {}, but config.json implies {}",
                                       spec.name, tensor.shape, spec.shape));
-    if (tensor.bytes != rows(spec) * spec.shape.back() * gpu::element_bytes(type->second))
+    if (tensor.bytes != bytes_of(spec.shape, type->second))
       refuse(tensor.file,
              fmt::format("gives {} {} bytes, which do not fit its shape", spec.name, tensor.bytes));
     return type->second;

@@ -157,6 +157,15 @@ TEST_CASE("a damaged weights file is named, with what is wrong") {
                     mentions("F8_E4M3"));
 }
 
+TEST_CASE("a shape whose size wraps around 64 bits does not pass for a small one") {
+  const std::string header =
+      R"({"w": {"dtype": "F32", "shape": [4611686018427387905, 1], "data_offsets": [0, 4]}})";
+  const std::string length = static_cast<char>(header.size()) + std::string(7, '\0');
+  const test::scratch_folder folder;
+  const auto weights = open_safetensors({folder.write("w.safetensors", length + header + "1234")});
+  CHECK_THROWS_WITH(weights->read({"w", {(1ULL << 62) + 1, 1}}), mentions("do not fit its shape"));
+}
+
 TEST_CASE("the fingerprint follows the content, not the folder") {
   const std::string original = edited_model("llama").read().card->fingerprint;
   CHECK(edited_model("llama").set("{}").read().card->fingerprint == original);
