@@ -57,6 +57,8 @@ void check_outside_class(std::string_view rest) {
     constexpr std::array shared{"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
     if (std::ranges::none_of(shared, [&](const char* group) { return rest.starts_with(group); }))
       refuse(rest.substr(0, 3));
+  } else if (rest.starts_with("(*")) {
+    refuse("(*");
   } else if (rest.starts_with('{')) {
     // To Oniguruma, {,n} is a count and {n,m}+ repeats one.
     const auto count = through(rest, '}');
@@ -68,6 +70,8 @@ void check_outside_class(std::string_view rest) {
 }
 
 std::string to_pcre2_syntax(std::string_view rest) {
+  if (rest.size() > 64 << 10)
+    refuse("more than 64 KiB");
   std::string translated;
   bool in_class = false;
   while (!rest.empty()) {

@@ -1,5 +1,7 @@
 #include "model/tokenizer/setting.hpp"
 
+#include "base/utf8.hpp"
+
 #include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <fmt/core.h>
@@ -13,7 +15,8 @@ setting::setting(const boost::json::value* value, std::string path)
     : value_(value), path_(std::move(path)) {}
 
 setting setting::operator[](std::string_view key) const {
-  return {object().if_contains(key), fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", key)};
+  return {object().if_contains(key),
+          fmt::format("{}{}{:.80}", path_, path_.empty() ? "" : ".", key)};
 }
 
 bool setting::present() const {
@@ -68,6 +71,9 @@ std::vector<setting> setting::steps(std::string_view list) const {
   for (const auto& item : (*this)[list].items())
     for (auto& step : item.steps(list))
       steps.push_back(std::move(step));
+  // Each is a pass over the text, and in a pre-tokenizer a level of the stack.
+  if (steps.size() > 32)
+    refuse("has more than 32 steps");
   return steps;
 }
 
@@ -77,8 +83,9 @@ void setting::require_one_of(std::initializer_list<std::string_view> supported) 
 }
 
 void setting::refuse(std::string_view complaint) const {
-  throw std::runtime_error(
-      fmt::format("tokenizer.json: {} {}", path_.empty() ? "the top level" : path_, complaint));
+  // An excerpt may end in the middle of a character.
+  throw std::runtime_error(to_valid_utf8(
+      fmt::format("tokenizer.json: {} {}", path_.empty() ? "the top level" : path_, complaint)));
 }
 
 void setting::refuse_as_unsupported() const {

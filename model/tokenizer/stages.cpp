@@ -30,10 +30,29 @@ rewrite replacing(std::string_view from, std::string_view to) {
   };
 }
 
-rewrite read_replace(const setting& step) {
+/// How many times longer the steps of one stage may make a text. Unchecked, a few dozen that each
+/// double it would fill the memory.
+class growth_limit {
+public:
+  void add(const setting& step, double factor) {
+    product_ *= std::max(factor, 1.0);
+    if (product_ > 100)
+      step.refuse("could, with the steps before it, make a text more than 100 times longer");
+  }
+
+private:
+  double product_ = 1;
+};
+
+double length_of(const setting& text) {
+  return static_cast<double>(text.text().size());
+}
+
+rewrite read_replace(const setting& step, growth_limit& growth) {
   const auto from = step["pattern"]["String"];
   if (!from.present() || from.text().empty())
     step["pattern"].refuse_as_unsupported();
+  growth.add(step, length_of(step["content"]) / length_of(from));
   return replacing(from.text(), step["content"].text());
 }
 
@@ -85,13 +104,16 @@ std::string decode_byte_fallback(std::string_view token) {
 } // namespace
 
 normalizer::normalizer(const setting& stage) {
+  growth_limit growth;
   for (const auto& step : stage.steps("normalizers")) {
     const auto type = step["type"].text();
     if (type == "NFC") {
+      growth.add(step, 3);
       steps_.emplace_back(to_nfc);
     } else if (type == "Replace") {
-      steps_.push_back(read_replace(step));
+      steps_.push_back(read_replace(step, growth));
     } else if (type == "BertNormalizer") {
+      growth.add(step, 3);
       const bool lowers_case = step["lowercase"].flag(true);
       steps_.emplace_back(
           bert_normalizer{.cleans = step["clean_text"].flag(true),
@@ -99,8 +121,10 @@ normalizer::normalizer(const setting& stage) {
                           .strips_accents = step["strip_accents"].flag(lowers_case),
                           .lowers_case = lowers_case});
     } else if (type == "Lowercase") {
+      growth.add(step, 1.5);
       steps_.emplace_back(bert_normalizer{.lowers_case = true});
     } else if (type == "Prepend") {
+      growth.add(step, 1 + length_of(step["prepend"]));
       steps_.emplace_back([prefix = std::string(step["prepend"].text())](std::string_view text) {
         return text.empty() ? std::string() : prefix + std::string(text);
       });
@@ -115,18 +139,17 @@ std::string normalizer::apply(std::string_view text) const {
 }
 
 pre_tokenizer::pre_tokenizer(const setting& stage) {
-  const auto steps = stage.steps("pretokenizers");
-  // Each step calls the next, so their number is the depth of the stack.
-  if (steps.size() > 32)
-    stage.refuse("has more than 32 steps");
-  for (const auto& step : steps) {
+  growth_limit growth;
+  for (const auto& step : stage.steps("pretokenizers")) {
     const auto type = step["type"].text();
     if (type == "Split") {
       add_split(step);
     } else if (type == "ByteLevel") {
+      growth.add(step, 4); // A space before each byte, and two bytes to spell each.
       add_byte_level(step);
     } else if (type == "Metaspace") {
       add_metaspace(step);
+      growth.add(step, 1 + length_of(step["replacement"]));
     } else if (type == "BertPreTokenizer") {
       steps_.emplace_back(split_as_bert);
     } else if (type == "Digits") {
@@ -226,6 +249,8 @@ post_processor::post_processor(const setting& stage, std::size_t vocabulary_size
       for (const auto& id :
            step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items())
         (texts == 0 ? before_ : after_).push_back(known(id));
+      if (before_.size() + after_.size() > 100)
+        step["single"].refuse("adds more than 100 tokens");
     }
     if (texts != 1)
       step["single"].refuse("must hold the text exactly once");
@@ -241,6 +266,7 @@ void post_processor::apply(std::vector<token_id>& ids, bool doubling) const {
 
 decoder::decoder(const setting& stage) {
   bool fused = false;
+  growth_limit growth;
   for (const auto& step : stage.steps("decoders")) {
     const auto type = step["type"].text();
     if (type == "Strip" && fused && !strips_leading_space_) {
@@ -268,7 +294,7 @@ decoder::decoder(const setting& stage) {
     } else if (type == "ByteFallback") {
       steps_.emplace_back(decode_byte_fallback);
     } else if (type == "Replace") {
-      steps_.push_back(read_replace(step));
+      steps_.push_back(read_replace(step, growth));
     } else if (type == "Metaspace") {
       const metaspace rule(step);
       steps_.push_back(replacing(rule.marker, " "));

@@ -1,5 +1,6 @@
 #include "base/errors.hpp"
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 #include "model/tokenizer/tokenizer.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scratch_folder.hpp"
@@ -263,7 +264,7 @@ TEST_CASE("what is not supported is refused by name") {
 }
 
 TEST_CASE("a pattern that PCRE2 would read otherwise than Oniguruma is refused") {
-  for (const char* construct : {"\\h", "\\w", "\\p{Han}", "(?m", "{1,2}+", "{,2}"})
+  for (const char* construct : {"\\h", "\\w", "\\p{Han}", "(?m", "(*", "{1,2}+", "{,2}"})
     CHECK_THROWS_WITH(small_split_by(std::string("a") + construct), mentions(construct));
   CHECK_THROWS_WITH(small_split_by("[a-z&&[^b]]"), mentions("character class"));
   CHECK_THROWS_WITH(small_split_by("(a"), mentions("Regex is not a valid pattern"));
@@ -290,6 +291,40 @@ TEST_CASE("a malformed file is refused with the place and the cause") {
        "ids[0] is not in the vocabulary"},
   }));
   CHECK_THROWS_WITH(small_with(pointer, value), mentions(message));
+}
+
+TEST_CASE("a small file that would ask for endless time or memory is refused") {
+  const auto sequence = [](const std::string& list, const std::string& step, std::size_t count) {
+    return R"({"type": "Sequence", ")" + list + R"(": [)" + repeated(step + ",", count - 1) + step +
+           "]}";
+  };
+  const std::string doubling =
+      R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})";
+  CHECK(small_with("/normalizer", sequence("normalizers", doubling, 6)).encode("a", false) ==
+        ids(32, 3));
+  CHECK_THROWS_WITH(small_with("/normalizer", sequence("normalizers", doubling, 32)),
+                    mentions("normalizers[6] could") && mentions("100 times longer"));
+  CHECK_THROWS_WITH(small_with("/decoder", sequence("decoders", doubling, 32)),
+                    mentions("100 times longer"));
+  CHECK_THROWS_WITH(
+      small_with("/pre_tokenizer", sequence("pretokenizers", R"({"type": "ByteLevel"})", 32)),
+      mentions("100 times longer"));
+  CHECK_THROWS_WITH(small_with("/decoder", sequence("decoders", R"({"type": "ByteFallback"})", 33)),
+                    mentions("more than 32 steps"));
+  CHECK_THROWS_WITH(
+      small_with("/post_processor",
+                 R"({"type": "TemplateProcessing", "special_tokens": {"s": {"ids": [0, 1]}},
+                     "single": [)" +
+                     repeated(R"({"SpecialToken": {"id": "s"}},)", 51) + R"({"Sequence": {}}]})"),
+      mentions("more than 100 tokens"));
+  CHECK_THROWS_WITH(small_split_by(repeated("{", 70'000)), mentions("64 KiB"));
+}
+
+TEST_CASE("a refusal that quotes part of a value is still UTF-8") {
+  const auto is_utf8 = Catch::Matchers::Predicate<std::string>(
+      [](const std::string& message) { return to_valid_utf8(message) == message; });
+  CHECK_THROWS_WITH(small_with("/model/dropout", '"' + repeated("é", 99) + '"'), is_utf8);
+  CHECK_THROWS_WITH(small_split_by("(?é"), is_utf8);
 }
 
 TEST_CASE("a file with any one value spoilt either works or is refused") {
