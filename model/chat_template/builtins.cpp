@@ -167,7 +167,7 @@ builtin operator_test() {
 // -- Functions ----------------------------------------------------------------------------------
 
 value raise_exception(const call& use) {
-  throw invalid_input(fmt::format("the model's chat template refuses this chat: {}",
+  throw invalid_input(fmt::format("the model's chat template refuses this chat: {:.1000}",
                                   to_text(use.space, use.get("message"))),
                       "messages");
 }

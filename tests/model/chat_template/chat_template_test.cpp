@@ -154,6 +154,7 @@ TEST_CASE("a template that runs away is stopped") {
       refusal("{% macro m() %}{{ [m()" + repeat(",1", 99999) + "] }}{% endmacro %}{{ m() }}"),
       mentions("256 MiB"));
   CHECK_THAT(refusal("{{ 9999999999 * 9999999999 }}"), mentions("does not fit"));
+  CHECK(refusal("{{ raise_exception('é' * 99999) }}").ends_with(": " + repeat("é", 1000)));
 }
 
 TEST_CASE("a long chat stays within the limits, which work that grew with its square would not") {
