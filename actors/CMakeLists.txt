@@ -2,6 +2,11 @@ troupe_library(admission dispatcher/admission.cpp LINK troupe_base)
 
 troupe_library(placement placer/layer_map.cpp placer/placement_policy.cpp LINK troupe_base)
 
+troupe_library(record_tables registry/declaration_table.cpp registry/record_table.cpp
+  LINK troupe_base)
+
+troupe_library(frames link/frames.cpp LINK troupe_base CAF::core)
+
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
   balancer/balance_policy.cpp balancer/balance_rules.cpp balancer/instance_model.cpp
@@ -23,16 +28,16 @@ troupe_library(policies
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
-  registry/declaration_table.cpp registry/record_table.cpp
-  LINK troupe_admission troupe_base64 troupe_model troupe_placement PkgConfig::prometheus
-       troupe_reply_parser)
+  LINK troupe_admission troupe_base64 troupe_model troupe_placement troupe_record_tables
+       PkgConfig::prometheus troupe_reply_parser)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp
-  gateway/gateway.cpp instance/instance.cpp link/frames.cpp link/link.cpp node/node.cpp
+  gateway/gateway.cpp instance/instance.cpp link/link.cpp node/node.cpp
   node/plan_deployment.cpp node/serve.cpp placer/placer.cpp registry/registry.cpp updater/updater.cpp
   LINK troupe_policies troupe_http_server troupe_gpu_cpu troupe_gpu_cuda_loader
-       troupe_gpu_reference troupe_etcd troupe_simulated troupe_upstream troupe_wire CAF::core)
+       troupe_gpu_reference troupe_etcd troupe_frames troupe_simulated troupe_upstream troupe_wire
+       CAF::core)
 
 add_subdirectory(gateway/tools)
 add_subdirectory(link/wire)

@@ -3,11 +3,13 @@ add_subdirectory(grammar)
 add_subdirectory(hub)
 add_subdirectory(tokenizer)
 
-troupe_library(model
+troupe_library(checkpoint
   checkpoint/random_checkpoint.cpp checkpoint/safetensors.cpp checkpoint/shards.cpp
+  LINK troupe_base)
+troupe_library(model
   decoder/decoder.cpp decoder/decoder_config.cpp decoder/decoder_engine.cpp
   decoder/decoder_weights.cpp
   encoder/encoder_config.cpp encoder/encoder_engine.cpp encoder/encoder_weights.cpp
   engine_loader.cpp json_settings.cpp layer_budget.cpp model_card.cpp model_files.cpp sampler.cpp
-  LINK troupe_base troupe_chat_template troupe_grammar troupe_hub troupe_tokenizer)
+  LINK troupe_base troupe_chat_template troupe_checkpoint troupe_grammar troupe_hub troupe_tokenizer)
 add_subdirectory(simulated)

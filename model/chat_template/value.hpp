@@ -118,8 +118,13 @@ private:
 /// values are free to copy, and neither cycles nor deep nests need care.
 class workspace final : public std::pmr::memory_resource {
 public:
+#ifdef TROUPE_FUZZ // Templates that run away would take all of the fuzzer's time.
+  static constexpr std::size_t steps_max = 100'000;
+  static constexpr std::size_t mebibytes_max = 2;
+#else
   static constexpr std::size_t steps_max = 50'000'000;
   static constexpr std::size_t mebibytes_max = 256;
+#endif
   static constexpr int depth_max = 400;
 
   void spend(std::size_t steps) {
