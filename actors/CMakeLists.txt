@@ -7,6 +7,15 @@ troupe_library(record_tables registry/declaration_table.cpp registry/record_tabl
 
 troupe_library(frames link/frames.cpp LINK troupe_base CAF::core)
 
+# From OpenAI's requests to work, and from its results to their replies.
+troupe_library(requests
+  gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
+  gateway/embeddings.cpp gateway/log_probability_format.cpp gateway/parse_body.cpp
+  gateway/prompts.cpp gateway/request_fields.cpp
+  gateway/tools/offered_tools.cpp gateway/tools/reply_grammar.cpp gateway/tools/template_habits.cpp
+  gateway/tools/tool_messages.cpp
+  LINK troupe_base64 troupe_grammar troupe_model_card troupe_reply_parser)
+
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
   balancer/balance_policy.cpp balancer/balance_rules.cpp balancer/instance_model.cpp
@@ -16,20 +25,15 @@ troupe_library(policies
   dispatcher/batch_pace.cpp dispatcher/batch_policy.cpp dispatcher/cost_line.cpp
   dispatcher/dispatch_policy.cpp dispatcher/generation.cpp dispatcher/item_queue.cpp
   dispatcher/request_meter.cpp dispatcher/request_policy.cpp
-  gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
-  gateway/directory.cpp gateway/embeddings.cpp gateway/function_calls.cpp
-  gateway/log_probability_format.cpp gateway/parse_body.cpp gateway/prompts.cpp
-  gateway/request_fields.cpp gateway/router.cpp
+  gateway/directory.cpp gateway/function_calls.cpp gateway/router.cpp
   gateway/metrics_page.cpp gateway/status_page.cpp
-  gateway/tools/offered_tools.cpp gateway/tools/reply_grammar.cpp gateway/tools/template_habits.cpp
-  gateway/tools/tool_messages.cpp
   instance/arrival_log.cpp
   instance/batcher.cpp instance/chunked_scheduler.cpp instance/kv_transfer.cpp
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
   LINK troupe_admission troupe_base64 troupe_model troupe_placement troupe_record_tables
-       PkgConfig::prometheus troupe_reply_parser)
+       PkgConfig::prometheus troupe_requests)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp

@@ -6,10 +6,11 @@ add_subdirectory(tokenizer)
 troupe_library(checkpoint
   checkpoint/random_checkpoint.cpp checkpoint/safetensors.cpp checkpoint/shards.cpp
   LINK troupe_base)
+troupe_library(model_card model_card.cpp LINK troupe_chat_template troupe_tokenizer)
 troupe_library(model
   decoder/decoder.cpp decoder/decoder_config.cpp decoder/decoder_engine.cpp
   decoder/decoder_weights.cpp
   encoder/encoder_config.cpp encoder/encoder_engine.cpp encoder/encoder_weights.cpp
-  engine_loader.cpp json_settings.cpp layer_budget.cpp model_card.cpp model_files.cpp sampler.cpp
-  LINK troupe_base troupe_chat_template troupe_checkpoint troupe_grammar troupe_hub troupe_tokenizer)
+  engine_loader.cpp json_settings.cpp layer_budget.cpp model_files.cpp sampler.cpp
+  LINK troupe_base troupe_checkpoint troupe_grammar troupe_hub troupe_model_card)
 add_subdirectory(simulated)

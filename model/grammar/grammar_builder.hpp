@@ -21,7 +21,11 @@ public:
   }
 
 private:
+#ifdef TROUPE_FUZZ // Schemas that run up to the limit would take all of the fuzzer's time.
+  static constexpr std::size_t limit = 400'000;
+#else
   static constexpr std::size_t limit = 8'000'000;
+#endif
   std::size_t used_ = 0;
 };
 

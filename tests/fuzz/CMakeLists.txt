@@ -1,7 +1,9 @@
-set(names chat_template records safetensors tokenizer trace)
+set(names chat_template records requests safetensors schema tokenizer trace)
 set(chat_template_parsers troupe_chat_template)
 set(records_parsers troupe_etcd_record troupe_frames troupe_record_tables)
+set(requests_parsers troupe_requests)
 set(safetensors_parsers troupe_checkpoint)
+set(schema_parsers troupe_grammar)
 set(tokenizer_parsers troupe_tokenizer)
 set(trace_parsers troupe_trace)
 
@@ -18,6 +20,7 @@ if(NOT TROUPE_FUZZ)
 endif()
 
 target_compile_definitions(troupe_chat_template PRIVATE TROUPE_FUZZ)
+target_compile_definitions(troupe_grammar PRIVATE TROUPE_FUZZ)
 
 # The fuzzer is to be guided by the parsers' branches, not by its own.
 add_compile_options(-fno-sanitize=fuzzer-no-link)

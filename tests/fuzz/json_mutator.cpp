@@ -5,7 +5,6 @@
 
 #include <boost/json/parse.hpp>
 
-#include <optional>
 #include <random>
 
 namespace troupe::fuzz {
@@ -21,14 +20,6 @@ const json::array& edge_values() {
                       9223372036854775807, -9223372036854775808, 18446744073709551615])")
           .as_array();
   return values;
-}
-
-std::optional<json::value> try_parse(std::string_view text) {
-  json::error_code error;
-  json::parse_options options;
-  options.max_depth = 200;
-  json::value parsed = json::parse(text, error, {}, options);
-  return error ? std::nullopt : std::optional(std::move(parsed));
 }
 
 class chooser {

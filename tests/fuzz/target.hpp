@@ -3,6 +3,7 @@
 #include <boost/json/value.hpp>
 
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -20,7 +21,9 @@ struct target {
 
 extern const target chat_template_target;
 extern const target records_target;
+extern const target requests_target;
 extern const target safetensors_target;
+extern const target schema_target;
 extern const target tokenizer_target;
 extern const target trace_target;
 
@@ -38,7 +41,9 @@ struct input_parts {
 };
 
 input_parts split_input(std::string_view input);
-std::string join_input(const boost::json::value& json, std::string_view text);
+std::string join_input(const boost::json::value& first, std::string_view text);
+
+std::optional<boost::json::value> try_parse(std::string_view text);
 
 /// Whether `error` is a plain std::runtime_error, and not a library's own exception that leaked.
 bool is_refusal(const std::runtime_error& error);

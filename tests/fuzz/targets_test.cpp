@@ -11,7 +11,9 @@ TEST_CASE("every fuzz target accepts its seeds, and holds for some mutations of 
   const auto [name, subject] = GENERATE(table<std::string, const target*>({
       {"chat_template", &chat_template_target},
       {"records", &records_target},
+      {"requests", &requests_target},
       {"safetensors", &safetensors_target},
+      {"schema", &schema_target},
       {"tokenizer", &tokenizer_target},
       {"trace", &trace_target},
   }));
