@@ -15,6 +15,7 @@ constexpr unsigned digits = 256;
 /// Most logits share their first byte; with a histogram for each lane or two, they rarely collide.
 constexpr unsigned histogram_copies = 16;
 constexpr unsigned adjust_threads = 128;
+constexpr unsigned masked_by_block = 16 * adjust_threads;
 
 /// NaN counts as minus infinity, and -0 as 0.
 __device__ __forceinline__ float tidy(float logit) {
@@ -175,8 +176,9 @@ __global__ void adjust_kernel(adjust_arguments job) {
 __global__ void mask_kernel(mask_arguments job) {
   const unsigned* mask = job.masks + std::size_t{blockIdx.x} * (1 + (job.vocabulary + 31) / 32);
   float* logits = row_of(job.logits, mask[0]);
-  for (unsigned token = blockIdx.y * blockDim.x + threadIdx.x; token < job.vocabulary;
-       token += gridDim.y * blockDim.x)
+  const unsigned end = min((blockIdx.y + 1) * masked_by_block, job.vocabulary);
+  for (unsigned token = blockIdx.y * masked_by_block + threadIdx.x; token < end;
+       token += blockDim.x)
     if ((mask[1 + token / 32] >> (token % 32) & 1) == 0)
       logits[token] = -INFINITY;
 }
@@ -184,9 +186,8 @@ __global__ void mask_kernel(mask_arguments job) {
 } // namespace
 
 cudaError_t queue_mask(cudaStream_t stream, unsigned masks, const mask_arguments& arguments) {
-  constexpr unsigned threads = 256;
-  return launch(mask_kernel, dim3(masks, divide_up(arguments.vocabulary, 16 * threads)), threads,
-                stream, arguments);
+  return launch(mask_kernel, dim3(masks, divide_up(arguments.vocabulary, masked_by_block)),
+                adjust_threads, stream, arguments);
 }
 
 cudaError_t queue_adjust(cudaStream_t stream, const adjust_arguments& arguments) {
