@@ -17,6 +17,8 @@ namespace json = boost::json;
 
 constexpr std::size_t max_messages = 10'000;
 constexpr std::size_t max_parts = 10'000;
+/// Of all the messages of a chat.
+constexpr std::size_t max_calls = 10'000;
 
 std::vector<token_id> encode(std::string_view text, bool add_special, const model_card& card,
                              std::uint32_t context, const char* field) {
@@ -128,8 +130,14 @@ written_chat read_chat(const request_fields& body, const offered_tools& offer,
                 fmt::format("cannot be used with this model ({}); send a prompt to /v1/completions",
                             card.chat_problem));
   json::array messages;
-  for (const json::value& entry : body.list("messages", max_messages))
-    messages.push_back(read_message({entry, fmt::format("messages[{}]", messages.size())}));
+  std::size_t calls = 0;
+  for (const json::value& entry : body.list("messages", max_messages)) {
+    const request_fields message(entry, fmt::format("messages[{}]", messages.size()));
+    calls += message.list("tool_calls", max_tools).size();
+    if (calls > max_calls)
+      body.refuse("messages", fmt::format("must hold at most {} tool calls in all", max_calls));
+    messages.push_back(read_message(message));
+  }
   if (messages.empty())
     body.refuse("messages", "must list at least one message");
 

@@ -59,7 +59,6 @@ def test_a_bad_or_unsupported_completion_field_is_named(tiny, field, value):
         ({"messages": ["hi"]}, "messages[0]"),
         ({"messages": [{"role": "robot", "content": "hi"}]}, "messages[0].role"),
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
-        ({"messages": CHAT["messages"] * 10_001}, "messages"),
         ({"messages": [{**CHAT["messages"][0], "tool_calls": [CALL]}]}, "messages[0].tool_calls"),
         ({"messages": [calling({})]}, "messages[0].tool_calls[0].function"),
         ({"messages": [calling(*[CALL] * 513)]}, "messages[0].tool_calls"),
@@ -84,6 +83,19 @@ def test_a_bad_or_unsupported_completion_field_is_named(tiny, field, value):
 def test_a_bad_or_unsupported_chat_field_is_named(tiny, change, field):
     error = tiny.ask("/v1/chat/completions", {**CHAT, "stream": True, **change}).error(400)
     assert error["param"] == field and field in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("messages", "limit"),
+    [
+        (CHAT["messages"] * 10_001, "10000 entries"),
+        ([calling(*[CALL] * 500)] * 21, "10000 tool calls"),
+    ],
+    ids=["messages", "calls"],
+)
+def test_a_chat_with_too_many_parts_is_told_the_limit(tiny, messages, limit):
+    error = tiny.ask("/v1/chat/completions", {**CHAT, "messages": messages}).error(400)
+    assert error["param"] == "messages" and limit in error["message"]
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,7 @@ bool reply_parser::take_after_marker(char c, reply_parts& into) {
     place_ = place::bare_name;
   } else if (c == '{') {
     place_ = place::before_key;
-  } else if (!is_space(c) && !(is_mistral && c == '[')) {
+  } else if (!is_space(c) && (!is_mistral || c != '[')) {
     return release(into);
   }
   held_ += c;
