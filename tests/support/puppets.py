@@ -1,7 +1,7 @@
 """Models that say what a request tells them to, so that a test can play any family's part.
 
 A puppet's weights are zero, so every token is as likely as any other. A request gives the tokens
-of its line falling biases, and a presence penalty retires each one once it has been said."""
+of its line falling biases, and a penalty retires each one once it has been said."""
 
 import json
 import math
@@ -89,5 +89,7 @@ class Puppet:
     def says(self, line: Sequence[str]) -> dict[str, Any]:
         """The request's fields for a line of distinct tokens."""
         assert len({*line}) == len(line) < 32
-        bias = {str(self.id(token)): 100 - place / 16 for place, token in enumerate([*line, END])}
-        return {"logit_bias": bias, "presence_penalty": 2, "temperature": 0}
+        bias = {
+            str(self.id(token)): 2 - (place + 1) / 32 for place, token in enumerate([*line, END])
+        }
+        return {"logit_bias": bias, "frequency_penalty": 2, "temperature": 0}
