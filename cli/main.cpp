@@ -3,6 +3,7 @@
 #include "cli/plan/plan_command.hpp"
 #include "cli/profile/profile_command.hpp"
 #include "cli/serve_command.hpp"
+#include "cli/status/status_command.hpp"
 #include "net/cluster/cluster_address.hpp"
 
 #include <CLI/CLI.hpp>
@@ -53,6 +54,14 @@ auto flag_adder(CLI::App& command) {
   return [&command](const char* flag, const char* type, auto& into, const char* help) {
     return command.add_option(flag, into, help)->type_name(type);
   };
+}
+
+CLI::App& add_status(CLI::App& app, status_options& options) {
+  CLI::App& command = *app.add_subcommand("status", "Show a cluster's nodes, models and load");
+  flag_adder(command)("--url", "URL", options.url, "Any of its nodes [http://127.0.0.1:8080]");
+  command.add_flag("--watch", options.watch, "Print again every second");
+  command.add_flag("--json", options.json, "Print the node's /status on one line");
+  return command;
 }
 
 CLI::App& add_bench(CLI::App& app, bench_options& options) {
@@ -148,12 +157,14 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
   app.require_subcommand(0, 1);
   serve_arguments serve_with;
+  status_options status_with;
   bench_options bench_with;
   simulate_options simulate_with;
   plan_options plan_with;
   profile_options profile_with;
   doctor_options doctor_with;
   const CLI::App& serve = add_serve(app, serve_with);
+  const CLI::App& status = add_status(app, status_with);
   const CLI::App& bench = add_bench(app, bench_with);
   const CLI::App& simulate = add_simulate(app, simulate_with);
   const CLI::App& plan = add_plan(app, plan_with);
@@ -171,6 +182,8 @@ int run(int argc, char** argv) {
     std::fprintf(stderr, "troupe: %s\n", cause.c_str());
     return usage_error;
   }
+  if (status.parsed())
+    return run_status(status_with);
   if (bench.parsed())
     return run_bench(bench_with);
   if (simulate.parsed()) {

@@ -107,6 +107,7 @@ json::object service_entry(const directory::service_report& service) {
   return {
       {"name", to_valid_utf8(service.name)},
       {"kind", kind_name(state.fingerprint)},
+      {"fingerprint", state.fingerprint},
       {"layers", state.card ? state.card->layers : 0},
       {"chat", chat},
       {"problem", service.problem.empty() ? nullptr : json::value(to_valid_utf8(service.problem))},

@@ -1,5 +1,6 @@
 #include "cli/bench/bench_command.hpp"
 
+#include "cli/api_key.hpp"
 #include "cli/bench/report.hpp"
 
 #include <fmt/core.h>
@@ -54,9 +55,7 @@ bench_target find_target(const bench_options& options) {
     target.api_url.pop_back();
   if (!target.api_url.ends_with("/v1"))
     target.api_url += "/v1";
-  for (const char* variable : {"OPENAI_API_KEY", "TROUPE_API_KEY"})
-    if (const char* key = std::getenv(variable); key != nullptr && *key != '\0')
-      target.api_key = key;
+  target.api_key = api_key_from_environment();
   target.model = choose_model(target);
   return target;
 }
