@@ -14,7 +14,7 @@ troupe_library(requests
   gateway/prompts.cpp gateway/request_fields.cpp
   gateway/tools/offered_tools.cpp gateway/tools/reply_grammar.cpp gateway/tools/template_habits.cpp
   gateway/tools/tool_messages.cpp
-  LINK troupe_base64 troupe_grammar troupe_model_card troupe_reply_parser)
+  LINK troupe_base64 troupe_grammar troupe_model_card troupe_reply_parser troupe_dashboard)
 
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
@@ -44,5 +44,6 @@ troupe_library(actors
        CAF::core)
 
 add_subdirectory(gateway/tools)
+add_subdirectory(gateway/dashboard)
 add_subdirectory(link/wire)
 add_subdirectory(upstream)

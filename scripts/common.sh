@@ -60,6 +60,7 @@ install_build_packages() {
 # Installs what the program and its tests need.
 install_test_packages() {
   install_build_packages 'libcatch2-dev|catch2' 'libopenblas-dev|libblas-dev' curl python3-venv \
+    'chromium-chromedriver|chromium-driver' fonts-dejavu-core \
     dpkg-dev etcd-server file git iproute2 libfaketime openssl
 }
 

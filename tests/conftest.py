@@ -12,7 +12,9 @@ from support.families import write_families_config  # noqa: E402
 from support.nodes import Node, write_tiny_config  # noqa: E402
 
 # A proxy that is set for downloads must not get the tests' own requests.
-os.environ["no_proxy"] = "127.0.0.1," + os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))  # noqa: SIM112
+os.environ["no_proxy"] = "127.0.0.1,localhost," + os.environ.get(
+    "no_proxy", os.environ.get("NO_PROXY", "")
+)  # noqa: SIM112
 
 
 def pytest_configure(config):

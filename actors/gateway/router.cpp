@@ -2,6 +2,7 @@
 
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/completion_reply.hpp"
+#include "actors/gateway/dashboard/dashboard.hpp"
 #include "actors/gateway/embeddings.hpp"
 #include "actors/gateway/function_calls.hpp"
 #include "actors/gateway/metrics_page.hpp"
@@ -32,7 +33,7 @@ std::string_view method_for(std::string_view path) {
   if (path.starts_with(one_function))
     return "POST";
   if (path == "/v1/models" || path.starts_with(one_model) || path == "/health" ||
-      path == "/ready" || path == "/status" || path == "/metrics")
+      path == "/ready" || path == "/status" || path == "/metrics" || is_dashboard_path(path))
     return "GET";
   return "";
 }
@@ -160,6 +161,10 @@ router::wants_batch router::call_function(net::incoming_request& request,
 router::outcome router::get(std::string_view path, net::http_exchange& client) const {
   if (path == "/status" || path == "/metrics")
     return wants_report{path == "/metrics"};
+  if (is_dashboard_path(path)) {
+    client.respond(dashboard_response(path));
+    return answered{};
+  }
   if (path == "/v1/models")
     return answer(client, known_.model_list());
   if (path.starts_with(one_model))

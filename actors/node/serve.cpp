@@ -1,6 +1,7 @@
 #include "actors/node/serve.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/gateway/dashboard/dashboard.hpp"
 #include "actors/link/wire/wire.hpp"
 #include "actors/node/node.hpp"
 #include "actors/node/plan_deployment.hpp"
@@ -39,7 +40,8 @@ void configure(caf::actor_system_config& config, const node_settings& node) {
 
 std::optional<net::outgoing_response> demand_key(const net::bearer_key& key, std::string_view path,
                                                  std::string_view authorization) {
-  if (path == "/health" || path == "/ready" || key.opens_with(authorization))
+  if (path == "/health" || path == "/ready" || is_dashboard_path(path) ||
+      key.opens_with(authorization))
     return std::nullopt;
   const char* message =
       authorization.empty()

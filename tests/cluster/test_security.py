@@ -291,7 +291,7 @@ def test_the_api_key_guards_all_routes_but_health_and_ready(start_node, by_flag)
     flags = ["--api-key", API_KEY] if by_flag else []
     node = start_node(*LLAMA, *flags, env={"TROUPE_API_KEY": "overruled" if by_flag else API_KEY})
     assert node.ask("/health").status == node.ask("/ready?probe=1").status == 200
-    for path in ["/v1/models", "/v1/models/llama", "/status", "/", "/health/../status", "/nowhere"]:
+    for path in ["/v1/models", "/v1/models/llama", "/status", "/health/../status", "/nowhere"]:
         assert node.ask(path).error(401)["code"] == "invalid_api_key"
     for path in ["/v1/completions", "/v1/chat/completions", "/tokenize"]:
         reply = node.ask(path, {"model": "llama", "prompt": "hi"})
