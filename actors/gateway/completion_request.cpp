@@ -227,6 +227,9 @@ completion_request read_completion_request(const request_fields& body, endpoint 
   }
   limit_scores(body, request);
   request.sampling.grammar = read_reply_grammar(body, offer, format.markup, card);
+  // Each choice carries its own copy.
+  if (request.sampling.grammar.size() * request.prompts.size() * request.choices > (32U << 20))
+    body.refuse("n", "is too high for a schema this large: the choices' grammars may take 32 MiB");
   return {std::move(request), std::move(format)};
 }
 

@@ -144,7 +144,7 @@ private:
   }
 
   targets targets_of(const reading& at) {
-    out_.work.charge(16 + scale_.value_or(0));
+    out_.work.charge(32 + scale_.value_or(0));
     targets made{};
     made.fill(nowhere);
     for (char digit = '0'; digit <= '9'; ++digit)

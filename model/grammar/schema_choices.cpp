@@ -96,14 +96,16 @@ conjunction property_schemas(const conjunction& choice, std::string_view name) {
   return found;
 }
 
-std::vector<std::string_view> required_names(const conjunction& choice) {
+std::vector<std::string_view> schema_choices::required_names(const conjunction& choice) {
   std::vector<std::string_view> names;
   std::set<std::string_view> seen;
   for (const schema each : choice)
     if (const json::value* required = find_keyword(each, "required"))
-      for (const json::value& name : required->get_array())
+      for (const json::value& name : required->get_array()) {
+        work_.charge(4 + name.get_string().size());
         if (seen.insert(name.get_string()).second)
           names.push_back(name.get_string());
+      }
   return names;
 }
 

@@ -37,8 +37,6 @@ std::string literal_text(const boost::json::value& value);
 
 /// What the property `name` must fit.
 conjunction property_schemas(const conjunction& choice, std::string_view name);
-/// In order, and each once.
-std::vector<std::string_view> required_names(const conjunction& choice);
 
 /// Resolves `$ref`, `allOf`, `anyOf` and `oneOf`, so that what is left of a schema is a list of
 /// choices whose direct keywords alone matter.
@@ -51,6 +49,9 @@ public:
 
   /// What `enum` and `const` leave; nothing if there is neither.
   std::optional<value_list> listed_values(const conjunction& choice);
+
+  /// In order, and each once.
+  std::vector<std::string_view> required_names(const conjunction& choice);
 
   /// A `oneOf` is read as `anyOf`, so this refuses any that was met whose choices may overlap.
   void check_exclusive_choices();

@@ -17,6 +17,7 @@ namespace json = boost::json;
 
 constexpr std::size_t most_bytes = 1 << 20;
 constexpr unsigned deepest_nesting = 64;
+constexpr std::size_t type_count = 7;
 
 /// What a keyword's value must be.
 enum class form : std::uint8_t {
@@ -122,7 +123,8 @@ const char* problem_with(const json::value& value, form expected) {
     return unless(is_list_of([](const json::value& name) { return name.is_string(); }),
                   "must be an array of strings");
   case form::types:
-    return unless(is_type_name(value) || is_list_of(is_type_name),
+    return unless(is_type_name(value) ||
+                      (is_list_of(is_type_name) && value.get_array().size() <= type_count),
                   "must be null, boolean, integer, number, string, array or object, as a string, "
                   "or an array of those");
   case form::schema_map:

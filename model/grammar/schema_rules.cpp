@@ -154,7 +154,7 @@ private:
   /// By every keyword but `enum` and `const`.
   bool admits(const conjunction& choice, const json::value& value,
               const std::vector<std::string>& excluded_strings = {}) {
-    out_.work.charge(8 * choice.size() + excluded_strings.size());
+    out_.work.charge(8 * choice.size());
     if ((type_of(value) & types_of(choice)) == 0)
       return false;
     if (value.is_number())
@@ -216,6 +216,8 @@ private:
   /// With the greatest length.
   std::pair<string_demands, std::uint32_t>
   string_demands_of(const conjunction& choice, const std::vector<std::string>& excluded) {
+    for (const std::string& each : excluded)
+      out_.work.charge(1 + each.size() / 16);
     count_range length = counts_of(choice, "minLength", "maxLength");
     string_demands demands{{}, length.least, excluded};
     const bool has_pattern = has_any(choice, {"pattern"});
@@ -310,14 +312,14 @@ private:
     std::vector<std::string> names;
     std::set<std::string_view> seen;
     const auto declare = [&](std::string_view name) {
-      out_.work.charge(8 * choice.size());
+      out_.work.charge(8 * choice.size() + name.size());
       if (seen.insert(name).second)
         names.emplace_back(name);
     };
     for (const json::value* declared : gather(choice, "properties"))
       for (const auto& member : declared->get_object())
         declare(member.key());
-    const std::vector<std::string_view> listed = required_names(choice);
+    const std::vector<std::string_view> listed = choices_.required_names(choice);
     std::ranges::for_each(listed, declare);
     std::set<std::string_view> required(listed.begin(), listed.end());
     conjunction name_schemas = gather(choice, "propertyNames");

@@ -17,12 +17,18 @@ namespace {
 
 constexpr std::size_t most_states = 8192;
 constexpr std::uint32_t always_covered_length = 64;
+constexpr std::size_t most_terms = 8 * most_states;
 constexpr unsigned deepest_term = 200;
 
 using term_id = std::uint32_t;
 
 /// Past the last character. The derivative by it is `anything` or `nothing`.
 constexpr char32_t end_of_text = 0x110000;
+
+[[noreturn]] void refuse_as_complex() {
+  throw refusal(
+      fmt::format("is too complex: its pattern and length need more than {} states", most_states));
+}
 
 class term_table {
 public:
@@ -128,6 +134,8 @@ private:
 
   term_id add(term made) {
     work_.charge(16);
+    if (terms_.size() == most_terms)
+      refuse_as_complex();
     terms_.push_back(std::move(made));
     return static_cast<term_id>(terms_.size() - 1);
   }
@@ -300,8 +308,7 @@ string_automaton::string_automaton(const string_demands& demands, pattern_reader
   if (covered >= always_covered_length)
     measure_distances(states);
   if (covered < always_covered_length || (covered != unlimited && states[0].shortest == unlimited))
-    throw refusal(fmt::format("is too complex: its pattern and length need more than {} states",
-                              most_states));
+    refuse_as_complex();
 }
 
 bool string_automaton::accepts(std::u32string_view text) const {

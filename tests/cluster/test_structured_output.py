@@ -100,6 +100,15 @@ def test_neither_company_nor_eviction_changes_a_reply(start_node):
         Person.model_validate_json(reply["choices"][0]["text"])
 
 
+def test_a_large_grammar_crosses_nodes_but_not_once_for_each_of_many_choices(cluster):
+    door = cluster.door_and_workers("a", TINY)
+    names = [f"{number:04} {'x' * 40}" for number in range(5000)]
+    request = {**PERSON, "response_format": response_format({"enum": names})}
+    for choice in door.complete(**request, n=4)["choices"]:
+        assert json.loads(choice["text"]) in names
+    assert door.ask("/v1/completions", {**request, "n": 128}).error(400)["param"] == "n"
+
+
 def test_a_schema_too_ambiguous_to_follow_fails_its_request_and_bans_nobody(start_node):
     node = start_node(*TINY)
     schema = {"anyOf": [{"type": "string", "maxLength": 9 + more} for more in range(20_000)]}

@@ -292,6 +292,8 @@ REFUSED = [
     ({"oneOf": [closed(k={"enum": [1, 2]}), closed(k={"const": 2.0})]}, ".oneOf", "use anyOf"),
     (text(format="colour"), ".format", '"colour"'),
     ({"type": "text"}, ".type", "must be null, boolean"),
+    ({"type": ["null"] * 99}, ".type", "must be null, boolean"),
+    ({"required": ["a"] * 99_999, "anyOf": [{"minItems": 1}] * 9999}, "", "too complex"),
     ({"minItems": -1}, ".minItems", "whole number"),
     ({"required": "a"}, ".required", "array of strings"),
     ({"multipleOf": 0}, ".multipleOf", "above 0"),
