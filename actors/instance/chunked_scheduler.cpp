@@ -7,6 +7,13 @@
 namespace troupe {
 namespace {
 
+/// A device whose steps are no longer than this, as a CPU's are, is near its full speed at
+/// `short_step` tokens, and each further token lengthens the gaps in running streams.
+constexpr std::uint32_t small_device_step = 128;
+constexpr std::uint32_t short_step = 32;
+/// With so many prompts to read, their first tokens matter more than the gaps.
+constexpr std::size_t crowd_of_prompts = 4;
+
 class chunked_scheduler final : public scheduler {
 public:
   using scheduler::scheduler;
@@ -83,6 +90,15 @@ private:
     }
   }
 
+  /// The tokens that `prompts` may add to the step's decodes.
+  [[nodiscard]] std::uint32_t prompt_budget(std::size_t prompts) const {
+    const auto decodes = static_cast<std::uint32_t>(in_flight_.size());
+    const bool shortens =
+        decodes > 0 && prompts < crowd_of_prompts && limits_.batch_tokens <= small_device_step;
+    const std::uint32_t most = shortens ? std::max(short_step, 2 * decodes) : limits_.batch_tokens;
+    return std::min(most, limits_.batch_tokens) - decodes;
+  }
+
   /// Half of the budget is the oldest prompt's, so that it ends; the rest goes shortest first, so
   /// that short prompts do not wait for long ones.
   void schedule_prompts() {
@@ -98,7 +114,7 @@ private:
     }
     if (prompts.empty())
       return;
-    auto budget = static_cast<std::uint32_t>(limits_.batch_tokens - in_flight_.size());
+    std::uint32_t budget = prompt_budget(prompts.size());
     const auto give = [&budget](std::pair<std::uint32_t, piece>& prompt, std::uint32_t most) {
       const std::uint32_t tokens = std::min(prompt.first - prompt.second.tokens, most);
       prompt.second.tokens += tokens;

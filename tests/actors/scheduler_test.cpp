@@ -116,6 +116,30 @@ TEST_CASE("a reply for which the engine draws nothing fails alone, and frees its
   CHECK(rig.scheduler->load().kv_used_tokens == 0);
 }
 
+TEST_CASE("a small device takes short steps while replies run, unless prompts crowd in") {
+  const auto step_size = [](std::uint32_t batch_tokens, lease_id replies, lease_id prompts) {
+    engine_limits limits = small_limits(4000);
+    limits.batch_size = std::min(batch_tokens, 64U);
+    limits.batch_tokens = batch_tokens;
+    bench rig(limits);
+    for (lease_id lease = 1; lease <= replies + prompts; ++lease) {
+      if (lease == replies + 1)
+        rig.step();
+      rig.start(lease, prompt_of(lease <= replies ? 2 : 300, static_cast<token_id>(lease)), 9);
+    }
+    rig.computed = 0;
+    rig.step();
+    return rig.computed;
+  };
+  CHECK(step_size(128, 0, 1) == 128);
+  CHECK(step_size(128, 1, 1) == 32);
+  CHECK(step_size(128, 5, 3) == 32);
+  CHECK(step_size(128, 5, 4) == 128);
+  CHECK(step_size(128, 20, 1) == 40);
+  CHECK(step_size(20, 2, 1) == 20);
+  CHECK(step_size(768, 1, 3) == 768);
+}
+
 TEST_CASE("a cached prefix is not computed again, but a prompt's last token always is") {
   bench rig;
   rig.start(1, prompt_of(16), 3);
