@@ -1,5 +1,6 @@
 #include "gpu/cpu/attention_plan.hpp"
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -21,51 +22,74 @@ static_assert(line == page_tokens);
 constexpr std::size_t width = std::min(line / lanes, sum_registers / attention_tile);
 constexpr float unseen = -std::numeric_limits<float>::infinity();
 
-template <std::size_t Count, std::size_t Queries>
-HWY_INLINE void add_some_lines(const float* (&factors)[Queries], const std::uint16_t*& lines,
-                               vector (&sums)[Queries][width]) {
-#pragma GCC unroll 16
-  for (std::size_t i = 0; i < Count; ++i) {
-    vector values[width];
-#pragma GCC unroll 4
-    for (std::size_t v = 0; v < width; ++v)
-      values[v] = load_f16(lines + i * line + v * lanes);
+/// Few queries take several runs of lines abreast, or each sum would wait for its last addition.
+template <std::size_t Queries>
+constexpr std::size_t runs_for =
+    std::min<std::size_t>(std::bit_floor(sum_registers / width / Queries), 4);
+
+/// sums[v][q] += factors[q][i] * vector v of the runs' line i. The fewer of the factors and the
+/// vectors stay in registers while the others pass.
+template <std::size_t Queries, std::size_t Runs>
+HWY_INLINE void add_line(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
+                         std::size_t i, vector (&sums)[Runs * width][Queries]) {
+  constexpr bool keeps_factors = Queries < Runs * width;
+  constexpr std::size_t kept = keeps_factors ? Queries : Runs * width;
+  vector held[kept];
 #pragma GCC unroll 8
-    for (std::size_t q = 0; q < Queries; ++q) {
-      const vector factor = hn::Set(tag, factors[q][i]);
-#pragma GCC unroll 4
-      for (std::size_t v = 0; v < width; ++v)
-        add_product(factor, values[v], sums[q][v]);
-    }
+  for (std::size_t k = 0; k < kept; ++k)
+    held[k] = keeps_factors ? hn::Set(tag, factors[k][i])
+                            : load_f16(lines[k / width] + i * line + k % width * lanes);
+#pragma GCC unroll 16
+  for (std::size_t p = 0; p < Queries * Runs * width / kept; ++p) {
+    const vector passing = keeps_factors ? load_f16(lines[p / width] + i * line + p % width * lanes)
+                                         : hn::Set(tag, factors[p][i]);
+#pragma GCC unroll 8
+    for (std::size_t k = 0; k < kept; ++k)
+      add_product(held[k], passing, keeps_factors ? sums[p][k] : sums[k][p]);
   }
-  advance_each(factors, Count);
-  lines += Count * line;
 }
 
-/// sums[q] += factors[q][i] * lines[i] for i < count, and moves the factors on.
-template <std::size_t Queries>
-HWY_INLINE void add_lines(const float* (&factors)[Queries], const std::uint16_t* lines,
-                          std::size_t count, page_fetcher& ahead, vector (&sums)[Queries][width]) {
+/// Adds `count` lines of each run, and moves the factors on.
+template <std::size_t Queries, std::size_t Runs>
+HWY_INLINE void add_lines(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
+                          std::size_t count, page_fetcher& ahead,
+                          vector (&sums)[Runs * width][Queries]) {
+  // As many bytes are fetched as are read, evenly: in bursts, fetches would hold up the arithmetic.
+  constexpr std::size_t step_bytes = Runs * line * sizeof(std::uint16_t);
   for (; count >= unrolled_steps; count -= unrolled_steps) {
-    ahead.proceed();
-    add_some_lines<unrolled_steps>(factors, lines, sums);
+    const std::byte* upcoming = ahead.take(unrolled_steps * step_bytes);
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < unrolled_steps; ++i) {
+#pragma GCC unroll 2
+      for (std::size_t at = round_up(i * step_bytes, cache_line); at < (i + 1) * step_bytes;
+           at += cache_line)
+        __builtin_prefetch(upcoming + at, 0, 2);
+      add_line(factors, lines, i, sums);
+    }
+    advance_each(factors, unrolled_steps);
+    advance_each(lines, unrolled_steps * line);
   }
-  for (; count > 0; --count)
-    add_some_lines<1>(factors, lines, sums);
+  for (; count > 0; --count) {
+    add_line(factors, lines, 0, sums);
+    advance_each(factors, 1);
+    advance_each(lines, line);
+  }
 }
 
-template <std::size_t Queries>
-HWY_INLINE void clear(vector (&sums)[Queries][width]) {
+template <std::size_t Vectors, std::size_t Queries>
+HWY_INLINE void clear(vector (&sums)[Vectors][Queries]) {
 #pragma GCC unroll 24
-  for (std::size_t i = 0; i < Queries * width; ++i)
-    sums[i / width][i % width] = hn::Zero(tag);
+  for (std::size_t i = 0; i < Vectors * Queries; ++i)
+    sums[i / Queries][i % Queries] = hn::Zero(tag);
 }
 
-template <std::size_t Queries>
-HWY_INLINE void store(const vector (&sums)[Queries][width], float* to, std::size_t stride) {
+template <std::size_t Vectors, std::size_t Queries>
+HWY_INLINE void store(const vector (&sums)[Vectors][Queries], std::size_t run, float* to,
+                      std::size_t stride) {
 #pragma GCC unroll 24
   for (std::size_t i = 0; i < Queries * width; ++i)
-    hn::Store(sums[i / width][i % width], tag, to + i / width * stride + i % width * lanes);
+    hn::Store(sums[run * width + i % width][i / width], tag,
+              to + i / width * stride + i % width * lanes);
 }
 
 /// Smaller weights would make subnormal products, which some CPUs take slowly.
@@ -113,17 +137,25 @@ void attend_block(const query_tile& tile, const block_pages& block, float* resul
   const std::size_t result_floats = block_result_floats(head_size);
   const std::size_t size = block.count * page_tokens;
   alignas(cache_line) float scores[Queries * stride];
+  constexpr std::size_t runs = runs_for<Queries>;
   const float* factors[Queries];
-  vector sums[Queries][width];
+  const std::uint16_t* lines[runs];
+  vector sums[runs * width][Queries];
 
-  for (std::size_t slot = 0; slot < size; slot += width * lanes) {
+  for (std::size_t page = 0; page < block.count; page += runs)
+    for (std::size_t slot = 0; slot < line; slot += width * lanes) {
 #pragma GCC unroll 8
-    for (std::size_t q = 0; q < Queries; ++q)
-      factors[q] = tile.queries[q];
-    clear(sums);
-    add_lines(factors, block.keys[slot / line] + slot % line, head_size, ahead, sums);
-    store(sums, scores + slot, stride);
-  }
+      for (std::size_t q = 0; q < Queries; ++q)
+        factors[q] = tile.queries[q];
+#pragma GCC unroll 4
+      for (std::size_t run = 0; run < runs; ++run)
+        lines[run] = block.keys[page + run] + slot;
+      clear(sums);
+      add_lines(factors, lines, head_size, ahead, sums);
+#pragma GCC unroll 4
+      for (std::size_t run = 0; run < runs; ++run)
+        store(sums, run, scores + (page + run) * line + slot, stride);
+    }
 
   const auto inside = [&](std::size_t position) {
     return std::clamp(position, block.origin, block.origin + size) - block.origin;
@@ -133,18 +165,26 @@ void attend_block(const query_tile& tile, const block_pages& block, float* resul
           results + (q + 1) * result_floats - line);
 
   const std::size_t filled = inside(tile.ends[Queries - 1]);
-  for (std::size_t dimension = 0; dimension < head_size; dimension += width * lanes) {
-    const std::size_t offset =
-        (head_size + dimension / line * line) * page_tokens + dimension % line;
+  for (std::size_t first = 0; first < head_size; first += runs * line)
+    for (std::size_t slot = 0; slot < line; slot += width * lanes) {
+      // Runs past the head's end repeat the first.
+      const auto start_of = [&](std::size_t run) {
+        return first + run * line < head_size ? first + run * line : first;
+      };
 #pragma GCC unroll 8
-    for (std::size_t q = 0; q < Queries; ++q)
-      factors[q] = scores + q * stride;
-    clear(sums);
-    for (std::size_t page = 0; page < block.count; ++page)
-      add_lines(factors, block.keys[page] + offset, std::min(line, filled - page * line), ahead,
-                sums);
-    store(sums, results + dimension, result_floats);
-  }
+      for (std::size_t q = 0; q < Queries; ++q)
+        factors[q] = scores + q * stride;
+      clear(sums);
+      for (std::size_t page = 0; page < block.count; ++page) {
+#pragma GCC unroll 4
+        for (std::size_t run = 0; run < runs; ++run)
+          lines[run] = block.keys[page] + (head_size + start_of(run)) * page_tokens + slot;
+        add_lines(factors, lines, std::min(line, filled - page * line), ahead, sums);
+      }
+#pragma GCC unroll 4
+      for (std::size_t run = 0; run < runs; ++run)
+        store(sums, run, results + start_of(run) + slot, result_floats);
+    }
 }
 
 /// Joins each query's blocks in order of position, whichever threads worked on them.

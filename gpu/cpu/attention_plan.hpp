@@ -29,40 +29,35 @@ struct block_pages {
   std::array<const std::uint16_t*, attention_block / page_tokens> keys{};
 };
 
-/// Fetches a block a little at each call, four pages abreast: the hardware cannot guess where
-/// pages lie.
+/// Walks a block's pages a little at each call, so that they can be fetched while another block is
+/// worked on: the hardware cannot guess where pages lie.
 class page_fetcher {
 public:
   explicit page_fetcher(const block_pages& block)
       : pages_(block.keys.data()), end_(pages_ + (block.bytes_to_fetch != 0 ? block.count : 0)),
         bytes_(block.bytes_to_fetch) {}
 
-  [[gnu::always_inline]] void proceed() {
-    if (pages_ >= end_)
-      return;
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < abreast; ++i) {
-      const std::byte* at = reinterpret_cast<const std::byte*>(pages_[i]) + offset_;
-      __builtin_prefetch(at, 0, 2);
-      __builtin_prefetch(at + cache_line, 0, 2);
-    }
-    offset_ += 2 * cache_line;
+  /// Where the next `bytes` to fetch start. After the last, somewhere that is cached already.
+  [[gnu::always_inline]] const std::byte* take(std::size_t bytes) {
+    if (pages_ == end_)
+      return reinterpret_cast<const std::byte*>(this);
+    const std::byte* start = reinterpret_cast<const std::byte*>(*pages_) + offset_;
+    offset_ += bytes;
     if (offset_ >= bytes_) {
       offset_ = 0;
-      pages_ += abreast;
+      ++pages_;
     }
+    return start;
   }
 
   void finish() {
-    while (pages_ < end_) {
-      proceed();
+    while (pages_ != end_) {
+      __builtin_prefetch(take(cache_line), 0, 2);
       asm volatile(""); // Prefetches alone count as no effect, and the loop would be dropped.
     }
   }
 
 private:
-  static constexpr std::size_t abreast = 4;
-
   const std::uint16_t* const* pages_;
   const std::uint16_t* const* end_;
   std::size_t bytes_;

@@ -75,6 +75,10 @@ void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id p
   const paged_cache& cache = held(op.cache);
   const std::size_t size = cache.shape.head_size;
   const std::size_t kv_heads = cache.shape.kv_heads;
+  // A key is spread over many cache lines, which stores alone would ask for a few at a time.
+  for (std::size_t index = 0; index < kv_heads; ++index)
+    for (std::size_t i = 0; i < cache.values_offset(); i += cache_line / sizeof(std::uint16_t))
+      __builtin_prefetch(cache.keys(page, op.layer, index) + i, 1);
   float* heads = held(op.qkv).row(row);
   for (std::size_t index = 0; index < op.query_heads + kv_heads; ++index) {
     float* head = heads + index * size;
