@@ -10,6 +10,7 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cstdlib>
 
 namespace troupe::gpu {
 namespace cpu {
@@ -17,13 +18,14 @@ namespace {
 
 class cpu_backend final : public backend {
 public:
-  explicit cpu_backend(unsigned threads) : team_(threads) {}
+  cpu_backend(unsigned threads, cpu_products products)
+      : team_(threads), pairs_bf16_(products == cpu_products::fastest && has_fast_bf16()) {}
 
   [[nodiscard]] std::string name() const override { return "cpu"; }
 
   [[nodiscard]] std::string description() const override {
-    return fmt::format("{}, {} thread{}", vector_target_name(), team_.size(),
-                       team_.size() == 1 ? "" : "s");
+    return fmt::format("{}{}, {} thread{}", vector_target_name(), pairs_bf16_ ? " with bf16" : "",
+                       team_.size(), team_.size() == 1 ? "" : "s");
   }
 
   [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
@@ -40,12 +42,12 @@ public:
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
                                       weight_form form) override {
-    return pack_matrix(parts, pairing::stacked, form, arena_, team_);
+    return pack_matrix(parts, pairing::stacked, form, pairs_bf16_, arena_, team_);
   }
 
   std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
                                             weight_form form) override {
-    return pack_matrix(std::array{gate, up}, pairing::gated, form, arena_, team_);
+    return pack_matrix(std::array{gate, up}, pairing::gated, form, pairs_bf16_, arena_, team_);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
@@ -105,14 +107,23 @@ public:
 
 private:
   thread_team team_;
+  bool pairs_bf16_;
   weight_arena arena_;
 };
 
 } // namespace
 } // namespace cpu
 
+std::unique_ptr<backend> make_cpu_backend(unsigned threads, cpu_products products) {
+  return std::make_unique<cpu::cpu_backend>(threads != 0 ? threads : cpu::usable_cpus(), products);
+}
+
 std::unique_ptr<backend> make_cpu_backend(unsigned threads) {
-  return std::make_unique<cpu::cpu_backend>(threads != 0 ? threads : cpu::usable_cpus());
+  const char* variable = std::getenv("TROUPE_CPU_PRODUCTS");
+  const std::string_view chosen = variable != nullptr ? variable : "";
+  if (!chosen.empty() && chosen != "fastest" && chosen != "f32")
+    throw std::runtime_error("TROUPE_CPU_PRODUCTS must be fastest or f32");
+  return make_cpu_backend(threads, chosen == "f32" ? cpu_products::f32 : cpu_products::fastest);
 }
 
 } // namespace troupe::gpu

@@ -4,7 +4,17 @@
 
 namespace troupe::gpu {
 
+/// How bf16 weights are multiplied.
+enum class cpu_products : bool {
+  /// A CPU that is faster for it rounds their inputs to bf16, as a GPU does.
+  fastest,
+  f32,
+};
+
 /// With `threads` 0, uses every CPU that the process may. Results do not depend on the number.
+std::unique_ptr<backend> make_cpu_backend(unsigned threads, cpu_products products);
+
+/// With the products that the variable TROUPE_CPU_PRODUCTS names, or else the fastest.
 std::unique_ptr<backend> make_cpu_backend(unsigned threads);
 
 } // namespace troupe::gpu

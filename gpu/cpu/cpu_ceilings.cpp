@@ -1,7 +1,6 @@
 #include "gpu/cpu/cpu_ceilings.hpp"
 
-#include "gpu/cpu/memory.hpp"
-#include "gpu/cpu/thread_team.hpp"
+#include "gpu/cpu/kernels.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -12,52 +11,56 @@
 #define HWY_TARGET_INCLUDE "gpu/cpu/cpu_ceilings.cpp"
 #include <hwy/foreach_target.h>
 
-#include <hwy/highway.h>
+#include "gpu/cpu/vectors-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-constexpr hn::ScalableTag<float> floats;
-
-// Sums are parameters, since vectors of unknown length cannot go in an array.
-template <class... Vectors>
-HWY_INLINE float multiply_add_each(std::size_t rounds, float seed, Vectors... sums) {
-  const auto factor = hn::Set(floats, seed);
-  ((sums = hn::Set(floats, seed *= 2)), ...); // Equal sums would be computed once.
+/// Returns the number of operations done, and leaves their result where it must be computed.
+template <auto AddProduct, std::size_t ProductsInLane>
+double multiply_add_with(std::size_t rounds, volatile float& sink) {
+  // Enough chains to hide the latency of two units, and few enough for 16 registers.
+  constexpr std::size_t chains = 12;
+  const vector factor = hn::Set(tag, sink);
+  vector sums[chains];
+#pragma GCC unroll 12
+  for (vector& sum : sums)
+    sum = hn::Set(tag, sink); // Read again, since equal sums would be computed once.
   for (std::size_t round = 0; round < rounds; ++round)
-    ((sums = hn::MulAdd(sums, factor, factor)), ...);
-  return (hn::GetLane(hn::SumOfLanes(floats, sums)) + ...);
+#pragma GCC unroll 12
+    for (vector& sum : sums)
+      AddProduct(factor, factor, sum);
+#pragma GCC unroll 12
+  for (const vector& sum : sums)
+    sink = hn::GetLane(hn::SumOfLanes(tag, sum));
+  return static_cast<double>(2 * ProductsInLane * chains * lanes * rounds);
 }
 
-/// Returns the number of operations done, and leaves their result where it must be computed.
 double multiply_add(std::size_t rounds, volatile float& sink) {
-  // Enough chains to hide the latency of two FMA units, and few enough for 16 registers.
-  constexpr double chains = 12;
-  const auto z = hn::Zero(floats);
-  sink = multiply_add_each(rounds, sink, z, z, z, z, z, z, z, z, z, z, z, z);
-  return 2 * chains * static_cast<double>(rounds * hn::Lanes(floats));
+#if TROUPE_AVX512
+  if (cpu::has_fast_bf16())
+    return multiply_add_with<add_pair_products, 2>(rounds, sink);
+#endif
+  return multiply_add_with<add_product, 1>(rounds, sink);
 }
 
 /// Reads `count` values as several runs side by side, a cache line at a time.
 float read_all(const float* values, std::size_t count, std::size_t runs, bool prefetch) {
   constexpr std::size_t line = 16;
   constexpr std::size_t prefetch_distance = 16 * line;
-  const std::size_t lanes = hn::Lanes(floats);
   const std::size_t length = count / runs;
-  const std::size_t step = std::max(line, lanes);
-  auto seen = hn::Zero(floats);
-  for (std::size_t offset = 0; offset < length; offset += step) {
+  auto seen = hn::Zero(tag);
+  for (std::size_t offset = 0; offset < length; offset += line) {
     for (std::size_t at = offset; at < count; at += length) {
       if (prefetch)
         __builtin_prefetch(values + at + prefetch_distance);
-      auto in_line = hn::Load(floats, values + at);
+      auto in_line = hn::Load(tag, values + at);
       for (std::size_t lane = lanes; lane < line; lane += lanes)
-        in_line = hn::Or(in_line, hn::Load(floats, values + at + lane));
+        in_line = hn::Or(in_line, hn::Load(tag, values + at + lane));
       seen = hn::Or(seen, in_line);
     }
   }
-  return hn::GetLane(hn::SumOfLanes(floats, seen));
+  return hn::GetLane(hn::SumOfLanes(tag, seen));
 }
 
 } // namespace troupe::gpu::cpu::HWY_NAMESPACE

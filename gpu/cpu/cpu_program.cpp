@@ -28,12 +28,20 @@ std::size_t largest(std::span<const operation> operations, Size size) {
   return most;
 }
 
+std::size_t most_pairs(std::span<const operation> operations) {
+  const auto pairs = [](const auto& op) {
+    return held(op.weights).paired ? held(op.weights).steps() : 0;
+  };
+  return std::max(largest<linear>(operations, pairs), largest<gated_linear>(operations, pairs));
+}
+
 /// Does one share of one operation.
 struct share_kernel {
   const batch& input;
   share part;
   const packed_matrix* following;
   input_group* quantized;
+  const host_buffer& rounded;
   attention_scratch& attention;
   float* scratch;
 
@@ -53,10 +61,19 @@ struct share_kernel {
     });
   }
 
-  void quantize(const host_buffer& in) const {
+  /// Rounds a product's input as its weights need.
+  void round(const host_buffer& in, const packed_matrix& weights) const {
     for_each_row([&](std::size_t row) {
-      quantize_row(in.row(row), in.columns, quantized + row * divide_up(in.columns, int8_group));
+      if (weights.paired)
+        round_row(in.row(row), in.columns, rounded.row(row));
+      else
+        quantize_row(in.row(row), in.columns, quantized + row * weights.groups());
     });
+  }
+
+  template <class Product>
+  [[nodiscard]] const host_buffer* input_of(const Product& op) const {
+    return held(op.weights).paired ? &rounded : &held(op.in);
   }
 
   void operator()(const embed& op) const {
@@ -79,7 +96,7 @@ struct share_kernel {
   }
 
   void operator()(const linear& op) const {
-    multiply({&held(op.in), quantized, &held(op.weights),
+    multiply({input_of(op), quantized, &held(op.weights),
               op.bias != nullptr ? held(op.bias).values.data() : nullptr,
               op.accumulate ? product_result::accumulate : product_result::store, &held(op.out),
               following},
@@ -87,7 +104,7 @@ struct share_kernel {
   }
 
   void operator()(const gated_linear& op) const {
-    multiply({&held(op.in), quantized, &held(op.weights), nullptr, product_result::gate,
+    multiply({input_of(op), quantized, &held(op.weights), nullptr, product_result::gate,
               &held(op.out), following},
              input.rows, part);
   }
@@ -122,7 +139,7 @@ struct share_kernel {
 class cpu_program final : public program {
 public:
   cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
-      : operations_(std::move(operations)),
+      : operations_(std::move(operations)), rounded_(limits.rows, most_pairs(operations_)),
         attention_(
             team.size(), limits.context,
             largest<attend>(operations_,
@@ -136,12 +153,12 @@ public:
     std::size_t followed = 0;
     for (const operation& op : operations_) {
       const auto [in, weights] = operands_of(op);
-      if (weights != nullptr && weights->form == weight_form::int8) {
+      if (weights != nullptr && (weights->paired || weights->form == weight_form::int8)) {
         // A norm gives each thread the rows that it would round, so nobody waits in between.
         if (phases_.empty() || !std::holds_alternative<rms_norm>(*phases_.back().op))
           phases_.emplace_back();
-        phases_.back().to_quantize = in;
-        groups = std::max(groups, weights->groups());
+        phases_.back().to_round = in;
+        groups = std::max(groups, weights->paired ? 0 : weights->groups());
       }
       for (; weights != nullptr && followed < phases_.size(); ++followed)
         phases_[followed].following = weights;
@@ -152,13 +169,18 @@ public:
 
   void run(const batch& input) override {
     team_.run(phases_.size(), [&](std::size_t index, share part) {
-      const auto& [op, to_quantize, following] = phases_[index];
-      const share_kernel kernel{
-          input, part, following, quantized_.data(), attention_, scratch_.row(part.index)};
+      const auto& [op, to_round, following] = phases_[index];
+      const share_kernel kernel{input,
+                                part,
+                                following,
+                                quantized_.data(),
+                                rounded_,
+                                attention_,
+                                scratch_.row(part.index)};
       if (op != nullptr)
         std::visit(kernel, *op);
-      if (to_quantize != nullptr)
-        kernel.quantize(held(to_quantize));
+      if (to_round != nullptr)
+        kernel.round(held(to_round), *following);
     });
   }
 
@@ -166,13 +188,14 @@ private:
   /// An operation, then the rounding of the next one's input. Either may be null.
   struct phase {
     const operation* op = nullptr;
-    const buffer* to_quantize = nullptr;
+    const buffer* to_round = nullptr;
     const packed_matrix* following = nullptr;
   };
 
   std::vector<operation> operations_;
   std::vector<phase> phases_;
   std::vector<input_group> quantized_;
+  host_buffer rounded_;
   attention_scratch attention_;
   host_buffer scratch_;
   thread_team& team_;

@@ -12,13 +12,12 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
 
-template <element_type Type>
+/// `Type` is as wide as what a lane takes from the weights at each step.
+template <element_type Type, auto AddProduct = add_product>
 struct tiles {
   static constexpr std::size_t input_bytes = 2 * lanes * element_bytes(Type);
 
-  static constexpr std::size_t inputs_at_once(std::size_t panels) {
-    return std::max<std::size_t>(unrolled_steps / std::bit_ceil(panels), 1);
-  }
+  static constexpr std::size_t inputs_at_once = unrolled_steps * 12 / sum_registers;
 
   template <std::size_t Inputs, bool Streaming, std::size_t Rows, std::size_t Panels>
   static HWY_INLINE void add_inputs(const float* (&in)[Rows], const std::byte* (&weights)[Panels],
@@ -37,8 +36,8 @@ struct tiles {
 #pragma GCC unroll 8
         for (std::size_t r = 0; r < Rows; ++r) {
           const vector input = hn::Set(tag, in[r][i]);
-          add_product(input, first, sums[p * Rows + r][0]);
-          add_product(input, second, sums[p * Rows + r][1]);
+          AddProduct(input, first, sums[p * Rows + r][0]);
+          AddProduct(input, second, sums[p * Rows + r][1]);
         }
       }
     advance_each(in, Inputs);
@@ -47,7 +46,9 @@ struct tiles {
 
   template <std::size_t Rows, std::size_t Panels, bool Streaming>
   static void multiply(const product& job, std::size_t row, panel_group group, read_ahead& ahead) {
-    constexpr std::size_t at_once = inputs_at_once(Panels);
+    constexpr std::size_t at_once =
+        Streaming ? std::max<std::size_t>(unrolled_steps / std::bit_ceil(Panels), 1)
+                  : inputs_at_once;
     fetch_outputs(job, row, Rows, group);
     const float* in[Rows];
 #pragma GCC unroll 8
@@ -62,12 +63,12 @@ struct tiles {
     for (auto& pair : sums)
       pair[0] = pair[1] = hn::Zero(tag);
 
-    for (std::size_t left = job.weights->inputs / at_once; left > 0; --left) {
+    for (std::size_t left = job.weights->steps() / at_once; left > 0; --left) {
       if constexpr (!Streaming)
         ahead.proceed();
       add_inputs<at_once, Streaming>(in, weights, sums);
     }
-    for (std::size_t left = job.weights->inputs % at_once; left > 0; --left)
+    for (std::size_t left = job.weights->steps() % at_once; left > 0; --left)
       add_inputs<1, false>(in, weights, sums);
 
     // A copy, since sums whose address is taken would not stay in registers.
@@ -83,11 +84,40 @@ struct tiles {
 
 } // namespace
 
-const tile_set* float_tiles(element_type type) {
+const tile_set* float_tiles(const packed_matrix& weights) {
+#if TROUPE_AVX512
+  static constexpr tile_set paired =
+      list_tiles<tiles<element_type::f32, add_pair_products>, sum_registers>();
+  if (weights.paired)
+    return &paired;
+#endif
+  const element_type type = weights.type;
   static constexpr tile_set bf16 = list_tiles<tiles<element_type::bf16>, sum_registers>();
   static constexpr tile_set f16 = list_tiles<tiles<element_type::f16>, sum_registers>();
   static constexpr tile_set f32 = list_tiles<tiles<element_type::f32>, sum_registers>();
   return type == element_type::bf16 ? &bf16 : type == element_type::f16 ? &f16 : &f32;
+}
+
+bool has_fast_bf16() {
+#if TROUPE_AVX512
+  // Intel's cores have the instruction too, but issue it at most half as often as an FMA.
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+void round_row([[maybe_unused]] const float* in, [[maybe_unused]] std::size_t size,
+               [[maybe_unused]] float* out) {
+#if TROUPE_AVX512
+  for (; size >= 2 * lanes; size -= 2 * lanes, in += 2 * lanes, out += lanes)
+    hn::Store(round_to_pairs(hn::Load(tag, in), hn::Load(tag, in + lanes)), tag, out);
+  if (size > 0) {
+    float rest[2 * lanes] = {};
+    std::copy_n(in, size, rest);
+    hn::Store(round_to_pairs(hn::LoadU(tag, rest), hn::LoadU(tag, rest + lanes)), tag, out);
+  }
+#endif
 }
 
 const char* vector_target_name() {
@@ -105,11 +135,21 @@ HWY_AFTER_NAMESPACE();
 namespace troupe::gpu::cpu {
 
 HWY_EXPORT(float_tiles);
+HWY_EXPORT(has_fast_bf16);
+HWY_EXPORT(round_row);
 HWY_EXPORT(vector_target_name);
 HWY_EXPORT(vector_lanes);
 
-const tile_set& float_tiles(element_type type) {
-  return *HWY_DYNAMIC_DISPATCH(float_tiles)(type);
+const tile_set& float_tiles(const packed_matrix& weights) {
+  return *HWY_DYNAMIC_DISPATCH(float_tiles)(weights);
+}
+
+bool has_fast_bf16() {
+  return HWY_DYNAMIC_DISPATCH(has_fast_bf16)();
+}
+
+void round_row(const float* in, std::size_t size, float* out) {
+  HWY_DYNAMIC_DISPATCH(round_row)(in, size, out);
 }
 
 const char* vector_target_name() {

@@ -49,7 +49,7 @@ bool has_dot_instruction() {
 constexpr bool signs_weights = false;
 
 HWY_INLINE int_vector dot(int_vector weights, int_vector inputs) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+#if TROUPE_AVX512
   return {_mm512_madd_epi16(_mm512_maddubs_epi16(weights.raw, inputs.raw), _mm512_set1_epi16(1))};
 #elif HWY_TARGET == HWY_AVX2
   return {_mm256_madd_epi16(_mm256_maddubs_epi16(weights.raw, inputs.raw), _mm256_set1_epi16(1))};
@@ -98,7 +98,7 @@ struct tiles {
   static constexpr std::size_t steps = int8_group / 4;
   static constexpr std::size_t group_bytes = (2 * steps + 1) * vector_bytes;
 
-  static constexpr std::size_t inputs_at_once(std::size_t) { return int8_group; }
+  static constexpr std::size_t inputs_at_once = int8_group;
 
   static HWY_INLINE int_vector load_four(const std::byte* from) {
     const int_vector stored = hn::Load(integers, reinterpret_cast<const std::int32_t*>(from));

@@ -11,10 +11,13 @@ namespace troupe::gpu::cpu {
 
 const char* vector_target_name();
 std::size_t vector_lanes();
+/// Whether this CPU multiplies pairs of bf16 faster than it multiplies f32.
+bool has_fast_bf16();
 
 enum class product_result : std::uint8_t { store, accumulate, gate };
 
 struct product {
+  /// For paired weights, rows from `round_row`.
   const host_buffer* in;
   /// For int8 weights, the rows of `in` from `quantize_row`, end to end.
   const input_group* quantized;
@@ -29,6 +32,9 @@ struct product {
 void multiply(const product& job, std::size_t rows, share part);
 
 void quantize_row(const float* in, std::size_t size, input_group* out);
+
+/// Rounds to bf16, two values to each float of `out`, which is a padded row. Needs `has_fast_bf16`.
+void round_row(const float* in, std::size_t size, float* out);
 
 /// Queries that attention takes at once.
 inline constexpr std::size_t attention_tile = 6;

@@ -64,6 +64,13 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
               std::size_t panel, std::size_t output) {
   const std::size_t stride = 2 * weights.lanes;
   const std::byte* from = part.data + row * part.columns * element_bytes(part.type);
+  if (weights.paired) {
+    std::byte* to = weights.panel(panel) + 4 * output;
+    const std::size_t pairs = part.columns / 2;
+    spread<4>(from, pairs, to, stride);
+    spread<2>(from + 4 * pairs, part.columns % 2, to + 4 * pairs * stride, 0);
+    return;
+  }
   std::byte* to = weights.panel(panel) +
                   place_in_panel(weights.type, weights.lanes, output) * element_bytes(weights.type);
   if (weights.type == element_type::f32) {
@@ -77,7 +84,7 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
 } // namespace
 
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_form form, weight_arena& arena,
+                                           weight_form form, bool pair_bf16, weight_arena& arena,
                                            thread_team& team) {
   auto packed = std::make_unique<packed_matrix>();
   packed->form = form;
@@ -90,6 +97,7 @@ std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, p
     if (part.type != parts.front().type)
       packed->type = element_type::f32;
   }
+  packed->paired = pair_bf16 && form == weight_form::stored && packed->type == element_type::bf16;
   const std::size_t lanes = packed->lanes;
   packed->panels = divide_up(rows, 2 * lanes);
   packed->data = arena.allocate(packed->panels * packed->panel_bytes());
@@ -118,7 +126,8 @@ void unpack_row(const packed_matrix& weights, std::size_t row, float* out) {
   const host_tensor panel{weights.type, weights.inputs, width, weights.panel(row / width)};
   const std::size_t place = place_in_panel(weights.type, weights.lanes, row % width);
   for (std::size_t i = 0; i < weights.inputs; ++i)
-    out[i] = element_at(panel, i * width + place);
+    out[i] = element_at(panel, weights.paired ? (i / 2 * width + row % width) * 2 + i % 2
+                                              : i * width + place);
 }
 
 } // namespace troupe::gpu::cpu

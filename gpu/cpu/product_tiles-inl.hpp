@@ -89,10 +89,12 @@ constexpr tile_set list_tiles(tile_set set = {}) {
   constexpr std::size_t panels = Sums / 2 / tallest;
   if constexpr (streams > 1)
     set.streaming[Rows] = {Tiles::template multiply<Rows, streams, true>, streams};
-  if constexpr (Rows >= tile_set::fewest_rows)
+  if constexpr (Rows >= tile_set::fewest_rows) {
     set.reusing[Rows] = {Tiles::template multiply<Rows, panels, false>, panels};
+    set.lone[Rows] = {Tiles::template multiply<Rows, 1, false>, 1};
+  }
   set.rows = Rows;
-  set.inputs_at_once = Tiles::inputs_at_once(panels);
+  set.inputs_at_once = Tiles::inputs_at_once;
   if constexpr (Rows < tallest)
     return list_tiles<Tiles, Sums, Rows + 1>(set);
   else

@@ -23,22 +23,22 @@ struct panel_group {
 inline constexpr std::size_t memory_streams = 4;
 inline constexpr std::size_t stream_lead = 512;
 
-/// Fetches the next weights into the cache, a little at each call, while these are multiplied.
+/// Fetches the next weights into the cache while these are multiplied: a little of each half at
+/// each call.
 class read_ahead {
 public:
   read_ahead() = default;
   read_ahead(std::span<const std::byte> bytes, std::size_t calls)
-      : at_(bytes.data()), gap_(round_up(bytes.size() / memory_streams, cache_line)),
-        end_(at_ + gap_), pace_(round_up(divide_up(gap_, calls), cache_line)) {}
+      : at_(bytes.data()), gap_(round_up(bytes.size() / 2, cache_line)), end_(at_ + gap_),
+        pace_(round_up(divide_up(gap_, calls), cache_line)) {}
 
   [[gnu::always_inline]] void proceed() {
     if (at_ >= end_)
       return;
     const std::byte* const stop = at_ + pace_;
     do {
-#pragma GCC unroll 4
-      for (std::size_t stream = 0; stream < memory_streams; ++stream)
-        __builtin_prefetch(at_ + stream * gap_, 0, 2);
+      __builtin_prefetch(at_, 0, 2);
+      __builtin_prefetch(at_ + gap_, 0, 2);
       at_ += cache_line;
     } while (at_ < stop);
   }
@@ -65,12 +65,14 @@ struct tile_set {
   /// panel is then a stream. Null for other batches.
   std::array<tile_kernel, most_rows + 1> streaming;
   std::array<tile_kernel, most_rows + 1> reusing;
+  /// For a panel that is left over.
+  std::array<tile_kernel, most_rows + 1> lone;
   std::size_t rows = 0;
-  /// The inputs between two calls of `read_ahead::proceed`.
+  /// The steps, or for int8 the inputs, between two calls of `read_ahead::proceed`.
   std::size_t inputs_at_once = 0;
 };
 
-const tile_set& float_tiles(element_type type);
+const tile_set& float_tiles(const packed_matrix& weights);
 const tile_set& int8_tiles();
 
 } // namespace troupe::gpu::cpu

@@ -1,10 +1,12 @@
 #include "gpu/cpu/product_tiles.hpp"
 
+#include <unistd.h>
+
 namespace troupe::gpu::cpu {
 namespace {
 
 /// Inputs that are multiplied by every panel in turn should stay in the second-level cache.
-constexpr std::size_t block_bytes = 160 << 10;
+const std::size_t block_bytes = std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512L << 10) / 3;
 /// Lower blocks would wait for their weights.
 constexpr std::size_t fewest_block_tiles = 6;
 
@@ -13,33 +15,30 @@ class product_plan {
 public:
   product_plan(const packed_matrix& weights, std::size_t rows, std::size_t shares)
       : weights_(weights),
-        kernels_(weights.form == weight_form::int8 ? int8_tiles() : float_tiles(weights.type)),
+        kernels_(weights.form == weight_form::int8 ? int8_tiles() : float_tiles(weights)),
         rows_(rows), shares_(shares), tiles_(divide_up(rows, kernels_.rows)),
         streaming_(tiles_ == 1 && kernels_.streaming[rows].run != nullptr),
         width_((streaming_ ? kernels_.streaming[rows] : kernels_.reusing[kernels_.rows]).panels) {
     const std::size_t row_bytes = weights.form == weight_form::int8
                                       ? weights.groups() * sizeof(input_group)
-                                      : weights.inputs * sizeof(float);
+                                      : weights.steps() * sizeof(float);
     blocks_ =
         divide_up(tiles_, std::max(block_bytes / row_bytes / kernels_.rows, fewest_block_tiles));
-    groups_ = streaming_ ? divide_up(weights.panels, shares * width_) * shares
-                         : divide_up(weights.panels, width_);
+    groups_ = divide_up(weights.panels, shares * width_) * shares;
   }
 
   [[nodiscard]] std::size_t items() const { return blocks_ * groups_; }
   [[nodiscard]] bool streaming() const { return streaming_; }
 
   [[nodiscard]] panel_group group_of(std::size_t item) const {
-    if (!streaming_) {
-      const std::size_t first = item % groups_ * width_;
-      return {first, 1, std::min(width_, weights_.panels - first)};
-    }
-    // Each stream runs on, from item to item, through its own part of a share's panels.
-    const std::size_t step = groups_ / shares_;
-    const share owner{item / step, shares_};
+    const std::size_t each = groups_ / shares_;
+    const share owner{item % groups_ / each, shares_};
     const std::size_t last = owner.last(weights_.panels);
-    const std::size_t first = std::min(owner.first(weights_.panels) + item % step, last);
-    return {first, step, divide_up(last - first, step)};
+    // Each stream runs on, from item to item, through its own part of a share's panels.
+    const std::size_t step = streaming_ ? each : 1;
+    const std::size_t first =
+        std::min(owner.first(weights_.panels) + item % each * (streaming_ ? 1 : width_), last);
+    return {first, step, std::min(width_, divide_up(last - first, step))};
   }
 
   /// Without streaming, an item's weights lie together.
@@ -57,22 +56,24 @@ public:
 
   void run(const product& job, std::size_t item, std::span<const std::byte> upcoming) const {
     const panel_group group = group_of(item);
+    if (group.count == 0)
+      return;
     if (streaming_) {
       read_ahead unused;
-      if (group.count > 0)
-        kernels_.streaming[rows_].run(job, 0, group, unused);
+      kernels_.streaming[rows_].run(job, 0, group, unused);
       return;
     }
     const share block{item / groups_, blocks_};
     const std::size_t first = block.first(tiles_);
     const std::size_t last = block.last(tiles_);
     read_ahead ahead(upcoming,
-                     (last - first) * divide_up(weights_.inputs, kernels_.inputs_at_once));
+                     (last - first) * divide_up(weights_.steps(), kernels_.inputs_at_once));
     // The first tiles take the rows that do not divide evenly.
     const std::size_t height = rows_ / tiles_;
     const std::size_t taller = rows_ % tiles_;
+    const auto& by_height = group.count == 1 ? kernels_.lone : kernels_.reusing;
     for (std::size_t tile = first; tile < last; ++tile)
-      kernels_.reusing[tile < taller ? height + 1 : height].run(
+      by_height[tile < taller ? height + 1 : height].run(
           job, tile * height + std::min(tile, taller), group, ahead);
   }
 

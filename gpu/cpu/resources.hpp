@@ -26,24 +26,30 @@ inline constexpr std::size_t row_padding = 32;
 /// two alternate in runs of four values; otherwise the first precedes the second. In a gated matrix
 /// the first is of the gate and the second of the up projection.
 ///
+/// As bf16 pairs, a lane holds two inputs' weights, and the first vector precedes the second.
+///
 /// As int8, a lane holds four inputs' weights, each plus 128. A group of inputs is eight such pairs
 /// of vectors, then its scales, laid out as one input's bf16 weights are.
 struct packed_matrix final : matrix {
   weight_form form = weight_form::stored;
   /// Of stored weights.
   element_type type = element_type::f32;
+  /// Whether bf16 weights lie in pairs, for products that round their inputs to bf16 too.
+  bool paired = false;
   std::size_t inputs = 0;
   std::size_t lanes = 0;
   std::size_t panels = 0;
   memory data;
 
+  /// The pairs of vectors in a panel of stored weights.
+  [[nodiscard]] std::size_t steps() const { return paired ? divide_up(inputs, 2) : inputs; }
   [[nodiscard]] std::size_t groups() const { return divide_up(inputs, int8_group); }
   [[nodiscard]] std::size_t group_bytes() const {
     return 2 * lanes * (int8_group + sizeof(std::uint16_t));
   }
   [[nodiscard]] std::size_t panel_bytes() const {
     return form == weight_form::int8 ? groups() * group_bytes()
-                                     : inputs * 2 * lanes * element_bytes(type);
+                                     : steps() * 2 * lanes * (paired ? 4 : element_bytes(type));
   }
   [[nodiscard]] std::byte* panel(std::size_t index) const {
     return data.get() + index * panel_bytes();

@@ -12,6 +12,8 @@
 
 #undef TROUPE_WIDE_X86
 #define TROUPE_WIDE_X86 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+#undef TROUPE_AVX512
+#define TROUPE_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
@@ -23,8 +25,7 @@ inline constexpr floats tag;
 inline constexpr std::size_t lanes = hn::MaxLanes(tag);
 
 /// Vectors of sums that fit in the registers beside a tile's operands.
-inline constexpr std::size_t sum_registers =
-    (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) || HWY_ARCH_ARM_A64 ? 24 : 12;
+inline constexpr std::size_t sum_registers = TROUPE_AVX512 || HWY_ARCH_ARM_A64 ? 24 : 12;
 
 /// Steps of an inner loop that are written out. The targets for old CPUs are kept small instead.
 inline constexpr std::size_t unrolled_steps = TROUPE_WIDE_X86 || HWY_ARCH_ARM_A64 ? 16 : 2;
@@ -38,6 +39,22 @@ HWY_INLINE void add_product(vector left, vector right, vector& sum) {
   sum = hn::MulAdd(left, right, sum);
 #endif
 }
+
+#if TROUPE_AVX512
+// These two need `has_fast_bf16`.
+
+/// As `add_product`, where each lane of `left` and `right` holds two bf16.
+HWY_INLINE void add_pair_products(vector left, vector right, vector& sum) {
+  asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
+}
+
+/// The nearest bf16 to each value, in order.
+HWY_INLINE vector round_to_pairs(vector first, vector second) {
+  vector pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));
+  return pairs;
+}
+#endif
 
 HWY_INLINE vector load_f16(const std::uint16_t* from) {
   const hn::Rebind<hwy::float16_t, floats> halves;

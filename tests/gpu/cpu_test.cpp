@@ -16,7 +16,7 @@ TEST_CASE("each vector target that this CPU runs agrees with the reference") {
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     for (const unsigned threads : {1, 3}) {
-      const auto device = gpu::make_cpu_backend(threads);
+      const auto device = gpu::make_cpu_backend(threads, gpu::cpu_products::f32);
       INFO(device->description());
       CHECK_THAT(device->description(), mentions(hwy::TargetName(target)));
       test::check_backend(*device, 0.004F); // Keys and values are rounded to f16.
@@ -25,10 +25,44 @@ TEST_CASE("each vector target that this CPU runs agrees with the reference") {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+TEST_CASE("the fastest products agree with the reference") {
+  for (const unsigned threads : {1, 3}) // Inputs that are rounded to bf16 are off by 0.4% at most.
+    test::check_backend(*gpu::make_cpu_backend(threads, gpu::cpu_products::fastest), 0.008F);
+}
+
+TEST_CASE("a product's input is rounded to the nearest bf16 only where the device says so") {
+  constexpr std::size_t size = 37;
+  std::vector<std::uint16_t> identity(size * size);
+  std::vector<float> values(size);
+  for (std::size_t i = 0; i < size; ++i) {
+    identity[i * size + i] = gpu::float_to_bf16(1);
+    values[i] = 1 + static_cast<float>(i) / 1024;
+  }
+  const auto products = GENERATE(gpu::cpu_products::f32, gpu::cpu_products::fastest);
+  const auto device = gpu::make_cpu_backend(1, products);
+  const gpu::host_tensor tensor{gpu::element_type::bf16, size, size,
+                                std::as_bytes(std::span(identity)).data()};
+  const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::stored);
+  const auto in = device->allocate_buffer(1, size, gpu::buffer_use::general);
+  const auto out = device->allocate_buffer(1, size, gpu::buffer_use::general);
+  device->write(*in, 0, values);
+  device->prepare({gpu::linear{in.get(), weights.get(), nullptr, false, out.get()}}, {.rows = 1})
+      ->run({.rows = 1});
+  std::vector<float> results(size);
+  device->read(*out, 0, results);
+  if (products == gpu::cpu_products::fastest &&
+      device->description().find("bf16") != std::string::npos)
+    for (float& value : values)
+      value = gpu::bf16_to_float(gpu::float_to_bf16(value));
+  CHECK(results == values);
+}
+
 TEST_CASE("a batch taller than one block of rows agrees with the reference") {
-  CHECK_NOTHROW(gpu::compare_operations(
-      *gpu::make_cpu_backend(2),
-      {.inputs = 3001, .head_size = 8, .sequences = {{0, 61}}, .tolerance = 0.004F}));
+  for (const auto& [products, tolerance] :
+       {std::pair{gpu::cpu_products::f32, 0.004F}, {gpu::cpu_products::fastest, 0.008F}})
+    CHECK_NOTHROW(gpu::compare_operations(
+        *gpu::make_cpu_backend(2, products),
+        {.inputs = 3001, .head_size = 8, .sequences = {{0, 121}}, .tolerance = tolerance}));
 }
 
 TEST_CASE("contexts of several blocks agree with the reference, however the threads share them") {
@@ -37,14 +71,15 @@ TEST_CASE("contexts of several blocks agree with the reference, however the thre
     for (const unsigned threads : {1, 3})
       for (const std::uint32_t window : {0, 4, 300}) {
         CAPTURE(hwy::TargetName(target), threads, window);
-        CHECK_NOTHROW(gpu::compare_operations(*gpu::make_cpu_backend(threads),
-                                              {.inputs = 4,
-                                               .query_heads = 2,
-                                               .kv_heads = 1,
-                                               .head_size = 18,
-                                               .window = window,
-                                               .sequences = {{509, 8}, {256, 1}},
-                                               .tolerance = 0.004F}));
+        CHECK_NOTHROW(
+            gpu::compare_operations(*gpu::make_cpu_backend(threads, gpu::cpu_products::f32),
+                                    {.inputs = 4,
+                                     .query_heads = 2,
+                                     .kv_heads = 1,
+                                     .head_size = 18,
+                                     .window = window,
+                                     .sequences = {{509, 8}, {256, 1}},
+                                     .tolerance = 0.004F}));
       }
   }
   hwy::SetSupportedTargetsForTest(0);
@@ -106,7 +141,8 @@ TEST_CASE("sampling agrees with the reference for many seeds") {
 }
 
 TEST_CASE("a comparison names the operation that is off") {
-  CHECK_THROWS_WITH(gpu::compare_operations(*gpu::make_cpu_backend(1), {.tolerance = 1e-5F}),
+  CHECK_THROWS_WITH(gpu::compare_operations(*gpu::make_cpu_backend(1, gpu::cpu_products::f32),
+                                            {.tolerance = 1e-5F}),
                     mentions("disagrees with the reference in attention"));
 }
 

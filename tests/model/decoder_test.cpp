@@ -26,19 +26,20 @@ double distance(const scored_token& scored, const std::vector<double>& logits) {
   return scored.likeliest.size() == logits.size() ? furthest : INFINITY;
 }
 
-std::shared_ptr<gpu::backend> test_device() {
+std::shared_ptr<gpu::backend> test_device(gpu::cpu_products products = gpu::cpu_products::fastest) {
   const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
   if (chosen != nullptr && std::string_view(chosen).starts_with("cuda:"))
     return gpu::make_cuda_backend(std::atoi(chosen + 5));
-  return gpu::make_cpu_backend(2);
+  return gpu::make_cpu_backend(2, products);
 }
 
 } // namespace
 
 TEST_CASE("each architecture gives the log-probabilities of transformers", "[reference]") {
   const std::string name = GENERATE(from_range(architectures));
-  const auto device = test_device();
-  const bool on_gpu = device->name() != "cpu";
+  const auto device = test_device(GENERATE(gpu::cpu_products::f32, gpu::cpu_products::fastest));
+  const bool rounds =
+      device->name() != "cpu" || device->description().find("bf16") != std::string::npos;
   const auto model = load_tiny(read_folder(tiny_model(name)), {.device = device});
   const auto reference = read_json_file(tiny_model(name) / "reference.json");
   const auto tokens = value_to<std::vector<token_id>>(reference.at("tokens"));
@@ -51,8 +52,8 @@ TEST_CASE("each architecture gives the log-probabilities of transformers", "[ref
   REQUIRE(positions.size() >= 5);
   for (std::size_t i = 0; i < positions.size(); ++i) {
     INFO(name << " at position " << positions[i]);
-    // A GPU rounds every product's input to bf16; leaving a feature out costs more than 2.
-    CHECK(distance(scored.at(positions[i]), logits[i]) < (on_gpu ? 0.25 : 0.02));
+    // A GPU, and some CPUs, round products' inputs to bf16; leaving a feature out costs over 2.
+    CHECK(distance(scored.at(positions[i]), logits[i]) < (rounds ? 0.25 : 0.02));
   }
 }
 
