@@ -27,70 +27,66 @@ template <std::size_t Queries>
 constexpr std::size_t runs_for =
     std::min<std::size_t>(std::bit_floor(sum_registers / width / Queries), 4);
 
-/// sums[v][q] += factors[q][i] * vector v of the runs' line i. The fewer of the factors and the
-/// vectors stay in registers while the others pass.
-template <std::size_t Queries, std::size_t Runs>
-HWY_INLINE void add_line(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
-                         std::size_t i, vector (&sums)[Runs * width][Queries]) {
-  constexpr bool keeps_factors = Queries < Runs * width;
-  constexpr std::size_t kept = keeps_factors ? Queries : Runs * width;
-  vector held[kept];
-#pragma GCC unroll 8
-  for (std::size_t k = 0; k < kept; ++k)
-    held[k] = keeps_factors ? hn::Set(tag, factors[k][i])
-                            : load_f16(lines[k / width] + i * line + k % width * lanes);
-#pragma GCC unroll 16
-  for (std::size_t p = 0; p < Queries * Runs * width / kept; ++p) {
-    const vector passing = keeps_factors ? load_f16(lines[p / width] + i * line + p % width * lanes)
-                                         : hn::Set(tag, factors[p][i]);
-#pragma GCC unroll 8
-    for (std::size_t k = 0; k < kept; ++k)
-      add_product(held[k], passing, keeps_factors ? sums[p][k] : sums[k][p]);
-  }
-}
+/// For each query and run, the sum of the query's factors times the run's lines. The loops over the
+/// sums are folds, since GCC keeps an array in registers only if it sees constant indices early.
+template <std::size_t Queries, std::size_t Runs,
+          class = std::make_index_sequence<Queries * Runs * width>>
+struct line_sums;
 
-/// Adds `count` lines of each run, and moves the factors on.
-template <std::size_t Queries, std::size_t Runs>
-HWY_INLINE void add_lines(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
-                          std::size_t count, page_fetcher& ahead,
-                          vector (&sums)[Runs * width][Queries]) {
-  // As many bytes are fetched as are read, evenly: in bursts, fetches would hold up the arithmetic.
-  constexpr std::size_t step_bytes = Runs * line * sizeof(std::uint16_t);
-  for (; count >= unrolled_steps; count -= unrolled_steps) {
-    const std::byte* upcoming = ahead.take(unrolled_steps * step_bytes);
+template <std::size_t Queries, std::size_t Runs, std::size_t... Sum>
+struct line_sums<Queries, Runs, std::index_sequence<Sum...>> {
+  static constexpr std::size_t vectors = Runs * width;
+  // The fewer of the factors and the vectors stay in registers while the others pass.
+  template <std::size_t Index>
+  static constexpr std::size_t query = Queries < vectors ? Index % Queries : Index / vectors;
+  template <std::size_t Index>
+  static constexpr std::size_t place = Queries < vectors ? Index / Queries : Index % vectors;
+  template <std::size_t Index>
+  static constexpr std::size_t run = place<Index> / width;
+  template <std::size_t Index>
+  static constexpr std::size_t slot = place<Index> % width * lanes;
+
+  HWY_INLINE line_sums() { ((sums[Sum] = hn::Zero(tag)), ...); }
+
+  HWY_INLINE void add_line(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
+                           std::size_t i) {
+    (add_product(hn::Set(tag, factors[query<Sum>][i]),
+                 load_f16(lines[run<Sum>] + i * line + slot<Sum>), sums[Sum]),
+     ...);
+  }
+
+  /// Adds `count` lines of each run, and moves the factors on.
+  HWY_INLINE void add_lines(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
+                            std::size_t count, page_fetcher& ahead) {
+    // As many bytes are fetched as are read, evenly: bursts would hold up the arithmetic.
+    constexpr std::size_t step_bytes = Runs * line * sizeof(std::uint16_t);
+    constexpr std::size_t steps = std::min<std::size_t>(unrolled_steps, 4);
+    for (; count >= steps; count -= steps) {
+      const std::byte* upcoming = ahead.take(steps * step_bytes);
 #pragma GCC unroll 16
-    for (std::size_t i = 0; i < unrolled_steps; ++i) {
+      for (std::size_t i = 0; i < steps; ++i) {
 #pragma GCC unroll 2
-      for (std::size_t at = round_up(i * step_bytes, cache_line); at < (i + 1) * step_bytes;
-           at += cache_line)
-        __builtin_prefetch(upcoming + at, 0, 2);
-      add_line(factors, lines, i, sums);
+        for (std::size_t at = round_up(i * step_bytes, cache_line); at < (i + 1) * step_bytes;
+             at += cache_line)
+          __builtin_prefetch(upcoming + at, 0, 2);
+        add_line(factors, lines, i);
+      }
+      advance_each(factors, steps);
+      advance_each(lines, steps * line);
     }
-    advance_each(factors, unrolled_steps);
-    advance_each(lines, unrolled_steps * line);
+    for (; count > 0; --count) {
+      add_line(factors, lines, 0);
+      advance_each(factors, 1);
+      advance_each(lines, line);
+    }
   }
-  for (; count > 0; --count) {
-    add_line(factors, lines, 0, sums);
-    advance_each(factors, 1);
-    advance_each(lines, line);
+
+  HWY_INLINE void store(float* const (&to)[Runs], std::size_t stride) const {
+    (hn::Store(sums[Sum], tag, to[run<Sum>] + query<Sum> * stride + slot<Sum>), ...);
   }
-}
 
-template <std::size_t Vectors, std::size_t Queries>
-HWY_INLINE void clear(vector (&sums)[Vectors][Queries]) {
-#pragma GCC unroll 24
-  for (std::size_t i = 0; i < Vectors * Queries; ++i)
-    sums[i / Queries][i % Queries] = hn::Zero(tag);
-}
-
-template <std::size_t Vectors, std::size_t Queries>
-HWY_INLINE void store(const vector (&sums)[Vectors][Queries], std::size_t run, float* to,
-                      std::size_t stride) {
-#pragma GCC unroll 24
-  for (std::size_t i = 0; i < Queries * width; ++i)
-    hn::Store(sums[run * width + i % width][i / width], tag,
-              to + i / width * stride + i % width * lanes);
-}
+  vector sums[sizeof...(Sum)];
+};
 
 /// Smaller weights would make subnormal products, which some CPUs take slowly.
 HWY_INLINE vector weight_of(vector gap, float scale) {
@@ -129,62 +125,77 @@ HWY_NOINLINE void weigh(float* scores, std::size_t begin, std::size_t end, std::
   summary[1] = hn::GetLane(hn::SumOfLanes(tag, total));
 }
 
-template <std::size_t Queries>
-void attend_block(const query_tile& tile, const block_pages& block, float* results,
-                  page_fetcher& ahead) {
-  constexpr std::size_t stride = attention_block + line;
-  const std::size_t head_size = tile.head_size;
-  const std::size_t result_floats = block_result_floats(head_size);
-  const std::size_t size = block.count * page_tokens;
-  alignas(cache_line) float scores[Queries * stride];
-  constexpr std::size_t runs = runs_for<Queries>;
-  const float* factors[Queries];
-  const std::uint16_t* lines[runs];
-  vector sums[runs * width][Queries];
+constexpr std::size_t score_stride = attention_block + line;
 
+template <std::size_t Queries>
+HWY_NOINLINE void score_keys(const query_tile& tile, const block_pages& block, float* scores,
+                             page_fetcher& ahead) {
+  constexpr std::size_t runs = runs_for<Queries>;
   for (std::size_t page = 0; page < block.count; page += runs)
     for (std::size_t slot = 0; slot < line; slot += width * lanes) {
+      const float* factors[Queries];
 #pragma GCC unroll 8
       for (std::size_t q = 0; q < Queries; ++q)
         factors[q] = tile.queries[q];
+      const std::uint16_t* lines[runs];
+      float* to[runs];
 #pragma GCC unroll 4
-      for (std::size_t run = 0; run < runs; ++run)
+      for (std::size_t run = 0; run < runs; ++run) {
         lines[run] = block.keys[page + run] + slot;
-      clear(sums);
-      add_lines(factors, lines, head_size, ahead, sums);
-#pragma GCC unroll 4
-      for (std::size_t run = 0; run < runs; ++run)
-        store(sums, run, scores + (page + run) * line + slot, stride);
+        to[run] = scores + (page + run) * line + slot;
+      }
+      line_sums<Queries, runs> sums;
+      sums.add_lines(factors, lines, tile.head_size, ahead);
+      sums.store(to, score_stride);
     }
+}
 
+/// Of the block's first `filled` positions.
+template <std::size_t Queries>
+HWY_NOINLINE void sum_values(std::size_t head_size, const block_pages& block, std::size_t filled,
+                             const float* weights, float* results, page_fetcher& ahead) {
+  constexpr std::size_t runs = runs_for<Queries>;
+  for (std::size_t first = 0; first < head_size; first += runs * line)
+    for (std::size_t slot = 0; slot < line; slot += width * lanes) {
+      const float* factors[Queries];
+#pragma GCC unroll 8
+      for (std::size_t q = 0; q < Queries; ++q)
+        factors[q] = weights + q * score_stride;
+      std::size_t offsets[runs];
+      float* to[runs];
+#pragma GCC unroll 4
+      for (std::size_t run = 0; run < runs; ++run) {
+        // Runs past the head's end repeat the first.
+        const std::size_t dimension = first + run * line < head_size ? first + run * line : first;
+        offsets[run] = (head_size + dimension) * page_tokens + slot;
+        to[run] = results + dimension + slot;
+      }
+      line_sums<Queries, runs> sums;
+      for (std::size_t page = 0; page < block.count; ++page) {
+        const std::uint16_t* lines[runs];
+#pragma GCC unroll 4
+        for (std::size_t run = 0; run < runs; ++run)
+          lines[run] = block.keys[page] + offsets[run];
+        sums.add_lines(factors, lines, std::min(line, filled - page * line), ahead);
+      }
+      sums.store(to, block_result_floats(head_size));
+    }
+}
+
+template <std::size_t Queries>
+void attend_block(const query_tile& tile, const block_pages& block, float* results,
+                  page_fetcher& ahead) {
+  const std::size_t size = block.count * page_tokens;
   const auto inside = [&](std::size_t position) {
     return std::clamp(position, block.origin, block.origin + size) - block.origin;
   };
+  alignas(cache_line) float scores[Queries * score_stride];
+  score_keys<Queries>(tile, block, scores, ahead);
   for (std::size_t q = 0; q < Queries; ++q)
-    weigh(scores + q * stride, inside(tile.begins[q]), inside(tile.ends[q]), size, tile.scale,
-          results + (q + 1) * result_floats - line);
-
-  const std::size_t filled = inside(tile.ends[Queries - 1]);
-  for (std::size_t first = 0; first < head_size; first += runs * line)
-    for (std::size_t slot = 0; slot < line; slot += width * lanes) {
-      // Runs past the head's end repeat the first.
-      const auto start_of = [&](std::size_t run) {
-        return first + run * line < head_size ? first + run * line : first;
-      };
-#pragma GCC unroll 8
-      for (std::size_t q = 0; q < Queries; ++q)
-        factors[q] = scores + q * stride;
-      clear(sums);
-      for (std::size_t page = 0; page < block.count; ++page) {
-#pragma GCC unroll 4
-        for (std::size_t run = 0; run < runs; ++run)
-          lines[run] = block.keys[page] + (head_size + start_of(run)) * page_tokens + slot;
-        add_lines(factors, lines, std::min(line, filled - page * line), ahead, sums);
-      }
-#pragma GCC unroll 4
-      for (std::size_t run = 0; run < runs; ++run)
-        store(sums, run, results + start_of(run) + slot, result_floats);
-    }
+    weigh(scores + q * score_stride, inside(tile.begins[q]), inside(tile.ends[q]), size, tile.scale,
+          results + (q + 1) * block_result_floats(tile.head_size) - line);
+  sum_values<Queries>(tile.head_size, block, inside(tile.ends[Queries - 1]), scores, results,
+                      ahead);
 }
 
 /// Joins each query's blocks in order of position, whichever threads worked on them.
