@@ -14,7 +14,7 @@ troupe_library(requests
   gateway/prompts.cpp gateway/request_fields.cpp
   gateway/tools/offered_tools.cpp gateway/tools/reply_grammar.cpp gateway/tools/template_habits.cpp
   gateway/tools/tool_messages.cpp
-  LINK troupe_base64 troupe_grammar troupe_model_card troupe_reply_parser troupe_dashboard)
+  LINK troupe_base64 troupe_grammar troupe_model_card troupe_reply_parser)
 
 # The plain classes beside the actors, which include no CAF.
 troupe_library(policies
@@ -32,8 +32,8 @@ troupe_library(policies
   instance/page_pool.cpp instance/reserving_scheduler.cpp instance/scheduler.cpp
   instance/scheduler_stages.cpp instance/scheduler_transfers.cpp
   link/membership.cpp link/packet_cutting.cpp
-  LINK troupe_admission troupe_base64 troupe_model troupe_placement troupe_record_tables
-       PkgConfig::prometheus troupe_requests)
+  LINK troupe_admission troupe_base64 troupe_dashboard troupe_model troupe_placement
+       troupe_record_tables PkgConfig::prometheus troupe_requests)
 
 troupe_library(actors
   balancer/balancer.cpp catalog/catalog.cpp device/device.cpp dispatcher/dispatcher.cpp

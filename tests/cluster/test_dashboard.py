@@ -197,6 +197,8 @@ def test_names_and_output_stay_text_and_fit_a_narrow_screen(start_node, engine, 
     page.wait_for_texts(".model h3", MARKUP, long_name)
     say(page, MARKUP)
     page.wait_for_texts(".question, .content", MARKUP, (MARKUP + long_name) * 100)
+    hidden = "const [it] = arguments; return it.scrollHeight - it.scrollTop - it.clientHeight"
+    wait_for(lambda: page.run(hidden, page.find("#transcript")) < 2, "the end to be in view")
     assert json.loads(engine.requests[0][2])["model"] == MARKUP
     engine.health = 500
     page.wait_for_texts("#instances .state", "banned", "banned")

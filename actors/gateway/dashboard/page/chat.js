@@ -19,15 +19,23 @@ let models = [];
 let conversation = [];
 /** @type {AbortController | null} */
 let running = null;
+let measuredThisFrame = false;
 
 /**
  * Keeps the transcript's end in view, unless the reader has scrolled away from it.
  * @param {() => void} change
  */
 function following(change) {
-  const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 24;
+  // Measuring lays out the whole reply, which is too slow to do for each token.
+  if (!measuredThisFrame) {
+    measuredThisFrame = true;
+    const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 24;
+    requestAnimationFrame(() => {
+      measuredThisFrame = false;
+      if (atEnd) transcript.scrollTop = transcript.scrollHeight;
+    });
+  }
   change();
-  if (atEnd) transcript.scrollTop = transcript.scrollHeight;
 }
 
 /** One reply in the transcript. */
