@@ -197,8 +197,15 @@ private:
         self->close();
         return;
       }
-      if (self->keep_alive_ && size > 0)
-        self->receive({incoming.data(), size});
+      try {
+        if (self->keep_alive_ && size > 0)
+          self->receive({incoming.data(), size});
+      } catch (const std::bad_alloc&) { // The system allows less than the server's own limit.
+        if (self->reader_.reading())
+          self->refuse_for_now("The server has no memory for this request.");
+        else
+          self->close();
+      }
       self->read();
     });
   }

@@ -1,4 +1,4 @@
-"""Running out of file descriptors or disk."""
+"""Running out of file descriptors, disk or memory."""
 
 import os
 import resource
@@ -10,7 +10,7 @@ import pytest
 from support.clusters import ENDLESS, SHORT
 from support.hub import mock_hub
 from support.nodes import BINARY, MODELS, PATIENCE_S, ROOT, Node, Reply
-from support.resources import cpu_seconds
+from support.resources import cpu_seconds, memory_mib
 
 SIMULATE = ["simulate", ROOT / "config/scenario.json", "--rate", 1, "--requests", 20]
 
@@ -83,6 +83,15 @@ def test_clients_cannot_take_the_descriptors_that_the_cluster_needs(cluster):
         other.wait_for_load(running=64, waiting=150 - 64)
     other.wait_until_idle()
     assert door.complete(**SHORT)["usage"]["completion_tokens"] == 4
+
+
+def test_a_body_that_the_system_has_no_memory_for_is_turned_away(cluster):
+    node = cluster.start("a", *cluster.simulated())
+    node.complete(**SHORT)
+    limit = int(memory_mib(node, "VmData") + 8) << 20
+    resource.prlimit(node.process.pid, resource.RLIMIT_DATA, (limit, limit))
+    assert "no memory" in node.ask("/v1/completions", b" " * (16 << 20)).error(503)["message"]
+    assert node.complete(**SHORT)["usage"]["completion_tokens"] == 4
 
 
 def test_a_start_with_too_few_descriptors_says_so(cluster):
