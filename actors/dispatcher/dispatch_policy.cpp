@@ -20,10 +20,20 @@ void dispatch_policy::generate(submit_request submission, instant now) {
     submission.sink->fail({cause::unavailable, *closed_});
     return;
   }
+  const std::uint64_t copies = copied_bytes(submission.request);
+  if (copied_bytes_ + copies > max_copied_bytes) {
+    submission.sink->fail(
+        {cause::queue_full,
+         fmt::format("The queue is full: its replies' prompts and grammars would pass {}.",
+                     format_size(max_copied_bytes)),
+         std::chrono::seconds(1)});
+    return;
+  }
   if (const auto refusal = admission_.admit(submission.id, now)) {
     submission.sink->fail(*refusal);
     return;
   }
+  copied_bytes_ += copies;
   const request_id id = submission.id;
   request_state& state = requests_[id];
   state.request = std::move(submission.request);
@@ -294,6 +304,7 @@ void dispatch_policy::remove(request_id id) {
   for (choice_state& choice : state.choices)
     end_attempt(choice, {});
   admission_.remove(id);
+  copied_bytes_ -= copied_bytes(state.request);
   requests_.erase(id);
 }
 

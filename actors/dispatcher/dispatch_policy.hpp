@@ -14,6 +14,8 @@ class dispatch_policy final : public request_policy {
 public:
   /// Tokens that an instance may make beyond those that the reader has taken.
   static constexpr std::uint32_t credit_window = 256;
+  /// The `copied_bytes` of all its requests together.
+  static constexpr std::uint64_t max_copied_bytes = 1 << 30;
 
   /// `tokens` must outlive it.
   dispatch_policy(address self, const admission_settings& settings, const tokenizer& tokens);
@@ -89,6 +91,7 @@ private:
   admission admission_;
   const tokenizer* tokenizer_;
   std::optional<std::string> closed_;
+  std::uint64_t copied_bytes_ = 0;
   std::unordered_map<request_id, request_state> requests_;
   /// Looked up for every token. `leases_where` gives an order to go by.
   std::unordered_map<lease_id, attempt> attempts_;

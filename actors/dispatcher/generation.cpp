@@ -18,6 +18,16 @@ std::size_t start_of_partial_match(std::string_view text, std::string_view stop)
 
 } // namespace
 
+std::uint64_t copied_bytes(const generation_request& request) {
+  const std::uint64_t options =
+      request.sampling.grammar.size() + std::span(request.sampling.logit_bias).size_bytes();
+  std::uint64_t bytes = 0;
+  for (const prompt& each : request.prompts)
+    bytes +=
+        std::span(each.tokens).size_bytes() * (request.choices - 1) + options * request.choices;
+  return bytes;
+}
+
 generation::generation(const generation_request& request, std::uint32_t choice,
                        const tokenizer& tokens)
     : request_(&request), prompt_(&request.prompts.at(choice / request.choices)),

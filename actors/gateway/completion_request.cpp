@@ -1,5 +1,6 @@
 #include "actors/gateway/completion_request.hpp"
 
+#include "actors/dispatcher/generation.hpp"
 #include "actors/gateway/api_error.hpp"
 #include "actors/gateway/log_probability_format.hpp"
 #include "actors/gateway/prompts.hpp"
@@ -27,6 +28,7 @@ constexpr std::size_t max_stop_bytes = 1024;
 constexpr std::size_t max_biases = 1024;
 /// Of a whole request, whose reply may have to be held until it ends.
 constexpr std::uint64_t max_scores = 1 << 20;
+constexpr std::uint64_t max_copied_bytes = 128 << 20;
 
 /// Fields of OpenAI's API and of other servers', each with the values that would change nothing.
 const json::object& unsupported_fields() {
@@ -230,6 +232,11 @@ completion_request read_completion_request(const request_fields& body, endpoint 
   // Each choice carries its own copy.
   if (request.sampling.grammar.size() * request.prompts.size() * request.choices > (32U << 20))
     body.refuse("n", "is too high for a schema this large: the choices' grammars may take 32 MiB");
+  if (copied_bytes(request) > max_copied_bytes)
+    body.refuse("n",
+                fmt::format("and 'prompt' ask for too many replies: their copies of the prompts "
+                            "and the grammar would pass the limit of {} MiB",
+                            max_copied_bytes >> 20));
   return {std::move(request), std::move(format)};
 }
 

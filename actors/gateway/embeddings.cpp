@@ -1,6 +1,7 @@
 #include "actors/gateway/embeddings.hpp"
 
 #include "actors/gateway/api_error.hpp"
+#include "actors/gateway/prompts.hpp"
 #include "base/base64.hpp"
 
 #include <boost/json/serialize.hpp>
@@ -47,7 +48,9 @@ public:
     if (input == "" || input == json::array())
       body_.refuse(name, "must not be empty");
     std::vector<token_id> tokens =
-        input.is_string() ? encode(input.get_string()) : read_ids(input.get_array(), name);
+        input.is_string()
+            ? encode_beginning(input.get_string(), adds_special_, card_.tokens, enough())
+            : read_ids(input.get_array(), name);
     if (tokens.empty())
       body_.refuse(name, "has no tokens");
     if (tokens.size() > limit_ && !truncates_)
@@ -69,20 +72,7 @@ public:
   }
 
 private:
-  /// Cutting a text changes only the tokens of the word that is cut, which are fewer than this
-  /// margin.
-  [[nodiscard]] std::size_t enough() const { return limit_ + 1024; }
-
-  /// Stops once there are more than `enough` tokens, so that a book holds nobody up.
-  [[nodiscard]] std::vector<token_id> encode(std::string_view text) const {
-    for (std::size_t bytes = 8 * enough();; bytes *= 4) {
-      while (bytes < text.size() && (text[bytes] & 0xC0) == 0x80)
-        ++bytes;
-      std::vector<token_id> tokens = card_.tokens.encode(text.substr(0, bytes), adds_special_);
-      if (bytes >= text.size() || tokens.size() > enough())
-        return tokens;
-    }
-  }
+  [[nodiscard]] std::size_t enough() const { return limit_ + cut_margin; }
 
   [[nodiscard]] std::vector<token_id> read_ids(const json::array& ids,
                                                const std::string& name) const {

@@ -19,17 +19,28 @@ constexpr std::size_t max_messages = 10'000;
 constexpr std::size_t max_parts = 10'000;
 /// Of all the messages of a chat.
 constexpr std::size_t max_calls = 10'000;
+/// Twice what a token of prose has.
+constexpr std::size_t ample_token_bytes = 8;
 
 std::vector<token_id> encode(std::string_view text, bool add_special, const model_card& card,
-                             std::uint32_t context, const char* field) {
+                             std::uint32_t context, overlong texts, const char* field) {
+  const auto too_long = [&] {
+    return api_error(400,
+                     fmt::format("The prompt has {} bytes, far more than this model's maximum "
+                                 "context length of {} tokens can hold.",
+                                 text.size(), context),
+                     field, "context_length_exceeded");
+  };
   // Normalising can shrink a text to a third.
   if (text.size() / 3 > std::size_t{context} * card.tokens.longest_token_bytes())
-    throw api_error(400,
-                    fmt::format("The prompt has {} bytes, far more than this model's maximum "
-                                "context length of {} tokens can hold.",
-                                text.size(), context),
-                    field, "context_length_exceeded");
-  std::vector<token_id> tokens = card.tokens.encode(text, add_special);
+    throw too_long();
+  // A text that is nearly short enough is told its number of tokens.
+  const std::size_t enough = context + cut_margin;
+  const bool may_cut = texts == overlong::refuse && text.size() > ample_token_bytes * enough;
+  std::vector<token_id> tokens = may_cut ? encode_beginning(text, add_special, card.tokens, enough)
+                                         : card.tokens.encode(text, add_special);
+  if (may_cut && tokens.size() > enough)
+    throw too_long();
   // Some tokenizers have added tokens for which the model has no weights.
   for (const token_id token : tokens)
     if (static_cast<std::uint32_t>(token) >= card.vocabulary)
@@ -41,9 +52,10 @@ std::vector<token_id> encode(std::string_view text, bool add_special, const mode
 }
 
 written_prompt read_prompt(const json::value& given, const request_fields& body,
-                           const model_card& card, std::uint32_t context) {
+                           const model_card& card, std::uint32_t context, overlong texts) {
   if (const json::string* text = given.if_string())
-    return {encode(*text, body.flag("add_special_tokens").value_or(true), card, context, "prompt"),
+    return {encode(*text, body.flag("add_special_tokens").value_or(true), card, context, texts,
+                   "prompt"),
             std::string(*text)};
   if (!given.is_array())
     body.refuse("prompt", "must be a string, a list of token ids, or a list of either");
@@ -96,6 +108,17 @@ json::object read_message(const request_fields& message) {
 
 } // namespace
 
+std::vector<token_id> encode_beginning(std::string_view text, bool add_special,
+                                       const tokenizer& tokens, std::size_t enough) {
+  for (std::size_t bytes = ample_token_bytes * enough;; bytes *= 4) {
+    while (bytes < text.size() && (text[bytes] & 0xC0) == 0x80)
+      ++bytes;
+    std::vector<token_id> beginning = tokens.encode(text.substr(0, bytes), add_special);
+    if (bytes >= text.size() || beginning.size() > enough)
+      return beginning;
+  }
+}
+
 token_id read_token_id(const json::value& id, const request_fields& body, std::string_view key,
                        const model_card& card) {
   if (!id.is_int64() || id.get_int64() < 0 || id.get_int64() >= card.vocabulary)
@@ -105,16 +128,16 @@ token_id read_token_id(const json::value& id, const request_fields& body, std::s
 }
 
 std::vector<written_prompt> read_prompts(const request_fields& body, const model_card& card,
-                                         std::uint32_t context) {
+                                         std::uint32_t context, overlong texts) {
   const json::value* given = body.find("prompt");
   if (given == nullptr)
     body.refuse("prompt", "is required");
   const json::array* list = given->if_array();
   if (list == nullptr || list->empty() || list->front().is_number())
-    return {read_prompt(*given, body, card, context)};
+    return {read_prompt(*given, body, card, context, texts)};
   std::vector<written_prompt> prompts;
   for (const json::value& entry : body.list("prompt", max_choices)) {
-    prompts.push_back(read_prompt(entry, body, card, context));
+    prompts.push_back(read_prompt(entry, body, card, context, texts));
     if (prompts.back().tokens.size() > context)
       break;
   }
@@ -122,7 +145,7 @@ std::vector<written_prompt> read_prompts(const request_fields& body, const model
 }
 
 written_chat read_chat(const request_fields& body, const offered_tools& offer,
-                       const model_card& card, std::uint32_t context) {
+                       const model_card& card, std::uint32_t context, overlong texts) {
   if (card.embedding_width != 0)
     body.refuse("messages", "cannot be used with this model, which takes texts at /v1/embeddings");
   if (!card.chat)
@@ -155,13 +178,14 @@ written_chat read_chat(const request_fields& body, const offered_tools& offer,
   const std::string text = card.chat->render(variables, std::chrono::system_clock::now());
   markup.thought = reasoning_after(text, card);
   // The template writes any BOS itself.
-  return {encode(text, body.flag("add_special_tokens").value_or(false), card, context, "messages"),
+  return {encode(text, body.flag("add_special_tokens").value_or(false), card, context, texts,
+                 "messages"),
           std::move(markup)};
 }
 
 std::vector<token_id> read_chat(const request_fields& body, const model_card& card,
                                 std::uint32_t context) {
-  return read_chat(body, read_offered_tools(body), card, context).tokens;
+  return read_chat(body, read_offered_tools(body), card, context, overlong::count).tokens;
 }
 
 } // namespace troupe

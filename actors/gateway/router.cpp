@@ -52,15 +52,15 @@ std::string percent_decoded(std::string_view text) {
 }
 
 json::object tokenize(const request_fields& body, const directory::model& model) {
-  // Clients count texts that are too long in order to cut them, but the gateway must not be held
-  // up.
+  // Clients count texts that are too long in order to cut them.
   const std::uint32_t longest = std::max(model.context, 16384U);
   refuse_unsupported_fields(body);
   const bool chat = body.find("messages") != nullptr;
   if (chat == body.text("prompt").has_value())
     body.refuse("prompt", "or else 'messages' is required");
-  const std::vector<token_id> tokens = chat ? read_chat(body, *model.card, longest)
-                                            : read_prompts(body, *model.card, longest)[0].tokens;
+  const std::vector<token_id> tokens =
+      chat ? read_chat(body, *model.card, longest)
+           : read_prompts(body, *model.card, longest, overlong::count)[0].tokens;
   return {{"tokens", json::value_from(tokens)},
           {"count", tokens.size()},
           {"max_model_len", model.context}};

@@ -30,6 +30,16 @@ def chat(**fields):
     return "/v1/chat/completions", {"model": "m", "messages": [HELLO], "max_tokens": 1, **fields}
 
 
+def with_schema(schema):
+    wanted = {"type": "json_schema", "json_schema": {"name": "s", "schema": schema}}
+    return chat(response_format=wanted)
+
+
+def tools(count, description=""):
+    functions = [{"name": f"f{each}", "description": description} for each in range(count)]
+    return chat(tools=[{"type": "function", "function": each} for each in functions])
+
+
 def embeddings(inputs):
     return "/v1/embeddings", {"model": "e", "input": inputs, "dimensions": 1}
 
@@ -60,6 +70,13 @@ LIMITS = {
         10_000,
         "10000",
     ),
+    "copies": (lambda n: completion(prompt=[[5] * 100_000] * 4, n=n), 84, "128 MiB"),
+    "tools": (tools, 512, "512"),
+    "schema KiB": (
+        lambda n: with_schema({"type": "boolean", "description": "x" * (n << 10)}),
+        1023,
+        "1 MiB",
+    ),
     "inputs": (lambda n: embeddings(["hi"] * n), 2048, "2048"),
 }
 
@@ -82,14 +99,56 @@ def test_a_request_at_a_limit_is_served_and_one_beyond_is_told_the_limit(node, n
         (lambda: completion(prompt="e" * 15 * MIB), "context length"),
         (lambda: chat(messages=[{}] * 3 * MIB), "10000"),
         (lambda: chat(chat_template_kwargs={"rounds": 100_000}), "rendering takes more than"),
+        (lambda: tools(10, "x" * MIB), "1048576 bytes"),
+        (lambda: with_schema({"type": "string", "pattern": "^[ab]*a[ab]{30}$"}), "8192 states"),
+        (
+            lambda: with_schema({"enum": [f"{each:05}"[::-1] * 3 for each in range(50_000)]}),
+            "limit",
+        ),
         (lambda: embeddings(["a"] * 3 * MIB), "2048"),
         (lambda: embeddings("a " * 7 * MIB), "context length"),
     ],
-    ids=["depth", "values", "words", "one word", "messages", "template", "inputs", "one input"],
+    ids=[
+        "depth",
+        "values",
+        "words",
+        "one word",
+        "messages",
+        "template",
+        "tools",
+        "pattern",
+        "enum",
+        "inputs",
+        "one input",
+    ],
 )
 def test_a_request_far_beyond_a_limit_is_refused(node, request_of, cause):
     assert cause in node.ask(*request_of()).error(400)["message"]
     assert node.ask(*completion()).status == 200
+
+
+def test_a_text_that_is_too_long_can_still_be_counted(node):
+    text = {"model": "m", "prompt": "the " * 3 * CONTEXT}
+    assert node.ask("/tokenize", text).body["count"] >= 3 * CONTEXT
+
+
+def test_copies_of_prompts_are_limited_across_requests(tmp_path):
+    config = write_roomy_config(tmp_path, CONTEXT, step_ms=100)
+    path, body = completion(prompt=[5] * 130_000, n=128)
+    with Node("--config", config, inside=CAPPED) as slow, ExitStack() as clients:
+        slow.wait_until_ready()
+        for _ in range(16):
+            clients.enter_context(closing(slow.send(path, body)))
+        wait_for(lambda: total(slow, "open_requests") == 16, "the requests to be admitted")
+        assert "1.0 GiB" in slow.ask(path, body).error(429)["message"]
+        clients.close()
+        slow.wait_until_idle()
+        clients.enter_context(closing(slow.send(path, body)))
+        wait_for(lambda: total(slow, "open_requests") == 1, "the room to be given back")
+
+
+def total(node, field):
+    return sum(each[field] for each in node.ask("/status").body["services"])
 
 
 def slow_to_read():
@@ -121,11 +180,11 @@ def test_a_huge_request_whose_client_has_left_is_not_read(node):
     assert invalid_requests(node) == refusals + 1
 
 
-def test_more_large_bodies_than_fit_in_memory_are_turned_away_for_now(node):
+def test_more_large_bodies_than_fit_in_memory_are_turned_away(node):
     path, body = of_size(16 * MIB)
     head = b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n" % (path.encode(), len(body))
     with ExitStack() as stack:
-        clients = [stack.enter_context(node.connect()) for _ in range(70)]
+        clients = [stack.enter_context(node.connect()) for _ in range(100)]
         for client in clients:
             client.sendall(head)
             client.sendall(memoryview(body)[:-1])
@@ -137,4 +196,4 @@ def test_more_large_bodies_than_fit_in_memory_are_turned_away_for_now(node):
             with closing(http.client.HTTPResponse(client)) as response:
                 response.begin()
                 answers.append((response.status, response.headers["Retry-After"]))
-    assert answers == [(200, None)] * 28 + [(503, "1")] * 42
+    assert answers == [(200, None)] * 28 + [(503, "1")] * 72

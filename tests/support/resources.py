@@ -9,8 +9,8 @@ from pathlib import Path
 
 from support.nodes import ENCODERS, MODELS, Node
 
-#: For `inside`: 1 GiB of memory and a minute of CPU.
-CAPPED = ["prlimit", f"--data={1 << 30}", "--cpu=60"]
+#: For `inside`: 1.5 GiB of memory, touched or not, and a minute of CPU.
+CAPPED = ["prlimit", f"--data={1536 << 20}", "--cpu=60"]
 #: Like real templates, it passes over the messages once and writes tools and the like as JSON.
 #: `rounds` makes it work without end.
 TEMPLATE = (
