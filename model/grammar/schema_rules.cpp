@@ -4,6 +4,7 @@
 #include "model/grammar/schema_choices.hpp"
 
 #include <boost/json/serialize.hpp>
+#include <fmt/core.h>
 
 #include <algorithm>
 
@@ -236,8 +237,8 @@ private:
           length.most = std::min(length.most, format->max_length);
         } else if (!has_pattern) { // Zod explains each of its own formats with a pattern.
           document_.refuse(each, keyword,
-                           "is " + json::serialize(*name).substr(0, 80) +
-                               ", which is not supported without a 'pattern'");
+                           fmt::format("is {:.80}, which is not supported without a 'pattern'",
+                                       json::serialize(*name)));
         }
       }
     }
