@@ -9,6 +9,7 @@ troupe_library(frames link/frames.cpp LINK troupe_base CAF::core)
 
 # From OpenAI's requests to work, and from its results to their replies.
 troupe_library(requests
+  dispatcher/generation.cpp
   gateway/api_error.cpp gateway/completion_reply.cpp gateway/completion_request.cpp
   gateway/embeddings.cpp gateway/log_probability_format.cpp gateway/parse_body.cpp
   gateway/prompts.cpp gateway/request_fields.cpp
@@ -23,7 +24,7 @@ troupe_library(policies
   catalog/model_choice.cpp
   device/run_items.cpp
   dispatcher/batch_pace.cpp dispatcher/batch_policy.cpp dispatcher/cost_line.cpp
-  dispatcher/dispatch_policy.cpp dispatcher/generation.cpp dispatcher/item_queue.cpp
+  dispatcher/dispatch_policy.cpp dispatcher/item_queue.cpp
   dispatcher/request_meter.cpp dispatcher/request_policy.cpp
   gateway/directory.cpp gateway/function_calls.cpp gateway/router.cpp
   gateway/metrics_page.cpp gateway/status_page.cpp
