@@ -19,8 +19,9 @@ std::string date() {
 
 std::string duration() {
   const std::string time = "T(#H(#M(#S)?)?|#M(#S)?|#S)";
+  const std::string whole = fmt::format("P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)({0})?|{0})", time);
   std::string pattern;
-  for (const char each : "P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)(" + time + ")?|" + time + ")")
+  for (const char each : whole)
     pattern += each == '#' ? std::string(R"(\d{1,4})") : std::string(1, each);
   return pattern;
 }

@@ -57,7 +57,7 @@ node_id grammar_builder::whitespace(node_id from) {
     text(whitespace_->entry, " ", exit_node);
     const node_id indented = text(whitespace_->entry, "\n");
     text(whitespace_->entry, "\n\n", indented);
-    for (const unsigned blank : {' ', '\t'})
+    for (const char32_t blank : {U' ', U'\t'})
       add(indented, {edge_kind::bytes, indented, blank, blank, 1});
     skip(indented, exit_node);
   }

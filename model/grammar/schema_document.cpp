@@ -211,8 +211,8 @@ void schema_document::measure(const json::value& part, unsigned depth,
     }
 }
 
-void schema_document::check(schema checked, location where) {
-  locations_.try_emplace(checked, std::move(where));
+void schema_document::check(schema checked, const location& where) {
+  locations_.try_emplace(checked, where);
   if (checked->is_bool())
     return;
   if (!checked->is_object())

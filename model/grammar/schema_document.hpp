@@ -33,7 +33,7 @@ private:
   };
 
   void measure(const boost::json::value& part, unsigned depth, std::size_t& bytes_used) const;
-  void check(schema checked, location where);
+  void check(schema checked, const location& where);
   void check_keyword(schema owner, std::string_view keyword, const boost::json::value& value);
 
   schema root_;
