@@ -13,6 +13,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 from cluster_lab import CONFIG, MODEL, Figures, Lab, bench, free_port, run_parts
@@ -156,6 +157,25 @@ def tokenising(rounds: int) -> Figures:
                 yield f"p99 token gap {name}, ms", 1000 * stream.result()["token_gap_s"]["p99"]
 
 
+def huge_body(rounds: int) -> Figures:
+    """Short requests, one after another, while 16 MB of prompts are tokenised."""
+    prompts = ["It was a bright, cold day in April. " * 222] * 2000
+    huge = json.dumps({"model": MODEL, "prompt": prompts, "max_tokens": 0}).encode()
+    with Lab() as lab, ThreadPoolExecutor(1) as pool:
+        node = lab.start("HuggingFaceTB/SmolLM2-135M-Instruct", *lab.model(0)[1:])
+        node.wait_until_ready()
+        for _ in range(rounds):
+            times = [time.monotonic()]
+            reply = pool.submit(node.ask, "/v1/completions", huge)
+            while not reply.done():
+                node.complete(**REQUEST, max_tokens=1)
+                times.append(time.monotonic())
+            if reply.result().status != 200:
+                sys.exit("the prompts were refused")
+            yield "the huge request, ms", 1000 * (times[-1] - times[0])
+            yield "the slowest short request, ms", 1000 * max(b - a for a, b in pairwise(times))
+
+
 if __name__ == "__main__":
     run_parts(
         __doc__,
@@ -165,5 +185,6 @@ if __name__ == "__main__":
             "open-streams": (open_streams, "5,000 in under 300 MB"),
             "queue-length": (queue_length, "no growth"),
             "tokenising": (tokenising, "it holds up no stream"),
+            "huge-body": (huge_body, "it holds up no short request"),
         },
     )

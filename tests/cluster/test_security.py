@@ -8,11 +8,11 @@ import ssl
 import subprocess
 import time
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import openai
 import pytest
 from support.nodes import BINARY, MODELS, PATIENCE_S, Node, refusal, run_troupe, wait_for
+from support.resources import cpu_seconds, memory_mib
 
 LLAMA = [MODELS / "llama", "--alias", "llama", "--device", "cpu", "--threads", 1]
 API_KEY = "sk-correct-horse"
@@ -86,16 +86,6 @@ def listening_hosts(node, inside=()):
     table = subprocess.check_output([*inside, "ss", "-Hltunp"], text=True)
     rows = [row for row in table.splitlines() if f"pid={node.process.pid}," in row]
     return sorted(row.split()[4].rpartition(":")[0] for row in rows)
-
-
-def resident_bytes(node):
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+) kB", status)[1]) << 10
-
-
-def cpu_ticks(node):
-    fields = Path(f"/proc/{node.process.pid}/stat").read_text().rpartition(")")[2].split()
-    return int(fields[11]) + int(fields[12])
 
 
 def test_nothing_listens_beyond_loopback_unless_asked(start_node, key):
@@ -271,7 +261,7 @@ def test_strangers_cost_little_and_are_dropped_within_five_seconds(start_node, k
     seed = start_node("--cluster", "127.0.0.1:0", "--cluster-key", key)
     port = int(cluster_endpoint(seed).split(":")[1])
     start_node("--join", cluster_endpoint(seed), "--cluster-key", key).wait_for_log("connected to")
-    memory, ticks = resident_bytes(seed), cpu_ticks(seed)
+    memory, used = memory_mib(seed), cpu_seconds(seed)
     with ExitStack() as stack:
         strangers = [stack.enter_context(connect(port)) for _ in range(500)]
         for opening in [b"tro", b"troupe?K", b"troupe?K\x16\3\1"]:
@@ -280,9 +270,9 @@ def test_strangers_cost_little_and_are_dropped_within_five_seconds(start_node, k
         connected = time.monotonic()
         assert {read_to_end(stranger) for stranger in strangers} == {b"", b"troupe!K"}
         assert time.monotonic() - connected < 5
-    # Sanitizers hold freed memory back, so the bound is loose; a thread that spun would take 400.
-    assert resident_bytes(seed) - memory < 8 << 20
-    assert cpu_ticks(seed) - ticks < 100
+    # Sanitizers hold freed memory back, so the bound is loose; a thread that spun would take 4 s.
+    assert memory_mib(seed) - memory < 8
+    assert cpu_seconds(seed) - used < 1
     assert "lost" not in seed.log
 
 
