@@ -1,6 +1,6 @@
 """Runs three nodes under mixed traffic, disconnects and restarts, and checks that nothing is lost.
 
-Node a stays up, while b and c are killed or drained in turn. Clients use all three. Every request
+Node a stays up, while b and c are killed or drained in turn. Clients use all three. Every prompt
 is new, and its reply must equal that of a fourth node that stands alone. A client tries again only
 if it was its own node that was stopped. TROUPE_BINARY picks the program.
 """
