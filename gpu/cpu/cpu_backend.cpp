@@ -55,8 +55,8 @@ public:
   }
 
   std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
-                                          buffer_use) override {
-    return std::make_unique<host_buffer>(rows, columns);
+                                          buffer_use use) override {
+    return std::make_unique<host_buffer>(rows, columns, use);
   }
 
   std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) override {

@@ -35,6 +35,23 @@ std::size_t most_pairs(std::span<const operation> operations) {
   return std::max(largest<linear>(operations, pairs), largest<gated_linear>(operations, pairs));
 }
 
+/// Whether the operation at `index` is a gate whose results only the next one reads, as bf16. It
+/// can then round them itself, which saves passing them between the cores twice.
+bool rounds_for_next(std::span<const operation> operations, std::size_t index) {
+  const auto* gate = std::get_if<gated_linear>(&operations[index]);
+  if (gate == nullptr || held(gate->out).use != buffer_use::product_input)
+    return false;
+  for (std::size_t later = index + 1; later < operations.size(); ++later) {
+    const auto [in, weights] = operands_of(operations[later]);
+    if (later == index + 1 ? in != gate->out || !weights->paired : in == gate->out)
+      return false;
+    if (const auto* next = std::get_if<gated_linear>(&operations[later]);
+        next != nullptr && next->out == gate->out)
+      break;
+  }
+  return index + 1 < operations.size();
+}
+
 /// Does one share of one operation.
 struct share_kernel {
   const batch& input;
@@ -42,6 +59,8 @@ struct share_kernel {
   const packed_matrix* following;
   input_group* quantized;
   const host_buffer& rounded;
+  bool input_is_rounded;
+  bool rounds_output;
   attention_scratch& attention;
   float* scratch;
 
@@ -73,7 +92,7 @@ struct share_kernel {
 
   template <class Product>
   [[nodiscard]] const host_buffer* input_of(const Product& op) const {
-    return held(op.weights).paired ? &rounded : &held(op.in);
+    return held(op.weights).paired && !input_is_rounded ? &rounded : &held(op.in);
   }
 
   void operator()(const embed& op) const {
@@ -104,8 +123,9 @@ struct share_kernel {
   }
 
   void operator()(const gated_linear& op) const {
-    multiply({input_of(op), quantized, &held(op.weights), nullptr, product_result::gate,
-              &held(op.out), following},
+    multiply({input_of(op), quantized, &held(op.weights), nullptr,
+              rounds_output ? product_result::rounded_gate : product_result::gate, &held(op.out),
+              following},
              input.rows, part);
   }
 
@@ -151,9 +171,12 @@ public:
         team_(team) {
     std::size_t groups = 0;
     std::size_t followed = 0;
-    for (const operation& op : operations_) {
+    for (std::size_t index = 0; index < operations_.size(); ++index) {
+      const operation& op = operations_[index];
       const auto [in, weights] = operands_of(op);
-      if (weights != nullptr && (weights->paired || weights->form == weight_form::int8)) {
+      const bool input_is_rounded = index > 0 && phases_.back().rounds_output;
+      if (weights != nullptr && !input_is_rounded &&
+          (weights->paired || weights->form == weight_form::int8)) {
         // A norm gives each thread the rows that it would round, so nobody waits in between.
         if (phases_.empty() || !std::holds_alternative<rms_norm>(*phases_.back().op))
           phases_.emplace_back();
@@ -162,19 +185,23 @@ public:
       }
       for (; weights != nullptr && followed < phases_.size(); ++followed)
         phases_[followed].following = weights;
-      phases_.push_back({.op = &op});
+      phases_.push_back({.op = &op,
+                         .input_is_rounded = input_is_rounded,
+                         .rounds_output = rounds_for_next(operations_, index)});
     }
     quantized_.resize(groups * limits.rows);
   }
 
   void run(const batch& input) override {
     team_.run(phases_.size(), [&](std::size_t index, share part) {
-      const auto& [op, to_round, following] = phases_[index];
+      const auto& [op, to_round, following, input_is_rounded, rounds_output] = phases_[index];
       const share_kernel kernel{input,
                                 part,
                                 following,
                                 quantized_.data(),
                                 rounded_,
+                                input_is_rounded,
+                                rounds_output,
                                 attention_,
                                 scratch_.row(part.index)};
       if (op != nullptr)
@@ -190,6 +217,8 @@ private:
     const operation* op = nullptr;
     const buffer* to_round = nullptr;
     const packed_matrix* following = nullptr;
+    bool input_is_rounded = false;
+    bool rounds_output = false;
   };
 
   std::vector<operation> operations_;

@@ -14,7 +14,13 @@ std::size_t vector_lanes();
 /// Whether this CPU multiplies pairs of bf16 faster than it multiplies f32.
 bool has_fast_bf16();
 
-enum class product_result : std::uint8_t { store, accumulate, gate };
+enum class product_result : std::uint8_t {
+  store,
+  accumulate,
+  gate,
+  /// Leaves each row as `round_row` would.
+  rounded_gate,
+};
 
 struct product {
   /// For paired weights, rows from `round_row`.

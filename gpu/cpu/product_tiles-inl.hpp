@@ -36,10 +36,27 @@ HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& secon
   }
 }
 
+/// The room that a panel's results take in a row.
+constexpr std::size_t floats_of_panel(product_result result) {
+  if (result == product_result::rounded_gate)
+    return lanes / 2;
+  return result == product_result::gate ? lanes : 2 * lanes;
+}
+
+HWY_INLINE void store_gate(vector values, [[maybe_unused]] product_result result, float* out) {
+#if TROUPE_AVX512
+  if (result == product_result::rounded_gate) {
+    const hn::Half<floats> half;
+    return hn::Store(hn::LowerHalf(half, round_to_pairs(values, values)), half, out);
+  }
+#endif
+  hn::Store(values, tag, out);
+}
+
 /// Asks for a tile's outputs, which another core may hold, while the sums are being made.
 HWY_INLINE void fetch_outputs(const product& job, std::size_t row, std::size_t rows,
                               panel_group group) {
-  const std::size_t width = job.result == product_result::gate ? lanes : 2 * lanes;
+  const std::size_t width = floats_of_panel(job.result);
   for (std::size_t p = 0; p < group.count; ++p)
     for (std::size_t r = 0; r < rows; ++r)
       __builtin_prefetch(job.out->row(row + r) + group[p] * width, 1);
@@ -52,13 +69,13 @@ HWY_NOINLINE inline void finish_tile(const product& job, std::size_t row, std::s
   const product_result result = job.result;
   const float* const bias = job.bias;
   for (std::size_t p = 0; p < group.count; ++p, sums += rows) {
-    if (result == product_result::gate) {
-      float* out = job.out->row(row) + group[p] * lanes;
+    if (result == product_result::gate || result == product_result::rounded_gate) {
+      float* out = job.out->row(row) + group[p] * floats_of_panel(result);
       const vector reach = hn::Set(tag, 80.0F);
       for (std::size_t r = 0; r < rows; ++r) {
         const vector decay = exponential(hn::Clamp(hn::Neg(sums[r][0]), hn::Neg(reach), reach));
         const vector gate = hn::Div(sums[r][0], hn::Add(decay, hn::Set(tag, 1.0F)));
-        hn::Store(hn::Mul(gate, sums[r][1]), tag, out + r * stride);
+        store_gate(hn::Mul(gate, sums[r][1]), result, out + r * stride);
       }
       continue;
     }

@@ -77,15 +77,16 @@ struct host_parameter final : parameter {
 };
 
 struct host_buffer final : buffer {
-  host_buffer(std::size_t rows, std::size_t width)
+  host_buffer(std::size_t rows, std::size_t width, buffer_use purpose = buffer_use::general)
       // An odd number of paddings keeps neighbouring rows out of each other's cache sets.
-      : columns(width), stride((divide_up(width, row_padding) | 1U) * row_padding),
+      : use(purpose), columns(width), stride((divide_up(width, row_padding) | 1U) * row_padding),
         data(map_memory(rows * stride * sizeof(float), page_size::normal)) {}
 
   [[nodiscard]] float* row(std::size_t index) const {
     return reinterpret_cast<float*>(data.get()) + index * stride;
   }
 
+  buffer_use use;
   std::size_t columns;
   std::size_t stride;
   memory data;

@@ -57,6 +57,37 @@ TEST_CASE("a product's input is rounded to the nearest bf16 only where the devic
   CHECK(results == values);
 }
 
+TEST_CASE("a gate and its product give the same bits in one program as in two") {
+  constexpr std::size_t size = 53;
+  constexpr std::uint32_t rows = 9;
+  std::mt19937 random(1);
+  std::vector<float> values(size * size);
+  std::ranges::generate(values, [&] { return std::normal_distribution<float>(0, 0.3F)(random); });
+  std::vector<std::uint16_t> bits(values.size());
+  std::ranges::transform(values, bits.begin(), gpu::float_to_bf16);
+  const gpu::host_tensor tensor{gpu::element_type::bf16, size, size,
+                                std::as_bytes(std::span(bits)).data()};
+  const auto device = gpu::make_cpu_backend(2, gpu::cpu_products::fastest);
+  const auto gated = device->load_gated_matrix(tensor, tensor, gpu::weight_form::stored);
+  const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::stored);
+  const auto in = device->allocate_buffer(size, size, gpu::buffer_use::general);
+  const auto between = device->allocate_buffer(rows, size, gpu::buffer_use::product_input);
+  const auto out = device->allocate_buffer(rows, size, gpu::buffer_use::general);
+  device->write(*in, 0, values);
+  const gpu::gated_linear gate{in.get(), gated.get(), between.get()};
+  const gpu::linear product{between.get(), weights.get(), nullptr, false, out.get()};
+  const auto result_of = [&](const std::vector<gpu::operation>& operations) {
+    device->prepare(operations, {.rows = rows})->run({.rows = rows});
+    std::vector<float> results(rows * size);
+    device->read(*out, 0, results);
+    return results;
+  };
+  result_of({gate});
+  const std::vector<float> apart = result_of({product});
+  CHECK(result_of({gate, product}) == apart);
+  CHECK(result_of({gate, product, product}) == apart);
+}
+
 TEST_CASE("a batch taller than one block of rows agrees with the reference") {
   for (const auto& [products, tolerance] :
        {std::pair{gpu::cpu_products::f32, 0.004F}, {gpu::cpu_products::fastest, 0.008F}})
