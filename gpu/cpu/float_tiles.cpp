@@ -29,7 +29,7 @@ struct tiles {
         const std::byte* from = weights[p] + i * input_bytes;
         if (Streaming && i * input_bytes % cache_line == 0)
           for (std::size_t line = 0; line < input_bytes; line += cache_line)
-            __builtin_prefetch(from + line + stream_lead);
+            fetch_stream(from + line);
         vector first;
         vector second;
         load_weights<Type>(from, first, second);
@@ -100,7 +100,7 @@ const tile_set* float_tiles(const packed_matrix& weights) {
 
 bool has_fast_bf16() {
 #if TROUPE_AVX512
-  // Intel's cores have the instruction too, but issue it at most half as often as an FMA.
+  // Some of Intel's cores have the instruction too, but are reported to be no faster with it.
   return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
 #else
   return false;

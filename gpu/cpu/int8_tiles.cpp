@@ -119,7 +119,7 @@ struct tiles {
         const std::byte* from = weights[p] + 2 * step * vector_bytes;
         if constexpr (Streaming)
           for (std::size_t line = 0; line < 2 * vector_bytes; line += cache_line)
-            __builtin_prefetch(from + line + stream_lead);
+            fetch_stream(from + line);
         const int_vector first = load_four(from);
         const int_vector second = load_four(from + vector_bytes);
 #pragma GCC unroll 8
@@ -161,7 +161,7 @@ struct tiles {
       for (std::size_t p = 0; p < Panels; ++p) {
         const std::byte* from = weights[p] + 2 * steps * vector_bytes;
         if constexpr (Streaming)
-          __builtin_prefetch(from + stream_lead);
+          fetch_stream(from);
         vector scales[2];
         load_weights<element_type::bf16>(from, scales[0], scales[1]);
 #pragma GCC unroll 16

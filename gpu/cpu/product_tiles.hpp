@@ -21,7 +21,6 @@ struct panel_group {
 
 /// A core reads memory fastest as several runs side by side, each fetched a little ahead.
 inline constexpr std::size_t memory_streams = 4;
-inline constexpr std::size_t stream_lead = 512;
 
 /// Fetches the next weights into the cache while these are multiplied: a little of each half at
 /// each call.

@@ -9,6 +9,8 @@ namespace {
 const std::size_t block_bytes = std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512L << 10) / 3;
 /// Lower blocks would wait for their weights.
 constexpr std::size_t fewest_block_tiles = 6;
+/// Of each stream, fetched before its product begins.
+constexpr std::size_t stream_start_bytes = 1024;
 
 /// Cuts a product into items for threads to claim: a block of rows by a group of panels.
 class product_plan {
@@ -49,7 +51,7 @@ public:
 
   void start_streams(std::size_t item) const {
     const panel_group group = group_of(item);
-    for (std::size_t offset = 0; offset < 2 * stream_lead; offset += cache_line)
+    for (std::size_t offset = 0; offset < stream_start_bytes; offset += cache_line)
       for (std::size_t i = 0; i < group.count; ++i)
         __builtin_prefetch(weights_.panel(group[i]) + offset);
   }
