@@ -15,14 +15,13 @@ from typing import Protocol
 
 import library_peers
 import llama_peer
+import llama_replay
 import mixed
 import servers
 from workloads import LARGE_WORKLOADS, LONG_WORKLOADS, WEIGHT_BYTES, WORKLOADS, Shape, Workload
 
 HERE = Path(__file__).resolve().parent
 PARTS = {"standard": WORKLOADS, "1b": LARGE_WORKLOADS, "long": LONG_WORKLOADS, "mixed": []}
-#: Short steps keep the gaps short while a prompt is read.
-SHORT_STEPS = ("--max-batch-tokens", "20", "--max-batch-size", "8")
 
 
 class Contender(Protocol):
@@ -56,14 +55,18 @@ class Comparison:
         self._arguments = arguments
         self._troupe = arguments.build / "troupe"
         self._model = servers.model_folder(self._troupe, arguments.model)
-        self._vllm = servers.Server(self._troupe, arguments.vllm, "vLLM, over HTTP")
+        self._vllm = servers.Vllm(self._troupe, arguments.vllm, "vLLM, over HTTP")
+
+    def _cache(self, model: Path) -> Path:
+        folder: Path = self._arguments.cache / model.resolve().name
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def _start(
         self, part: str, model: Path, precision: str, stack: contextlib.ExitStack
     ) -> dict[str, Contender]:
         arguments, threads = self._arguments, self._arguments.threads
-        cache = arguments.cache / model.resolve().name
-        cache.mkdir(parents=True, exist_ok=True)
+        cache = self._cache(model)
         started: dict[str, Contender] = {}
 
         def add(name: str, contender: Contender) -> None:
@@ -120,15 +123,18 @@ class Comparison:
     def mixed(self, precision: str) -> str:
         arguments = self._arguments
         with contextlib.ExitStack() as stack:
-            loaded: dict[str, servers.Server] = {}
-            for flags in ((), SHORT_STEPS):
-                server = servers.Troupe(
-                    self._troupe, self._model, precision, arguments.threads, *flags
-                )
-                stack.callback(server.close)
-                loaded[" ".join([f"Troupe, {precision}", *flags])] = server
-            if arguments.vllm and precision == "bf16" and not arguments.no_peer:
-                loaded["vLLM"] = self._vllm
+            troupe = servers.Troupe(self._troupe, self._model, precision, arguments.threads)
+            stack.callback(troupe.close)
+            loaded: dict[str, mixed.Server] = {f"Troupe, {precision}": troupe}
+            if not arguments.no_peer:
+                cache = self._cache(self._model)
+                peer = llama_peer.Peer(self._model, precision, arguments.threads, cache)
+                stack.callback(peer.close)
+                replayer = llama_replay.Replayer(peer, arguments.llama_step)
+                stack.callback(replayer.close)
+                loaded[f"llama.cpp, steps of {arguments.llama_step}"] = replayer
+                if arguments.vllm and precision == "bf16":
+                    loaded["vLLM"] = self._vllm
             return mixed.compare(loaded, arguments.trace, arguments.requests)
 
 
@@ -145,13 +151,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--workload", action="append", choices=[w.name for w in WORKLOADS], help="by default, all")
     add("--trace", type=Path, help="Azure's conversation trace, whose lengths the mixed part needs")
     add("--requests", type=int, default=24, help="at each rate of the mixed part")
+    add("--llama-step", type=int, default=16, help="tokens in llama.cpp's steps, in the mixed part")
     for peer in ("ctranslate2", "openvino"):
         add(f"--{peer}", type=Path, metavar="PYTHON", help="a Python that has this peer")
     add("--vllm", metavar="URL", help="a vLLM that serves the model on as many threads")
     add("--no-peer", action="store_true", help="leave every peer out")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.requests < 1:
-        parser.error("--rounds and --requests must be at least 1")
+    if min(arguments.rounds, arguments.requests, arguments.llama_step) < 1:
+        parser.error("--rounds, --requests and --llama-step must be at least 1")
     if arguments.part and "mixed" in arguments.part and not arguments.trace:
         parser.error("--part mixed needs --trace")
     if not arguments.part:

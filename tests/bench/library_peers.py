@@ -82,14 +82,30 @@ def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tup
     import openvino_genai
 
     folder = export_openvino(model, precision, cache)
-    settings = {"INFERENCE_NUM_THREADS": threads, "KV_CACHE_PRECISION": "f16"}
     # With every prompt in the first step, what follows is decoding alone.
     scheduler = openvino_genai.SchedulerConfig()
     scheduler.max_num_batched_tokens, scheduler.cache_size = 4096, 1
-    paged = openvino_genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", settings)
+    kv_types = {"f32": "f16"}
+    if "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        kv_types["bf16"] = "bf16"
+    pipelines = {
+        arithmetic: openvino_genai.ContinuousBatchingPipeline(
+            folder,
+            scheduler,
+            "CPU",
+            {
+                "INFERENCE_NUM_THREADS": threads,
+                "INFERENCE_PRECISION_HINT": arithmetic,
+                "KV_CACHE_PRECISION": kv_type,
+            },
+        )
+        for arithmetic, kv_type in kv_types.items()
+    }
+    chosen: dict[str, str] = {}
     ids = itertools.count()
 
-    def generate(workload: Workload) -> tuple[float, float]:
+    def generate_with(arithmetic: str, workload: Workload) -> tuple[float, float]:
+        paged = pipelines[arithmetic]
         config = openvino_genai.GenerationConfig(
             max_new_tokens=workload.output_tokens, ignore_eos=True
         )
@@ -106,6 +122,18 @@ def open_openvino(model: Path, precision: str, threads: int, cache: Path) -> tup
         if len(times) != workload.output_tokens:
             sys.exit(f"OpenVINO took {len(times)} steps for {len(handles)} of {workload}")
         return times[0], times[-1]
+
+    def generate(workload: Workload) -> tuple[float, float]:
+        """A workload's first run, which only warms up, finds the faster arithmetic for it."""
+
+        def seconds(arithmetic: str) -> float:
+            runs = (generate_with(arithmetic, workload) for _ in range(2))
+            return min(last if workload.is_prefill else last - first for first, last in runs)
+
+        if workload.name not in chosen:
+            chosen[workload.name] = min(pipelines, key=seconds)
+            print(f"OpenVINO, {workload.name}: {chosen[workload.name]} arithmetic", flush=True)
+        return generate_with(chosen[workload.name], workload)
 
     return f"OpenVINO GenAI {openvino_genai.__version__}", generate
 
@@ -132,8 +160,8 @@ class Peer:
         return self._process.stdout.readline().strip() or sys.exit(f"{self._name} failed")
 
     def prepare(self, workload: Workload) -> None:
-        if not workload.is_prefill:
-            self.measure(dataclasses.replace(workload, input_tokens=8, output_tokens=4))
+        short = dataclasses.replace(workload, input_tokens=8, output_tokens=6)
+        self.measure(workload if workload.is_prefill else short)
 
     def measure(self, workload: Workload) -> float:
         print(json.dumps(dataclasses.asdict(workload)), file=self._process.stdin, flush=True)

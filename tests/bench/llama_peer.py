@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from workloads import LONG_STREAMS, Shape, Workload, random_prompt
 
 Tensor = tuple[str, NDArray[np.uint16]]
+#: A stream, a position, its tokens from there on, and how many of the last give logits.
+Piece = tuple[int, int, list[int], int]
 
 
 def read_bf16_tensors(path: Path) -> Iterator[Tensor]:
@@ -154,11 +156,18 @@ class Runner:
         self, tokens: list[list[int]], position: int, outputs: int = 1
     ) -> list[NDArray[np.float32]]:
         """Replaces each stream's tokens from `position` on. Returns the logits of its last few."""
-        memory = llama_cpp.llama_get_memory(self._context)
-        llama_cpp.llama_memory_seq_rm(memory, -1, position, -1)
+        self.forget(-1, position)
+        return self.step([(stream, position, own, outputs) for stream, own in enumerate(tokens)])
+
+    def forget(self, stream: int, position: int) -> None:
+        llama_cpp.llama_memory_seq_rm(
+            llama_cpp.llama_get_memory(self._context), stream, position, -1
+        )
+
+    def step(self, pieces: list[Piece]) -> list[NDArray[np.float32]]:
         batch, row = self._batch, 0
         wanted: list[int] = []
-        for stream, stream_tokens in enumerate(tokens):
+        for stream, position, stream_tokens, outputs in pieces:
             for offset, token in enumerate(stream_tokens):
                 batch.token[row], batch.pos[row] = token, position + offset
                 batch.n_seq_id[row], batch.seq_id[row][0] = 1, stream

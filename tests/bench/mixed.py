@@ -1,18 +1,21 @@
 """The mixed workload: the highest rate of Poisson arrivals at which a server stays responsive."""
 
 import csv
+import itertools
 import random
-import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Protocol
 
-from servers import Server
+from workloads import Arrival
 
 LENGTH_DIVISOR = 8
 SLOWDOWN_ALLOWED = 5
 #: Requests a second. Bisection tries three of them.
-RATES = [0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0]
-FIGURES = ("ttft_s", "token_gap_s")
+RATES = [1.0, 1.4, 2.0, 2.8, 4.0, 5.6, 8.0]
+
+
+class Server(Protocol):
+    def replay(self, arrivals: list[Arrival]) -> tuple[float, float]: ...
 
 
 def read_lengths(trace: Path, count: int) -> list[tuple[int, int]]:
@@ -28,20 +31,19 @@ def read_lengths(trace: Path, count: int) -> list[tuple[int, int]]:
     ]
 
 
-def replay(server: Server, lengths: list[tuple[int, int]], rate: float) -> Any:
-    arrivals, now = random.Random(2), 0.0
-    with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
-        print("arrival_timestamp,prompt_size,token_size", file=trace)
-        for prompt, reply in lengths:
-            print(f"{now:.3f},{prompt},{reply}", file=trace, flush=True)
-            now += arrivals.expovariate(rate)
-        return server.bench(f"--trace={trace.name}")
+def at_rate(lengths: list[tuple[int, int]], rate: float) -> list[Arrival]:
+    """The same pattern at every rate, scaled so that its mean rate is exactly that."""
+    source = random.Random(2)
+    times = list(itertools.accumulate(source.expovariate(1) for _ in lengths))
+    scale = len(times) / times[-1] / rate
+    return [((due - times[0]) * scale, *sizes) for due, sizes in zip(times, lengths, strict=True)]
 
 
 def alone(server: Server, lengths: list[tuple[int, int]]) -> list[float]:
     """The p99 of each figure, one request at a time. The longest prompts set both."""
-    reports = [replay(server, [request], 1) for request in sorted(lengths)[-3:]]
-    return [max(report[name]["p99"] for report in reports if report[name]) for name in FIGURES]
+    server.replay([(0, *max(lengths))])  # Warms it up.
+    reports = [server.replay([(0, *request)]) for request in sorted(lengths)[-3:]]
+    return [max(values) for values in zip(*reports, strict=True)]
 
 
 def highest_rate(
@@ -50,8 +52,7 @@ def highest_rate(
     passed, failed = -1, len(RATES)
     while failed - passed > 1:
         middle = (passed + failed) // 2
-        report = replay(server, lengths, RATES[middle])
-        found = [float("inf") if report["failed"] else report[name]["p99"] for name in FIGURES]
+        found = server.replay(at_rate(lengths, RATES[middle]))
         print(
             f"{name} at {RATES[middle]}/s: first token {found[0]:.2f} s, gap {found[1]:.3f} s",
             flush=True,

@@ -4,13 +4,14 @@ import json
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from workloads import Workload
+from workloads import Arrival, Workload
 
 
 class Server:
@@ -46,8 +47,26 @@ class Server:
             sys.exit(f"the {workload.name} workload did not run as it is defined: {report}")
         return float(report[workload.figure])
 
+    def replay(self, arrivals: list[Arrival]) -> tuple[float, float]:
+        """The p99 first token and token gap, in seconds. A failed request is infinitely late."""
+        with tempfile.NamedTemporaryFile("w", suffix=".csv") as trace:
+            print("arrival_timestamp,prompt_size,token_size", file=trace)
+            for due, prompt, reply in arrivals:
+                print(f"{due:.3f},{prompt},{reply}", file=trace, flush=True)
+            report = self.bench(f"--trace={trace.name}")
+        if report["failed"]:
+            return float("inf"), float("inf")
+        return report["ttft_s"]["p99"], (report["token_gap_s"] or {"p99": 0})["p99"]
+
     def close(self) -> None:
         """It stays as it was found."""
+
+
+class Vllm(Server):
+    def bench(self, *flags: str) -> Any:
+        report = super().bench(*flags)
+        time.sleep(1.2)  # Its worker spins for a second, which would slow whatever is timed next.
+        return report
 
 
 class Troupe(Server):

@@ -33,6 +33,9 @@ class Workload:
         return self.output_tokens == 1
 
 
+#: Seconds from the start, then the tokens in and out.
+Arrival = tuple[float, int, int]
+
 WORKLOADS = [
     Workload("single", 1, 128, 128, "decode_tokens_per_s"),
     Workload("batched", 16, 128, 128, "batched_tokens_per_s"),
