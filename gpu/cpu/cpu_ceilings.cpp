@@ -26,10 +26,11 @@ double multiply_add_with(std::size_t rounds, volatile float& sink) {
 #pragma GCC unroll 12
   for (vector& sum : sums)
     sum = hn::Set(tag, sink); // Read again, since equal sums would be computed once.
-  for (std::size_t round = 0; round < rounds; ++round)
+  for (std::size_t round = 0; round < rounds; ++round) {
 #pragma GCC unroll 12
     for (vector& sum : sums)
       AddProduct(factor, factor, sum);
+  }
 #pragma GCC unroll 12
   for (const vector& sum : sums)
     sink = hn::GetLane(hn::SumOfLanes(tag, sum));
