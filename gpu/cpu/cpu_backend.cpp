@@ -123,7 +123,7 @@ std::unique_ptr<backend> make_cpu_backend(unsigned threads) {
   const std::string_view chosen = variable != nullptr ? variable : "";
   if (!chosen.empty() && chosen != "fastest" && chosen != "f32")
     throw std::runtime_error("TROUPE_CPU_PRODUCTS must be fastest or f32");
-  return make_cpu_backend(threads, chosen == "f32" ? cpu_products::f32 : cpu_products::fastest);
+  return make_cpu_backend(threads, chosen == "fastest" ? cpu_products::fastest : cpu_products::f32);
 }
 
 } // namespace troupe::gpu

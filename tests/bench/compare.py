@@ -75,6 +75,9 @@ class Comparison:
 
         flags = ["--random-weights"] if part == "1b" else []
         add("Troupe", servers.Troupe(self._troupe, model, precision, threads, *flags))
+        if part == "standard" and precision == "bf16":
+            default = servers.Troupe(self._troupe, model, precision, threads, products="f32")
+            add("Troupe, f32 inputs", default)
         if arguments.no_peer:
             return started
         add("llama.cpp", llama_peer.Peer(model, precision, threads, cache))

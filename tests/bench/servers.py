@@ -1,6 +1,7 @@
 """Servers of the OpenAI API, as `troupe bench` measures them."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -71,8 +72,15 @@ class Vllm(Server):
 
 class Troupe(Server):
     def __init__(
-        self, troupe: Path, model: object, precision: str, threads: int, *flags: str
+        self,
+        troupe: Path,
+        model: object,
+        precision: str,
+        threads: int,
+        *flags: str,
+        products: str = "fastest",
     ) -> None:
+        """The peers round their products' inputs to bf16 where that is faster, so it does too."""
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         super().__init__(troupe, f"http://127.0.0.1:{port}", "Troupe, over HTTP")
@@ -84,7 +92,11 @@ class Troupe(Server):
             "warning",
         ]
         start = time.perf_counter()
-        self._process = subprocess.Popen([*map(str, command), *flags], stdout=sys.stderr)
+        self._process = subprocess.Popen(
+            [*map(str, command), *flags],
+            stdout=sys.stderr,
+            env=os.environ | {"TROUPE_CPU_PRODUCTS": products},
+        )
         while not self._is_ready():
             if self._process.poll() is not None:
                 sys.exit("the server ended before it was ready")

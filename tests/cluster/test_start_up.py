@@ -6,6 +6,7 @@ import shutil
 import socket
 
 import pytest
+from support.clusters import ONE_THREAD, SMOL
 from support.nodes import MODELS, ROOT, Node, refusal, run_troupe
 
 LLAMA = MODELS / "llama"
@@ -74,6 +75,19 @@ def test_a_cut_off_weights_file_is_named(folder, kept):
 def test_a_missing_file_is_named(folder, name):
     (folder / name).unlink()
     assert name in refusal(folder)
+
+
+def test_inputs_are_rounded_to_bf16_only_when_asked(start_node):
+    def scores(products):
+        node = start_node(*SMOL, *ONE_THREAD, env={"TROUPE_CPU_PRODUCTS": products})
+        reply = node.complete(
+            model="smol", prompt="Once upon a", max_tokens=0, echo=True, logprobs=0
+        )
+        return reply["choices"][0]["logprobs"]["token_logprobs"]
+
+    assert scores("") == scores("f32")
+    cause = refusal(MODELS / "llama", "--device", "cpu", env={"TROUPE_CPU_PRODUCTS": "bf8"})
+    assert "TROUPE_CPU_PRODUCTS" in cause
 
 
 def test_a_port_in_use_is_named(tiny):

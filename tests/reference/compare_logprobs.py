@@ -1,7 +1,7 @@
 """Compares a running Troupe's log-probabilities with those of `transformers` in float32.
 
 Usage: compare_logprobs.py [--url URL] [--model NAME]. The texts are from Python's own library:
-prose from its help topics, and code. The limits are for a server with TROUPE_CPU_PRODUCTS=f32.
+prose from its help topics, and code.
 """
 
 import argparse
