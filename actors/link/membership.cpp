@@ -164,7 +164,11 @@ void membership::lose(std::uint64_t node, const std::string& reason) {
       decisions_.hang_ups.push_back(each.first);
     return each.second.node == node;
   });
-  decisions_.lost.emplace_back(peers_.extract(node).mapped().hello, reason);
+  const node_hello lost = peers_.extract(node).mapped().hello;
+  for (auto& [endpoint, known] : targets_)
+    if (known.node == node)
+      known.lost_name = lost.name;
+  decisions_.lost.emplace_back(lost, reason);
   decisions_.changed = true;
 }
 
@@ -176,9 +180,11 @@ void membership::fail_dial(const dial_failed& failure, instant now) {
   failed.dialling = false;
   failed.failing_since = failed.failing_since.value_or(now);
   failed.next_dial = now + std::min((now - *failed.failing_since) / 10, longest_redial);
+  const std::string who = failed.lost_name.empty() ? "" : " (" + failed.lost_name + ")";
   forget_longest_lost();
-  note_problem(failure.endpoint,
-               printable(fmt::format("cannot join {}: {}", failure.endpoint, failure.reason)), now);
+  note_problem(
+      failure.endpoint,
+      printable(fmt::format("cannot join {}{}: {}", failure.endpoint, who, failure.reason)), now);
 }
 
 void membership::note_problem(const std::string& place, std::string text, instant now) {

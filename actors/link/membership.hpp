@@ -91,6 +91,8 @@ private:
     std::optional<instant> failing_since;
     /// By `set_targets`, not by a peer.
     bool named = false;
+    /// Of the node that was lost there, for the operator.
+    std::string lost_name;
   };
 
   struct problem {

@@ -69,7 +69,7 @@ def test_a_node_that_knows_nobody_is_redialled_when_it_restarts_on_its_port(clus
         door.wait_for_workers("worker").complete(**SHORT)
         getattr(worker, end)()
         worker.process.wait(PATIENCE_S)
-        assert "refused" in door.wait_for_problem(f"cannot join {worker.endpoint}")
+        assert "refused" in door.wait_for_problem(f"cannot join {worker.endpoint} (worker)")
         assert door.instances() == []
         worker = cluster.start("worker", *cluster.simulated(), at=worker.endpoint, join=[])
     assert door.wait_for_workers("worker").status()["problems"] == []
