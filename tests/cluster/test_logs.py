@@ -95,7 +95,7 @@ def test_an_upstream_engine_gets_the_id(start_node):
 
 
 def test_a_json_line_is_in_utc_and_survives_any_id(start_node):
-    node = start_node(*JSON, env={"TZ": "XXX-9"})
+    node = start_node(*JSON, env={"TZ": "JST-9"})
     odd = '"},{"level":"error\\'
     node.ask("/v1/completions", b"{", {"x-request-id": odd}).error(400)
     assert story(node, odd) == ["/v1/completions refused with 400"]
