@@ -22,6 +22,8 @@ struct service_state {
   bool own = false;
   /// The devices that are loading it.
   std::vector<std::string> joining;
+  /// How many have loaded it.
+  std::size_t loaded_devices = 0;
   /// Why no device can serve it any more; empty while one can.
   std::string failure;
   /// Set if this node's own function has one; otherwise each item counts as 1.

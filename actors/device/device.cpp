@@ -67,21 +67,31 @@ private:
     return simulated + (now() - start);
   }
 
+  /// The first step is cold and any may be interrupted, so the shortest time of each counts. One
+  /// slow `single` would make tokens look free.
+  step_cost compare_steps(engine& loaded, const step& single, std::size_t size,
+                          const step& larger) const {
+    duration single_time = time_step(loaded, single);
+    duration larger_time = duration::max();
+    for (int round = 0; round < 2; ++round) {
+      larger_time = std::min(larger_time, time_step(loaded, larger));
+      single_time = std::min(single_time, time_step(loaded, single));
+    }
+    return step_cost::through(single_time, size, larger_time);
+  }
+
   step_cost warm_up(engine& loaded, const std::vector<batch_item>& items) {
     if (items.empty())
       return {};
-    const step one{.items = {items.front()}};
-    const duration first = time_step(loaded, one);
-    const duration alone = std::min(first, time_step(loaded, one));
     std::uint64_t cost = 0;
     for (const batch_item& item : items)
       cost += item.cost;
-    return step_cost::through(alone, cost - items.front().cost + 1,
-                              time_step(loaded, {.items = items}));
+    return compare_steps(loaded, {.items = {items.front()}}, cost - items.front().cost + 1,
+                         {.items = items});
   }
 
   step_cost warm_up(engine& loaded, const engine_limits& limits) {
-    const auto time_for = [&](std::uint32_t tokens) {
+    const auto step_of = [&](std::uint32_t tokens) {
       step_entry entry{.layers = limits.layers,
                        .tokens = std::vector<token_id>(tokens),
                        .activations = std::vector<float>(
@@ -90,11 +100,10 @@ private:
                        .samples = true,
                        .sampling = std::make_shared<sampling_options>()};
       std::iota(entry.pages.begin(), entry.pages.end(), 0);
-      return time_step(loaded, {{entry}});
+      return step{{entry}};
     };
-    const duration first = time_for(1);
     const std::uint32_t many = std::min({16U, limits.batch_tokens, limits.context});
-    return step_cost::through(std::min(first, time_for(1)), many, time_for(many));
+    return compare_steps(loaded, step_of(1), many, step_of(many));
   }
 
   void take_turn() {

@@ -76,6 +76,18 @@ void directory::update_availability(instant now) {
     available_[std::string(service)] = {longest_context(instances), now};
   for (auto& [service, seen] : available_)
     seen.absent = now > seen.last_seen + absence_limit;
+  const auto is_announced = [this](const auto& service) {
+    return count_own_instances(service.first) >= service.second.loaded_devices;
+  };
+  has_started_ =
+      has_started_ || (node_.loaded && std::ranges::all_of(node_.services, is_announced));
+}
+
+std::size_t directory::count_own_instances(const std::string& service) const {
+  return std::ranges::count_if(records_, [&](const instance_record& record) {
+    return record.id.service == service && record.instance.node == node_.incarnation &&
+           record.state != instance_state::joining;
+  });
 }
 
 void directory::set_bans(const std::string& service, std::vector<ban> bans) {
@@ -165,15 +177,11 @@ std::string directory::why_not_ready() const {
   for (const auto& [service, state] : node_.services) {
     if (!state.failure.empty())
       return state.failure;
-    const auto serves_it_here = [this, &name = service](const instance_record& record) {
-      return record.id.service == name && record.instance.node == node_.incarnation &&
-             record.state != instance_state::joining;
-    };
-    if (state.own && (std::ranges::none_of(records_, serves_it_here) ||
-                      (!node_.loaded && !state.joining.empty())))
+    if (state.own &&
+        (count_own_instances(service) == 0 || (!node_.loaded && !state.joining.empty())))
       return loading_message(service);
   }
-  return node_.loaded ? "" : "The node is still starting.";
+  return has_started_ ? "" : "The node is still starting.";
 }
 
 json::object directory::model_entry(std::string_view name) const {

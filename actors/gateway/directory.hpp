@@ -81,12 +81,15 @@ private:
   };
 
   void update_availability(instant now);
+  [[nodiscard]] std::size_t count_own_instances(const std::string& service) const;
   [[nodiscard]] const service_state& state_of(std::string_view name, bool function) const;
   void require_kind(std::string_view name, bool function) const;
   [[nodiscard]] std::vector<std::string> listed_names(bool functions) const;
   [[nodiscard]] std::string problem_with(const std::string& name) const;
 
   node_state node_;
+  /// Every device has loaded, and each of its instances has been heard of. It stays so.
+  bool has_started_ = false;
   std::vector<instance_record> records_;
   peer_list peers_;
   std::map<std::string, std::vector<ban>> bans_;

@@ -173,7 +173,8 @@ private:
     start_step(); // First, so that the device works while the results travel.
     send_mail();
     unpublished_ = true;
-    if (policy_->idle() || now() >= last_published_ + load_period)
+    // Whether it has work is told at once, so that "idle" in its own node's status can be trusted.
+    if (policy_->idle() || published_idle_ || now() >= last_published_ + load_period)
       publish();
     set_alarm();
     if (awaiting_idle_ && policy_->idle())
@@ -203,6 +204,7 @@ private:
     record_.load.batch_sizes = batch_sizes_;
     last_published_ = now();
     unpublished_ = false;
+    published_idle_ = policy_->idle();
     self_->send(updater_, announce{record_.instance, {record_}});
   }
 
@@ -240,6 +242,7 @@ private:
   histogram batch_sizes_;
   instant last_published_{};
   bool unpublished_ = false;
+  bool published_idle_ = false;
   alarm alarm_;
 };
 

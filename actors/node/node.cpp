@@ -368,6 +368,7 @@ private:
     wiring_.state.loaded = deployed_ && std::ranges::all_of(devices_, &device_slot::has_served);
     for (auto& [service, state] : wiring_.state.services) {
       state.joining.clear();
+      state.loaded_devices = 0;
       bool alive = plan_.cluster.spawn_wire != nullptr; // Other nodes may have it, or come to.
       for (std::size_t index = 0; index < devices_.size(); ++index) {
         const device_plan& plan = deployment_.devices[index];
@@ -378,6 +379,7 @@ private:
         state.failure = alive ? "" : slot.failure;
         if (slot.failure.empty() && slot.engines.empty())
           state.joining.push_back(plan.name);
+        state.loaded_devices += slot.engines.empty() ? 0 : 1;
       }
     }
   }

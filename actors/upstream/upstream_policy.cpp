@@ -278,8 +278,9 @@ std::vector<instance_record> upstream_policy::records() const {
 upstream_decisions upstream_policy::take_decisions(instant now) {
   if (health_due_ <= now)
     check_health(now);
-  if (urgent_ || (load_changed_ && load_due_ <= now)) {
+  if (urgent_ || (announced_idle_ && !idle()) || (load_changed_ && load_due_ <= now)) {
     decisions_.records = records();
+    announced_idle_ = idle();
     urgent_ = load_changed_ = false;
     load_due_ = now + load_period;
   }

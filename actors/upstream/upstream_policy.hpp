@@ -104,6 +104,7 @@ private:
 
   bool urgent_ = false;
   bool load_changed_ = false;
+  bool announced_idle_ = false;
   instant load_due_;
   upstream_decisions decisions_;
 };

@@ -1,3 +1,4 @@
+#include "actors/gateway/directory.hpp"
 #include "actors/node/restart_limit.hpp"
 #include "base/errors.hpp"
 #include "tests/actors/virtual_node.hpp"
@@ -21,6 +22,20 @@ std::unique_ptr<engine> engine_failing_at(std::size_t length) {
   });
 }
 
+/// Computes nothing, in the time that `time` gives for a step's tokens.
+class timed_engine final : public engine {
+public:
+  explicit timed_engine(std::function<duration(std::size_t)> time) : time_(std::move(time)) {}
+
+  [[nodiscard]] engine_limits limits() const override { return small_limits(); }
+  step_result run(const step& work) override {
+    return {.time = time_(work.entries.at(0).tokens.size())};
+  }
+
+private:
+  std::function<duration(std::size_t)> time_;
+};
+
 std::string expected_text(std::size_t count) {
   return test::expected_text("1234567", count);
 }
@@ -37,6 +52,37 @@ TEST_CASE("a node is alive at once, and ready only when its model is") {
   CHECK(node.call("/ready").status == 200);
   world.pass(1h);
   CHECK(node.call("/v1/completions", ask(600)).streamed_text() == expected_text(600));
+}
+
+TEST_CASE("a node with two devices is ready only once it has heard of both instances") {
+  const auto record_of = [](std::uint32_t device) {
+    return instance_record{.id = {"m", {device}}, .instance = {1, device + 1}, .fingerprint = "f"};
+  };
+  directory known;
+  known.set_node({.incarnation = 1,
+                  .loaded = true,
+                  .services = {{"m", {.fingerprint = "f", .own = true, .loaded_devices = 2}}}},
+                 {});
+  known.set_view({record_of(0)}, {}, {});
+  CHECK_THAT(known.why_not_ready(), mentions("still starting"));
+  known.set_view({record_of(0), record_of(1)}, {}, {});
+  CHECK(known.why_not_ready().empty());
+  known.set_view({record_of(1)}, {}, {}); // The other is being restarted.
+  CHECK(known.why_not_ready().empty());
+}
+
+TEST_CASE("a node never calls its own instance idle while a reply runs there") {
+  virtual_world world;
+  virtual_node node(world);
+  node.deploy({sound_engine});
+  const auto reply = node.send("/v1/completions", ask(200));
+  while (reply->body.empty())
+    world.run_messages(1);
+  const auto status = node.send("/status");
+  while (!status->ended)
+    world.run_messages(1);
+  REQUIRE(!reply->ended);
+  CHECK(status->json().at("instances").at(0).at("running") == 1);
 }
 
 TEST_CASE("a stream ends with its finish, then its usage, then [DONE]") {
@@ -192,4 +238,17 @@ TEST_CASE("a node that drains refuses new requests, finishes the admitted ones, 
   world.pass(2100ms);
   CHECK(reply->streamed_text() == expected_text(300));
   CHECK(node.ended == "");
+}
+
+TEST_CASE("one interrupted step of a warm-up does not mislead about the speed") {
+  const int interrupted = GENERATE(range(0, 5));
+  const auto make = [interrupted] {
+    return std::make_unique<timed_engine>([interrupted, steps = 0](std::size_t tokens) mutable {
+      return 10ms + tokens * 1ms + (steps++ == interrupted ? 1s : 0s);
+    });
+  };
+  virtual_world world;
+  virtual_node node(world);
+  node.deploy({make});
+  CHECK(node.status("instances").at(0).at("prompt_tokens_per_s").as_double() == Approx(1000));
 }

@@ -363,11 +363,11 @@ TEST_CASE("a front door stops taking requests for an engine that stays down") {
   CHECK_THROWS_WITH(known.find("served"), mentions("No node that can be reached"));
 }
 
-TEST_CASE("load is announced at a measured pace, and idleness at once") {
+TEST_CASE("load is announced at a measured pace, but the start and end of idleness at once") {
   stand back;
   const net::transfer_id lost = back.relay({5, 1}, 1);
   const net::transfer_id kept = back.relay({6, 1}, 1);
-  CHECK(back.records.at(0).load.running == 0);
+  CHECK(back.records.at(0).load.running == 1);
   CHECK(back.policy.next_deadline() == back.now + upstream_policy::load_period);
   back.now = back.policy.next_deadline();
   back.decide();
