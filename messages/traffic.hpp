@@ -84,6 +84,8 @@ struct instance_traffic {
   address to;
   /// Sequences that the sender has dropped or finished.
   std::vector<sequence_key> ends;
+  /// Those that leave their route until their reader catches up, and will then start again.
+  std::vector<sequence_key> pauses;
   std::vector<stage_start> starts;
   std::vector<route_ready> ready;
   std::vector<stage_rows> rows;
@@ -92,7 +94,7 @@ struct instance_traffic {
   std::vector<kv_chunk> chunks;
   std::vector<kv_receipt> receipts;
 };
-TROUPE_INSPECT(instance_traffic, from, to, ends, starts, ready, rows, drawn, offers, chunks,
+TROUPE_INSPECT(instance_traffic, from, to, ends, pauses, starts, ready, rows, drawn, offers, chunks,
                receipts)
 
 } // namespace troupe

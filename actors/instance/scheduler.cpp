@@ -99,6 +99,8 @@ void scheduler::receive(instance_traffic&& received) {
     if (const job_id id = find(key);
         id != 0 && (jobs_.at(id).split || jobs_.at(id).partner == received.from))
       remove(id);
+  for (const sequence_key& key : received.pauses)
+    take_pause(key);
   for (stage_start& order : received.starts)
     start(std::move(order), {});
   for (const route_ready& ready : received.ready)
@@ -333,16 +335,18 @@ void scheduler::finish_piece(const piece& done, entry_result result) {
 
 /// For a job that has just gained a token, and is not finished.
 void scheduler::go_on(job_id id) {
-  const job& next = jobs_.at(id);
-  if (next.work.reported >= limits_.context) // A larger instance can go on with it.
+  job& next = jobs_.at(id);
+  if (next.work.reported >= limits_.context) { // A larger instance can go on with it.
     hand_back_job(id, hand_back::moved, "");
-  else if (next.split && next.split->is_last())
+  } else if (next.split && next.split->is_last()) {
     mail_.traffic[next.split->stages.front().instance].drawn.push_back(
         {next.key, next.work.tokens.back()});
-  else if (next.partner.is_set())
+  } else if (next.partner.is_set()) {
     offer(id);
-  else if (next.work.reported >= next.work.credit) // A slow reader holds neither pages nor a place.
-    set_aside(id);
+  } else if (next.work.reported >= next.work.credit) {
+    pass_pause_on(next);
+    set_aside(id); // A slow reader holds neither pages nor a place.
+  }
 }
 
 std::string scheduler::describe_step() const {

@@ -148,6 +148,8 @@ private:
   void take_token(const drawn_token& drawn);
   [[nodiscard]] std::vector<float> take_input(stage_state& split, std::uint32_t tokens) const;
   void pass_rows_on(const job& source, std::uint32_t tokens, const std::vector<float>& made);
+  void take_pause(const sequence_key& key);
+  void pass_pause_on(job& paused);
   void leave_route(job& leaving);
   [[nodiscard]] static address lost_neighbour(const job& part, address lost);
 

@@ -105,6 +105,23 @@ void scheduler::pass_rows_on(const job& source, std::uint32_t tokens,
        {reinterpret_cast<const char*>(made.data()), made.size() * sizeof(float)}});
 }
 
+/// It counts as served only when its last run ends.
+void scheduler::take_pause(const sequence_key& key) {
+  const job_id id = find(key);
+  if (id == 0 || !jobs_.at(id).split)
+    return;
+  job& paused = jobs_.at(id);
+  paused.answered = false;
+  pass_pause_on(paused);
+  remove(id);
+}
+
+void scheduler::pass_pause_on(job& paused) {
+  if (paused.split && std::exchange(paused.split->told_next, false))
+    mail_.traffic[paused.split->stages[paused.split->place + 1].instance].pauses.push_back(
+        paused.key);
+}
+
 /// The end follows the start down the route, so it cannot overtake it.
 void scheduler::leave_route(job& leaving) {
   stage_state& split = *leaving.split;

@@ -82,6 +82,7 @@ std::vector<step_report> cut_for_wire(step_report packet) {
 std::vector<instance_traffic> cut_for_wire(instance_traffic packet) {
   pieces cut(packet);
   cut.append(packet, &instance_traffic::ends);
+  cut.append(packet, &instance_traffic::pauses);
   cut.spread(packet, &instance_traffic::starts, sequence_bytes);
   cut.append(packet, &instance_traffic::ready);
   for (const stage_rows& rows : packet.rows) {

@@ -103,6 +103,8 @@ TEST_CASE("a slow reader's sequence frees every stage, and goes on when it catch
   rig.post_decisions();
   rig.run();
   CHECK((reply->text == expected_text("ab", 400) && reply->usage->cached == 0 && rig.is_clean()));
+  for (const auto& [at, each] : rig.members)
+    CHECK(each.policy->load().served == 1);
 }
 
 TEST_CASE("when only two stages lose touch, one of them is blamed and the reply is replayed") {
