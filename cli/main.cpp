@@ -122,6 +122,8 @@ CLI::App& add_profile(CLI::App& app, profile_options& options) {
   add("MODEL", "", options.model, "A hub name, name@revision or a folder")->required();
   add("--device", "DEVICE", options.device, "auto, cpu, cuda or cuda:N [auto]");
   add("--threads", "N", options.threads, "For the CPU [all that the process may use]");
+  add("--cpu-products", "f32|fastest", options.cpu_products, "As for serve");
+  add("--quantize", "int8|none", options.quantize, "As for serve");
   add("--kv-memory", "SIZE", options.kv_memory, "As for serve");
   add("--max-context", "N", options.max_context, "As for serve");
   add("--max-batch-size", "N", options.max_batch_size, "As for serve");

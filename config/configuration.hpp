@@ -113,6 +113,8 @@ struct node_settings {
   std::string name;
   /// 0 for every CPU that the process may use.
   unsigned threads = 0;
+  /// Whether a CPU that is faster for it may round the inputs of products to bf16.
+  bool fastest_cpu_products = false;
   std::string log_level = "info";
   bool json_logs = false;
   /// Empty for none, as are the next two.

@@ -151,6 +151,11 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.name = name(value); }),
     of_node("threads", "N", "Threads for arithmetic on the CPU [all that the process may use]",
             [](node_settings& to, text value) { to.threads = count(value, 1024); }),
+    of_node("cpu_products", "f32|fastest",
+            "fastest rounds inputs to bf16 where that is faster [f32]",
+            [](node_settings& to, text value) {
+              to.fastest_cpu_products = one_of(value, {"f32", "fastest"}) == "fastest";
+            }),
     of_node("log_level", "LEVEL", "debug, info, warning, error or off [info]",
             [](node_settings& to, text value) {
               to.log_level = one_of(value, {"debug", "info", "warning", "error", "off"});

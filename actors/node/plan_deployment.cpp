@@ -19,9 +19,11 @@ namespace {
 /// Devices are numbered as CUDA numbers them, with this for the CPU.
 constexpr int the_cpu = -1;
 
-std::shared_ptr<gpu::backend> open_device(int device, unsigned threads) {
+std::shared_ptr<gpu::backend> open_device(int device, const node_settings& node = {}) {
   if (device == the_cpu)
-    return gpu::make_cpu_backend(threads);
+    return gpu::make_cpu_backend(node.threads, node.fastest_cpu_products
+                                                   ? gpu::cpu_products::fastest
+                                                   : gpu::cpu_products::f32);
   std::shared_ptr<gpu::backend> opened = gpu::make_cuda_backend(device);
   gpu::self_test(*opened);
   return opened;
@@ -33,7 +35,7 @@ std::vector<int> usable_gpus() {
   std::vector<std::string> problems;
   for (int device = 0, count = gpu::count_cuda_devices(); device < count; ++device) {
     try {
-      open_device(device, 0);
+      open_device(device);
       usable.push_back(device);
     } catch (const std::runtime_error& error) {
       problems.emplace_back(error.what());
@@ -53,7 +55,7 @@ std::vector<int> choose_devices(const device_choice& choice) {
   try {
     if (choice.which != one_gpu)
       return usable_gpus();
-    open_device(choice.gpu, 0);
+    open_device(choice.gpu);
     return {choice.gpu};
   } catch (const std::runtime_error& error) {
     if (choice.which != automatic)
@@ -161,15 +163,15 @@ void assign(const service_settings& service, const model_files& model,
       requests[devices[i]].emplace_back(whole).settings.layers = parts[i];
 }
 
-device_plan plan_device(int device, const std::vector<engine_request>& engines, unsigned threads,
-                        const std::stop_token& stop) {
+device_plan plan_device(int device, const std::vector<engine_request>& engines,
+                        const node_settings& node, const std::stop_token& stop) {
   device_plan plan{device == the_cpu ? "cpu" : fmt::format("cuda:{}", device)};
   const auto load = [=](std::optional<layer_range> chosen) {
     std::vector<engine_request> placed = engines;
     for (engine_request& engine : placed)
       if (engine.settings.automatic_layers)
         engine.settings.layers = chosen;
-    return load_engines(open_device(device, threads), placed, stop);
+    return load_engines(open_device(device, node), placed, stop);
   };
   plan.load = std::bind_front(load, std::nullopt);
   for (const engine_request& engine : engines) {
@@ -182,7 +184,7 @@ device_plan plan_device(int device, const std::vector<engine_request>& engines, 
                       plan.name, plan.automatic->service, engine.service));
     try {
       plan.automatic = {engine.service,
-                        layer_budget(*open_device(device, 1), engine, engines).reach(), load};
+                        layer_budget(*open_device(device, node), engine, engines).reach(), load};
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("{}: {}", engine.service, error.what()));
     }
@@ -209,7 +211,7 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
   }
   for (const auto& [device, engines] : requests)
     if (!engines.empty())
-      planned.devices.push_back(plan_device(device, engines, config.node.threads, stop));
+      planned.devices.push_back(plan_device(device, engines, config.node, stop));
   for (device_plan& plan : planned.devices)
     for (const service_settings& service : config.services)
       plan.scheduling[service.name()] = service.scheduling;

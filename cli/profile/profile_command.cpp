@@ -22,6 +22,8 @@ configuration configure(const profile_options& options) {
   };
   pass("device", options.device);
   pass("threads", options.threads);
+  pass("cpu_products", options.cpu_products);
+  pass("quantize", options.quantize);
   pass("random_weights", options.random_weights ? "true" : "false");
   pass("kv_memory", options.kv_memory);
   pass("max_context", options.max_context);

@@ -14,6 +14,10 @@ struct profile_options {
   std::optional<std::string> device;
   /// --threads N: for the CPU [all that the process may use].
   std::optional<std::string> threads;
+  /// --cpu-products f32|fastest
+  std::optional<std::string> cpu_products;
+  /// --quantize int8|none
+  std::optional<std::string> quantize;
   /// --random-weights: needs only config.json.
   bool random_weights = false;
   /// --kv-memory SIZE: the KV pool.

@@ -10,7 +10,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <cstdlib>
 
 namespace troupe::gpu {
 namespace cpu {
@@ -116,14 +115,6 @@ private:
 
 std::unique_ptr<backend> make_cpu_backend(unsigned threads, cpu_products products) {
   return std::make_unique<cpu::cpu_backend>(threads != 0 ? threads : cpu::usable_cpus(), products);
-}
-
-std::unique_ptr<backend> make_cpu_backend(unsigned threads) {
-  const char* variable = std::getenv("TROUPE_CPU_PRODUCTS");
-  const std::string_view chosen = variable != nullptr ? variable : "";
-  if (!chosen.empty() && chosen != "fastest" && chosen != "f32")
-    throw std::runtime_error("TROUPE_CPU_PRODUCTS must be fastest or f32");
-  return make_cpu_backend(threads, chosen == "fastest" ? cpu_products::fastest : cpu_products::f32);
 }
 
 } // namespace troupe::gpu

@@ -12,9 +12,7 @@ enum class cpu_products : bool {
 };
 
 /// With `threads` 0, uses every CPU that the process may. Results do not depend on the number.
-std::unique_ptr<backend> make_cpu_backend(unsigned threads, cpu_products products);
-
-/// With the products that the variable TROUPE_CPU_PRODUCTS names, or else f32.
-std::unique_ptr<backend> make_cpu_backend(unsigned threads);
+std::unique_ptr<backend> make_cpu_backend(unsigned threads,
+                                          cpu_products products = cpu_products::f32);
 
 } // namespace troupe::gpu

@@ -1,7 +1,6 @@
 """Servers of the OpenAI API, as `troupe bench` measures them."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -85,18 +84,10 @@ class Troupe(Server):
             port = free.getsockname()[1]
         super().__init__(troupe, f"http://127.0.0.1:{port}", "Troupe, over HTTP")
         command = [troupe, "serve", model, "--port", port, "--threads", threads, "--device", "cpu"]
-        command += [
-            "--quantize",
-            "int8" if precision == "int8" else "none",
-            "--log-level",
-            "warning",
-        ]
+        command += ["--quantize", "int8" if precision == "int8" else "none"]
+        command += ["--cpu-products", products, "--log-level", "warning"]
         start = time.perf_counter()
-        self._process = subprocess.Popen(
-            [*map(str, command), *flags],
-            stdout=sys.stderr,
-            env=os.environ | {"TROUPE_CPU_PRODUCTS": products},
-        )
+        self._process = subprocess.Popen([*map(str, command), *flags], stdout=sys.stderr)
         while not self._is_ready():
             if self._process.poll() is not None:
                 sys.exit("the server ended before it was ready")

@@ -38,6 +38,13 @@ def test_a_simulated_device_gets_the_memory_of_the_real_one(profile, start_node)
     assert simulated["kv_total_tokens"] == real["kv_total_tokens"]
 
 
+def test_a_profile_of_int8_has_its_smaller_weights(profile):
+    flags = ["--quantize", "int8", "--cpu-products", "fastest"]
+    ended = run_troupe("profile", LLAMA, *ON_CPU, *LIMITS, *flags)
+    int8, stored = (json.loads(text)["model"] for text in (ended.stdout, profile.read_text()))
+    assert int8["weight_bytes"] < 0.7 * stored["weight_bytes"]
+
+
 def test_a_profile_is_a_scenario(profile):
     ended = run_troupe("simulate", profile, "--rate", 5, "--requests", 9, "--json")
     assert ended.returncode == 0, ended.stderr

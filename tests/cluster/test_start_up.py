@@ -78,16 +78,18 @@ def test_a_missing_file_is_named(folder, name):
 
 
 def test_inputs_are_rounded_to_bf16_only_when_asked(start_node):
-    def scores(products):
-        node = start_node(*SMOL, *ONE_THREAD, env={"TROUPE_CPU_PRODUCTS": products})
+    def scores(*flags):
+        node = start_node(*SMOL, *ONE_THREAD, *flags)
         reply = node.complete(
             model="smol", prompt="Once upon a", max_tokens=0, echo=True, logprobs=0
         )
-        return reply["choices"][0]["logprobs"]["token_logprobs"]
+        return reply["choices"][0]["logprobs"]["token_logprobs"], "with bf16" in node.log
 
-    assert scores("") == scores("f32")
-    cause = refusal(MODELS / "llama", "--device", "cpu", env={"TROUPE_CPU_PRODUCTS": "bf8"})
-    assert "TROUPE_CPU_PRODUCTS" in cause
+    exact, rounds = scores()
+    assert not rounds and scores("--cpu-products", "f32") == (exact, False)
+    fastest, rounds = scores("--cpu-products", "fastest")
+    assert (fastest != exact) == rounds  # Only some CPUs are faster for it.
+    assert "'bf8' is not one of f32, fastest" in refusal(MODELS / "llama", "--cpu-products", "bf8")
 
 
 def test_a_port_in_use_is_named(tiny):
