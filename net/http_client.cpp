@@ -59,6 +59,7 @@ public:
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_WRITEFUNCTION, &transfer::on_bytes);
     set(CURLOPT_WRITEDATA, this);
+    set_proxy_exceptions();
     set_tls();
     set_method();
     set_headers();
@@ -103,6 +104,16 @@ private:
   void set(CURLoption option, Value value) {
     if (const CURLcode code = curl_easy_setopt(handle(), option, value); code != CURLE_OK)
       throw http_error(curl_easy_strerror(code), false);
+  }
+
+  /// A proxy's loopback is not ours, and it would see the key.
+  void set_proxy_exceptions() {
+    std::string given;
+    for (const char* variable : {"NO_PROXY", "no_proxy"})
+      if (const char* hosts = std::getenv(variable); hosts != nullptr && *hosts != '\0')
+        given = hosts;
+    if (given != "*")
+      set(CURLOPT_NOPROXY, ("localhost,127.0.0.0/8,::1," + given).c_str());
   }
 
   void set_tls() {

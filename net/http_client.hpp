@@ -76,8 +76,8 @@ struct http_reader {
 };
 
 /// Runs any number of transfers on the calling thread, and keeps connections open between them.
-/// Honours the usual proxy variables, and CURL_CA_BUNDLE or SSL_CERT_FILE. Destroying the client
-/// abandons its transfers.
+/// Honours the usual proxy variables, except for loopback, and CURL_CA_BUNDLE or SSL_CERT_FILE.
+/// Destroying the client abandons its transfers.
 class http_client {
 public:
   /// Given null after a whole reply; else an http_error, or what the reader threw.

@@ -180,6 +180,14 @@ def test_the_key_comes_from_the_environment(start_node):
         assert status(url, **{variable: "sk-right"}).returncode == 0
 
 
+def test_a_node_on_loopback_is_asked_without_a_proxy(start_node, cluster):
+    nowhere = f"http://{cluster.new_endpoint()}"
+    proxies = {"http_proxy": nowhere, "no_proxy": "", "NO_PROXY": ""}
+    node = start_node(*LLAMA)
+    for host in "127.0.0.1", "localhost":
+        assert status(f"{host}:{node.port}", **proxies).returncode == 0
+
+
 def test_a_node_that_has_stopped_is_named_without_the_urls_password(start_node):
     node = start_node()
     url = node.url
