@@ -2,6 +2,7 @@
 
 #include "actors/gateway/router.hpp"
 #include "actors/hosting.hpp"
+#include "base/log.hpp"
 
 #include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
@@ -88,8 +89,12 @@ private:
 
   void read_next(lane& own) {
     // A client that times out and tries again must not queue up behind itself.
-    while (!own.waiting.empty() && own.waiting.front().left.stop_requested())
-      own.waiting.pop_front();
+    for (; !own.waiting.empty() && own.waiting.front().left.stop_requested();
+         own.waiting.pop_front()) {
+      router_.known().count_refusal("", request_outcome::cancelled);
+      log_request(spdlog::level::info, own.waiting.front().request.label,
+                  "cancelled before it was read");
+    }
     if (own.current || own.waiting.empty())
       return;
     own.current = std::make_shared<reading>(

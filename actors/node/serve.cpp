@@ -38,13 +38,15 @@ void configure(caf::actor_system_config& config, const node_settings& node) {
   config.set("scheduler.max-threads", 3);
 }
 
-std::optional<net::outgoing_response> demand_key(const net::bearer_key& key, std::string_view path,
-                                                 std::string_view authorization) {
-  if (path == "/health" || path == "/ready" || is_dashboard_path(path) ||
-      key.opens_with(authorization))
+std::optional<net::outgoing_response> demand_key(const net::bearer_key& key,
+                                                 const net::request_head& head) {
+  // A body takes room from every other client, so it needs the key on any route.
+  const bool is_open =
+      head.path == "/health" || head.path == "/ready" || is_dashboard_path(head.path);
+  if ((is_open && !head.has_body) || key.opens_with(head.authorization))
     return std::nullopt;
   const char* message =
-      authorization.empty()
+      head.authorization.empty()
           ? "This server needs an API key, sent as 'Authorization: Bearer KEY'."
           : "The API key is wrong, or is not sent as 'Authorization: Bearer KEY'.";
   net::outgoing_response refusal = api_error(401, message, "", "invalid_api_key").response();
@@ -219,6 +221,8 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
   const node_actor node = spawn_node(system, std::move(plan));
   spawned.set_value(node);
   const std::stop_callback on_stop(stop, [&] {
+    if (server)
+      server->finish_by(std::chrono::steady_clock::now() + config.node.drain_timeout);
     caf::anon_send(node, drain{});
     loading.request_stop();
   });

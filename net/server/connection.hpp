@@ -33,6 +33,8 @@ struct server_state {
   http_limits limits;
   seating<connection> seats;
   byte_total held = 0;
+  /// Those in flight, on all connections.
+  std::size_t writes = 0;
   /// Reads happen one at a time, so idle connections need no buffer of their own.
   std::array<char, 64 << 10> incoming{};
   std::mt19937_64 random{std::uint64_t{std::random_device()()} << 32 | std::random_device()()};
@@ -132,7 +134,6 @@ public:
 
 private:
   static constexpr std::chrono::seconds handshake_patience{10};
-  static constexpr std::chrono::seconds parting_patience{5};
   /// Unsent bytes past which a client counts as lagging.
   static constexpr std::size_t backlog_limit = 64 << 10;
 
@@ -186,7 +187,7 @@ private:
     label_.clear();
     expire_after(server_.limits.patience);
     server_.seats.note_idle(place_, deadline_.expiry() - server_.limits.patience);
-    parse();
+    within_memory([this] { parse(); });
   }
 
   void read() {
@@ -197,17 +198,23 @@ private:
         self->close();
         return;
       }
-      try {
-        if (self->keep_alive_ && size > 0)
-          self->receive({incoming.data(), size});
-      } catch (const std::bad_alloc&) { // The system allows less than the server's own limit.
-        if (self->reader_.reading())
-          self->refuse_for_now("The server has no memory for this request.");
-        else
-          self->close();
-      }
+      if (self->keep_alive_ && size > 0)
+        self->within_memory([&] { self->receive({incoming.data(), size}); });
       self->read();
     });
+  }
+
+  /// The system may allow less than the server's own limit.
+  template <class Action>
+  void within_memory(Action take_input) {
+    try {
+      take_input();
+    } catch (const std::bad_alloc&) {
+      if (reader_.reading())
+        refuse_for_now("The server has no memory for this request.");
+      else
+        close();
+    }
   }
 
   void receive(std::string_view bytes) {
@@ -272,36 +279,34 @@ private:
     }
   }
 
-  [[nodiscard]] bool is_health_check() const {
-    const auto& request = reader_.head();
-    return (head_only_ || request.method() == http::verb::get) &&
-           path_of(request.target()) == "/health";
-  }
-
   /// Judges a request by its headers, and refuses it or returns true.
   bool admit() {
     const auto& request = reader_.head();
     head_only_ = request.method() == http::verb::head;
     label_ = choose_label(request["x-request-id"]);
-    if (is_health_check())
+    const request_head head{path_of(request.target()), request[http::field::authorization],
+                            !reader_.done()};
+    health_check_ = (head_only_ || request.method() == http::verb::get) && head.path == "/health" &&
+                    !head.has_body;
+    if (health_check_)
       return true;
     if (!find_seat()) {
       refuse_for_lack_of_seats();
       return false;
     }
     const auto& screen = server_.protection.screen;
-    const auto refusal =
-        screen ? screen(path_of(request.target()), request[http::field::authorization])
-               : std::nullopt;
+    const auto refusal = screen ? screen(head) : std::nullopt;
     if (refusal)
       refuse(*refusal);
     return !refusal;
   }
 
   void refuse(const outgoing_response& response) {
+    may_be_uploading_ = response.status == 413 || (response.status != 408 && reader_.awaits_body());
+    if (label_.empty())
+      label_ = choose_label(reader_.reading() ? reader_.head()["x-request-id"] : "");
     reader_.abandon();
     keep_alive_ = false;
-    label_ = choose_label(label_);
     log_request(spdlog::level::info, label_, "refused with {}", response.status);
     respond(response);
   }
@@ -327,11 +332,10 @@ private:
   }
 
   void finish_request() {
-    const bool health_check = is_health_check();
     auto [message, share] = reader_.take();
     keep_alive_ = message.keep_alive() && !server_.seats.is_surplus(place_);
     chunked_ = message.version() >= 11;
-    if (health_check) {
+    if (health_check_) {
       respond({200, R"({"status":"ok"})"});
       return;
     }
@@ -368,9 +372,11 @@ private:
     if (tls_)
       encrypt_pending();
     std::swap(writing_, pending_);
+    ++server_.writes;
     asio::async_write(socket_, asio::buffer(writing_),
                       [self = shared_from_this(),
                        events = std::exchange(pending_events_, 0)](error_code error, std::size_t) {
+                        --self->server_.writes;
                         self->backlog_ -= events;
                         self->writing_.clear();
                         if (self->writing_.capacity() > backlog_limit)
@@ -407,7 +413,7 @@ private:
       // Closing on unread input would reset the connection, and could lose the response.
       error_code ignored;
       std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
-      expire_after(parting_patience);
+      expire_after(may_be_uploading_ ? server_.limits.patience : server_.limits.parting_patience);
     } else if (events_.caught_up && std::exchange(lagging_, false)) {
       events_.caught_up();
     }
@@ -431,6 +437,9 @@ private:
   bool keep_alive_ = true;
   bool chunked_ = true;
   bool head_only_ = false;
+  bool health_check_ = false;
+  /// Many clients send their whole body before they read a refusal.
+  bool may_be_uploading_ = false;
   bool answering_ = false;
   bool streaming_ = false;
   bool lagging_ = false;

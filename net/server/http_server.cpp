@@ -114,8 +114,7 @@ public:
     asio::post(context_, [this] {
       acceptor_.close();
       server_.handle = [](const std::shared_ptr<http_exchange>&) {};
-      pause_.expires_after(100ms);
-      pause_.async_wait([this](error_code) { context_.stop(); });
+      stop_once_written();
     });
   }
 
@@ -128,7 +127,21 @@ public:
     });
   }
 
+  void finish_by(timer::time_point deadline) {
+    asio::post(context_, [this, deadline] { finish_by_ = deadline; });
+  }
+
 private:
+  void stop_once_written() {
+    pause_.expires_after(100ms);
+    pause_.async_wait([this](error_code) {
+      if (server_.writes == 0 || timer::clock_type::now() >= finish_by_)
+        context_.stop();
+      else
+        stop_once_written();
+    });
+  }
+
   void accept() {
     if (server_.seats.is_crowded()) {
       accept_later();
@@ -176,6 +189,7 @@ private:
   tcp::acceptor::rebind_executor<executor>::other acceptor_{context_.get_executor()};
   timer pause_{context_.get_executor()};
   timer::time_point quiet_until_;
+  timer::time_point finish_by_;
   std::string url_;
   std::jthread thread_;
 };
@@ -193,6 +207,10 @@ const std::string& http_server::url() const {
 
 void http_server::set_handler(handler next) {
   listener_->set_handler(std::move(next));
+}
+
+void http_server::finish_by(std::chrono::steady_clock::time_point deadline) {
+  listener_->finish_by(deadline);
 }
 
 } // namespace troupe::net

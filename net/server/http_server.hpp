@@ -10,14 +10,18 @@
 
 namespace troupe::net {
 
+struct request_head {
+  std::string_view path;
+  std::string_view authorization;
+  bool has_body = false;
+};
+
 struct http_protection {
   /// With this, the server speaks only HTTPS.
   std::optional<tls_context> tls;
-  /// If set, sees each request's path and Authorization header before its body is read. A response
-  /// refuses the request and ends the connection.
-  std::function<std::optional<outgoing_response>(std::string_view path,
-                                                 std::string_view authorization)>
-      screen;
+  /// If set, sees each request before its body is read. A response refuses the request and ends the
+  /// connection.
+  std::function<std::optional<outgoing_response>(const request_head&)> screen;
 };
 
 struct http_limits {
@@ -29,6 +33,8 @@ struct http_limits {
   std::size_t held_bytes = 512 << 20;
   /// For a client to begin a request, to send it, or to take the end of a response.
   std::chrono::milliseconds patience = std::chrono::minutes(2);
+  /// For a client that has nothing more to send to hang up, after its last response.
+  std::chrono::milliseconds parting_patience = std::chrono::seconds(5);
 };
 
 /// HTTP/1.1 on a thread of its own. It answers `GET /health` itself, however busy its handler is.
@@ -55,6 +61,9 @@ public:
 
   /// From any thread. Connections are accepted from the first call on.
   void set_handler(handler next);
+
+  /// From any thread. Lets the destructor wait until then for clients to take their responses.
+  void finish_by(std::chrono::steady_clock::time_point deadline);
 
 private:
   class listener;

@@ -7,6 +7,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <optional>
 
 namespace troupe::net {
@@ -45,6 +46,7 @@ public:
   [[nodiscard]] bool reading() const { return parser_.has_value(); }
   [[nodiscard]] bool got_some() const { return parser_ && parser_->got_some(); }
   [[nodiscard]] bool done() const { return parser_->is_done(); }
+  [[nodiscard]] bool awaits_body() const { return parser_ && parser_->is_header_done() && !done(); }
   [[nodiscard]] const message& head() const { return parser_->get(); }
 
   progress step() {
@@ -55,8 +57,9 @@ public:
       return {.needs_more = true};
     const bool had_head = parser_->is_header_done();
     boost::system::error_code error;
-    const std::size_t parsed = parser_->put(boost::asio::buffer(unread()), error);
-    head_bytes_ += had_head ? 0 : parsed;
+    const std::size_t parsed = parse(error);
+    if (!had_head)
+      head_bytes_ += parsed + field_bytes * std::ranges::count(unread().substr(0, parsed), '\n');
     consume(parsed);
     // Beast bounds neither a chunk's extensions nor the trailers.
     if (error == http::error::need_more && unread().size() <= http_server::max_header_bytes)
@@ -82,7 +85,8 @@ public:
 
   /// For unfinished headers, and what a client sends before its last request is answered.
   [[nodiscard]] bool find_room_for_input() {
-    const std::size_t bytes = unread().size();
+    const bool in_head = parser_ && !parser_->is_header_done();
+    const std::size_t bytes = unread().size() + (in_head ? head_bytes_ : 0);
     return bytes <= http_server::max_body_bytes &&
            find_room(input_share_, bytes > slight_bytes ? bytes : 0);
   }
@@ -102,6 +106,17 @@ public:
 private:
   /// Any connection may keep this much, so that a GET is answered however full the server is.
   static constexpr std::size_t slight_bytes = 4 << 10;
+  /// What a parsed header takes beyond its text.
+  static constexpr std::size_t field_bytes = 80;
+
+  std::size_t parse(boost::system::error_code& error) {
+    try {
+      return parser_->put(boost::asio::buffer(unread()), error);
+    } catch (const std::length_error&) { // A trailer that is too long for a field.
+      error = boost::beast::http::error::header_limit;
+      return 0;
+    }
+  }
 
   /// The last eighth is kept for small requests, so that a few large ones cannot shut all out.
   [[nodiscard]] bool find_room(byte_share& share, std::size_t bytes) const {

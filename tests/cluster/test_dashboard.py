@@ -52,7 +52,8 @@ def test_the_page_needs_no_key_and_nothing_else_is_opened(start_node):
             assert policy.startswith("default-src 'none';") and "unsafe" not in policy
     for path in ["", "index.html", "../status", "main.js/../../status", "main.jsx"]:
         assert node.ask(f"/dashboard/{path}").error(401)
-    assert node.ask("/", {"model": "m"}).error(405)
+    assert node.ask("/", {"model": "m"}).error(401)
+    assert node.ask("/", {"model": "m"}, {"Authorization": "Bearer sk-right"}).error(405)
 
 
 def test_it_follows_a_cluster_through_load_and_loss(cluster, page):

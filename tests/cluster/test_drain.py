@@ -1,7 +1,10 @@
 """Stopping nodes on purpose."""
 
+import json
 import signal
+from subprocess import TimeoutExpired
 
+import pytest
 from support.clusters import ENDLESS, SHORT, Stream, steady_load
 from support.nodes import PATIENCE_S, wait_for
 
@@ -35,6 +38,18 @@ def test_a_draining_front_door_and_its_draining_worker_finish_their_reply(cluste
         node.stop()
     assert stream.finish()["usage"] == [2, 300, 302]
     assert door.process.wait(PATIENCE_S) == cluster["a"].process.wait(PATIENCE_S) == 0
+
+
+def test_a_drain_waits_for_a_large_response_to_be_read(cluster):
+    node = cluster.start("a", *cluster.simulated(0.1), *PATIENT)
+    # Over 10 MB, which is more than the sockets' buffers hold.
+    request = {**SHORT, "prompt": "a" * 12_000, "echo": True, "logprobs": 20, "n": 4}
+    response = node.send("/v1/completions", request).getresponse()
+    node.stop()
+    with pytest.raises(TimeoutExpired):
+        node.process.wait(0.5)
+    assert len(json.loads(response.read())["choices"]) == 4
+    assert node.process.wait(PATIENCE_S) == 0
 
 
 def test_work_that_outlasts_the_drain_moves_as_often_as_it_must(cluster):

@@ -174,10 +174,11 @@ def test_a_huge_request_whose_client_has_left_is_not_read(node):
     refusals, used = invalid_requests(node), cpu_seconds(node)
     first = node.send(*slow_to_read())
     wait_for(lambda: cpu_seconds(node) > used + 0.1, "the tokenising to begin")
-    node.send(*completion(prompt=[-1], padding="x" * 2 * MIB)).close()
+    node.send(*completion(prompt=[-1], padding="x" * 2 * MIB), {"x-request-id": "gone"}).close()
     Reply.read(first).error(400)
     assert node.ask(*of_size(2 * MIB)).status == 200
     assert invalid_requests(node) == refusals + 1
+    assert "[gone] cancelled before it was read" in node.log
 
 
 def test_more_large_bodies_than_fit_in_memory_are_turned_away(node):

@@ -292,6 +292,13 @@ def test_the_api_key_guards_all_routes_but_health_and_ready(start_node, by_flag)
     assert node.client.with_options(api_key=API_KEY).models.list().data[0].id == "llama"
 
 
+@pytest.mark.parametrize("line", ["GET /health", "GET /ready", "POST /"])
+@pytest.mark.parametrize("body", ["Content-Length: 9999999", "Transfer-Encoding: chunked"])
+def test_a_body_needs_the_api_key_on_any_route(start_node, line, body):
+    node = start_node(*LLAMA, "--api-key", API_KEY)
+    assert exchange(node, f"{line} HTTP/1.1\r\n{body}\r\n\r\n".encode()).startswith(b"HTTP/1.1 401")
+
+
 def test_the_api_key_is_judged_from_the_headers_of_each_request(start_node):
     node = start_node(*LLAMA, "--api-key", API_KEY)
     upload = b"POST /tokenize HTTP/1.1\r\nContent-Length: 9999999\r\nExpect: 100-continue\r\n\r\n"
@@ -344,11 +351,11 @@ def test_https_bears_silent_plain_and_departing_clients(start_node, https, endle
             connect(port), server_hostname="127.0.0.1", suppress_ragged_eofs=False
         )
 
-    def running():
+    def sequences():
         with secured() as connection:
             connection.sendall(b"GET /status HTTP/1.0\r\n\r\n")
             status = json.loads(read_to_end(connection).partition(b"\r\n\r\n")[2])
-        return sum(instance["running"] for instance in status["instances"])
+        return sum(each["running"] + each["waiting"] for each in status["instances"])
 
     with connect(port), connect(port) as plain:
         plain.sendall(b"GET /health HTTP/1.1\r\n\r\n")
@@ -367,8 +374,8 @@ def test_https_bears_silent_plain_and_departing_clients(start_node, https, endle
         with secured() as leaver:
             head = f"POST /v1/completions HTTP/1.1\r\nContent-Length: {len(body)}\r\n\r\n"
             leaver.sendall((head + body).encode())
-            wait_for(lambda: running() == 1, "the request to run")
-        wait_for(lambda: running() == 0, "the request to be cancelled")
+            wait_for(lambda: sequences() == 1, "the request to run")
+        wait_for(lambda: sequences() == 0, "the request to be cancelled")
 
 
 def test_bad_https_files_stop_the_start(https):

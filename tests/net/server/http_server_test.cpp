@@ -4,12 +4,14 @@
 #include "tests/support/catch.hpp"
 
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <thread>
 
 using namespace std::chrono_literals;
 using namespace troupe::net;
@@ -59,6 +61,10 @@ public:
     return exchange;
   }
 
+  void finish_within(std::chrono::seconds time) {
+    server_.finish_by(std::chrono::steady_clock::now() + time);
+  }
+
   [[nodiscard]] std::uint16_t port() const {
     return static_cast<std::uint16_t>(
         std::stoi(server_.url().substr(server_.url().rfind(':') + 1)));
@@ -84,6 +90,14 @@ public:
 
   void send(const std::string& bytes) {
     REQUIRE(::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL) == std::ssize(bytes));
+  }
+
+  /// False once the server has hung up altogether.
+  bool can_send() { return ::send(socket_.get(), "x", 1, MSG_NOSIGNAL) == 1; }
+
+  bool stays_open_for(std::chrono::milliseconds time) {
+    pollfd watched{socket_.get(), POLLIN, 0};
+    return ::poll(&watched, 1, static_cast<int>(time.count())) == 0;
   }
 
   /// A short response comes in one piece. Empty once the server has closed the connection.
@@ -195,4 +209,60 @@ TEST_CASE("a chunk's extension cannot grow without end") {
   client endless(server, "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;" +
                              std::string(mebibyte, 'x'));
   CHECK_THAT(endless.read(), mentions(" 431 "));
+}
+
+TEST_CASE("a trailer that is too long is refused, however it is cut") {
+  const std::size_t first_part = GENERATE(1, 40'000, 60'000);
+  held_server server({});
+  client trailing(server, "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX: " +
+                              std::string(first_part, 'x'));
+  CHECK_THAT(client(server, health_check).read(), mentions(" 200 ")); // That part has been read.
+  trailing.send(std::string(70'000 - first_part, 'x') + "\r\n\r\n");
+  CHECK_THAT(trailing.read(), mentions(" 431 "));
+}
+
+TEST_CASE("many small headers take the room that they need once parsed") {
+  std::string fields;
+  for (int count = 0; count < 4000; ++count)
+    fields += "a:\r\n";
+  const std::string request = GENERATE_COPY(head(1, fields), "POST / HTTP/1.1\r\n" + fields + "b");
+  held_server server({.held_bytes = mebibyte / 4});
+  CHECK_THAT(client(server, request).read(), mentions(" 503 "));
+}
+
+TEST_CASE("a body that is too long is refused under the client's own id") {
+  held_server server({});
+  CHECK_THAT(client(server, head(17 * mebibyte, "X-Request-Id: mine\r\n")).read(),
+             mentions(" 413 ") && mentions("x-request-id: mine"));
+}
+
+TEST_CASE("a client that is refused has the usual time to finish its upload") {
+  const std::size_t body_bytes = GENERATE(17 * mebibyte, 9 * mebibyte);
+  held_server server({.held_bytes = 8 * mebibyte, .parting_patience = 20ms});
+  client uploading(server, head(body_bytes));
+  CHECK_THAT(uploading.read(), mentions("limit of"));
+  client parted(server, "GET /health HTTP/1.0\r\n\r\n");
+  const auto deadline = std::chrono::steady_clock::now() + 60s;
+  bool hung_up = false;
+  while (!hung_up && std::chrono::steady_clock::now() < deadline)
+    hung_up = !parted.can_send();
+  REQUIRE(hung_up);
+  uploading.send(std::string(body_bytes, 'x'));
+}
+
+TEST_CASE("a server that stops waits for a response to be taken, but only until its deadline") {
+  const bool has_time = GENERATE(true, false);
+  auto server = std::make_unique<held_server>(http_limits{});
+  client slow(*server, head(0));
+  server->next()->respond({200, std::string(64 * mebibyte, 'x')});
+  client idle(*server, health_check);
+  idle.read();
+  const std::size_t begun = slow.read().size();
+  server->finish_within(has_time ? 60s : 0s);
+  std::jthread stopping([&server] { server.reset(); });
+  if (has_time)
+    CHECK(idle.stays_open_for(300ms));
+  else
+    stopping.join();
+  CHECK((begun + slow.count_to_end() > 64 * mebibyte) == has_time);
 }
