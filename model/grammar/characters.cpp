@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
 
 namespace troupe::shaping {
@@ -30,6 +31,33 @@ void add_utf8(char32_t low, char32_t high, std::vector<byte_ranges>& out) {
         return split_after((high & ~later) - 1);
     }
   out.push_back({encode_utf8(low), encode_utf8(high)});
+}
+
+/// PCRE2 knows a general category only by its short name.
+std::string short_name(std::string_view name) {
+  static const std::map<std::string_view, std::string_view> categories{{"Letter", "L"},
+                                                                       {"Cased_Letter", "L&"},
+                                                                       {"Uppercase_Letter", "Lu"},
+                                                                       {"Lowercase_Letter", "Ll"},
+                                                                       {"Titlecase_Letter", "Lt"},
+                                                                       {"Modifier_Letter", "Lm"},
+                                                                       {"Other_Letter", "Lo"},
+                                                                       {"Mark", "M"},
+                                                                       {"Nonspacing_Mark", "Mn"},
+                                                                       {"Number", "N"},
+                                                                       {"Decimal_Number", "Nd"},
+                                                                       {"Punctuation", "P"},
+                                                                       {"Dash_Punctuation", "Pd"},
+                                                                       {"Symbol", "S"},
+                                                                       {"Currency_Symbol", "Sc"},
+                                                                       {"Math_Symbol", "Sm"},
+                                                                       {"Separator", "Z"},
+                                                                       {"Space_Separator", "Zs"},
+                                                                       {"Control", "Cc"}};
+  if (name.starts_with("General_Category=") || name.starts_with("gc="))
+    name.remove_prefix(name.find('=') + 1);
+  const auto found = categories.find(name);
+  return std::string(found != categories.end() ? found->second : name);
 }
 
 } // namespace
@@ -78,7 +106,7 @@ bool char_set::contains(char32_t character) const {
 
 /// PCRE2 has the tables, and shows them only by matching.
 std::optional<char_set> unicode_property(const std::string& name) {
-  const std::string source = "\\p{" + name + "}++";
+  const std::string source = "\\p{" + short_name(name) + "}++";
   int error = 0;
   PCRE2_SIZE offset = 0;
   const std::unique_ptr<pcre2_code, decltype(&pcre2_code_free)> code(

@@ -72,15 +72,21 @@ struct reading {
   }
 };
 
+/// What follows a magnitude: nothing, an exponent, or so many zeros.
+struct number_ending {
+  node_id node = exit_node;
+  int digits = 0;
+};
+
 /// The numbers of one sign, without it. Readings that allow the same endings share a node.
 class magnitudes {
 public:
   magnitudes(grammar_builder& out, const number_demands& demands, number_bound low,
-             std::optional<number_bound> high, std::optional<node_id> exponent)
-      : out_(out), integer_(demands.integer), low_(low), exponent_(exponent),
+             std::optional<number_bound> high, number_ending ending)
+      : out_(out), integer_(demands.integer), low_(low), ending_(ending.node),
         exact_((demands.lowest && demands.lowest->exclusive) ||
                (demands.highest && demands.highest->exclusive) || demands.multiple_of) {
-    whole_digits_ = std::max(demands.multiple_of ? exact_digits : most_whole_digits,
+    whole_digits_ = std::max(demands.multiple_of ? exact_digits - ending.digits : most_whole_digits,
                              static_cast<int>(low_.whole.size()) + 1);
     if (high) {
       high_.emplace(*high);
@@ -153,7 +159,7 @@ private:
     if (at.digits > 0 && !at.in_fraction && !integer_)
       made[point] = node_of(after_point(at));
     if (at.digits > 0 && may_end(at))
-      made[end] = exponent_.value_or(exit_node);
+      made[end] = ending_;
     return made;
   }
 
@@ -187,7 +193,7 @@ private:
   bool integer_;
   limit low_;
   std::optional<limit> high_;
-  std::optional<node_id> exponent_;
+  node_id ending_;
   bool exact_;
   int whole_digits_ = 0;
   /// The number, times ten to the `scale_`, is a multiple of `divisor_`.
@@ -219,6 +225,36 @@ std::optional<number_bound> negated(std::optional<number_bound> bound) {
   return bound;
 }
 
+void add_both_signs(grammar_builder& out, node_id entry, const number_demands& demands,
+                    number_ending ending) {
+  const auto add_sign = [&](node_id from, number_bound low, std::optional<number_bound> high) {
+    if (!high || high->value >= low.value)
+      magnitudes(out, demands, low, high, ending).add_first_digits(from);
+  };
+  // No zeros follow a 0, and there is no -0.
+  add_sign(entry, *std::max({demands.lowest, std::optional(number_bound{0, ending.digits > 0})}),
+           demands.highest);
+  add_sign(out.text(entry, "-"),
+           *std::max({negated(demands.highest), std::optional(number_bound{0, true})}),
+           negated(demands.lowest));
+}
+
+/// Those that a large step ends in. Each would multiply the remainders to keep track of by ten.
+int final_zeros(long double step) {
+  const decimal digits(step);
+  return step < 1000 || !digits.fraction.empty()
+             ? 0
+             : static_cast<int>(digits.whole.size() - 1 - digits.whole.find_last_not_of('0'));
+}
+
+/// The lowest count of `unit` that is within a lower bound.
+std::optional<number_bound> counted_in(std::optional<number_bound> bound, long double unit) {
+  if (!bound)
+    return bound;
+  const long double units = bound->value / unit;
+  return number_bound{bound->exclusive ? std::floor(units) + 1 : std::ceil(units), false};
+}
+
 } // namespace
 
 void number_demands::at_least(number_bound bound) {
@@ -238,19 +274,25 @@ bool number_demands::admits(long double value) const {
 }
 
 rule add_number_rule(grammar_builder& out, const number_demands& demands) {
-  const std::optional<node_id> exponent =
-      demands == number_demands{} ? std::optional(add_optional_exponent(out)) : std::nullopt;
   const node_id entry = out.add_node();
-  const auto add_sign = [&](node_id from, number_bound low, std::optional<number_bound> high) {
-    if (!high || high->value >= low.value)
-      magnitudes(out, demands, low, high, exponent).add_first_digits(from);
-  };
-  add_sign(entry, *std::max({demands.lowest, std::optional(number_bound{0, false})}),
-           demands.highest);
-  // There is no -0.
-  add_sign(out.text(entry, "-"),
-           *std::max({negated(demands.highest), std::optional(number_bound{0, true})}),
-           negated(demands.lowest));
+  const long double step = demands.multiple_of.value_or(1);
+  const int zeros = final_zeros(step);
+  if (zeros == 0) {
+    add_both_signs(out, entry, demands,
+                   {demands == number_demands{} ? add_optional_exponent(out) : exit_node});
+    return {entry};
+  }
+  const long double unit = std::pow(10.0L, zeros);
+  number_demands leading;
+  leading.integer = true;
+  leading.lowest = counted_in(demands.lowest, unit);
+  leading.highest = negated(counted_in(negated(demands.highest), unit));
+  leading.multiple_of = std::round(step / unit);
+  const node_id ending = out.add_node();
+  out.text(ending, std::string(zeros, '0'), exit_node);
+  add_both_signs(out, entry, leading, {ending, zeros});
+  if (demands.admits(0))
+    out.text(entry, "0", exit_node);
   return {entry};
 }
 

@@ -1,8 +1,12 @@
 #include "model/grammar/pattern_syntax.hpp"
 
+#include "model/grammar/character_classes.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
+#include <utility>
 
 namespace troupe::shaping {
 namespace {
@@ -16,30 +20,16 @@ char_set only(char32_t character) {
   return char_set({{character, character}});
 }
 
-std::optional<char_set> named_class(char32_t letter) {
-  switch (letter) {
-  case 'd':
-    return char_set({{'0', '9'}});
-  case 'w':
-    return char_set({{'0', '9'}, {'A', 'Z'}, {'a', 'z'}, {'_', '_'}});
-  case 's':
-    return char_set({{'\t', '\r'},
-                     {' ', ' '},
-                     {0xA0, 0xA0},
-                     {0x1680, 0x1680},
-                     {0x2000, 0x200A},
-                     {0x2028, 0x2029},
-                     {0x202F, 0x202F},
-                     {0x205F, 0x205F},
-                     {0x3000, 0x3000},
-                     {0xFEFF, 0xFEFF}});
-  case 'D':
-  case 'W':
-  case 'S':
-    return ~*named_class(letter - 'A' + 'a');
-  default:
-    return std::nullopt;
-  }
+bool is_word_character(char32_t letter) {
+  return letter == '_' || (letter < 0x80 && std::isalnum(static_cast<int>(letter)) != 0);
+}
+
+/// Whether a ']' comes before any '[', escapes apart.
+bool closes_first(std::u32string_view text) {
+  for (std::size_t at = 0; at < text.size() && text[at] != '['; at += text[at] == '\\' ? 2 : 1)
+    if (text[at] == ']')
+      return true;
+  return false;
 }
 
 class parser {
@@ -135,15 +125,20 @@ private:
     if (take(U"("))
       return group(depth);
     if (take(U"["))
-      return {kind::character, {}, bracketed()};
+      return {kind::character, {}, agreed(bracketed())};
     if (take(U"."))
       return {kind::character, {}, ~char_set({{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}})};
     if (take(U"*") || take(U"+") || take(U"?"))
       malformed("there is nothing to repeat");
     if (take(U"\\b") || take(U"\\B"))
       unsupported("a word boundary");
-    const std::optional<char_set> several = take_class();
-    return {kind::character, {}, several ? *several : only(character())};
+    const std::optional<character_class> several = take_class();
+    return {kind::character, {}, several ? agreed(*several) : only(character())};
+  }
+
+  /// So that a string which matches does so for every validator.
+  [[nodiscard]] char_set agreed(const character_class& read) const {
+    return forbidding_ ? read.ecmascript | read.unicode : read.ecmascript & read.unicode;
   }
 
   pattern_syntax group(unsigned depth) {
@@ -160,20 +155,27 @@ private:
     } else if (!take(U"?:") && take(U"?")) {
       unsupported("a flag or special group, '(?'");
     }
+    const bool outside = std::exchange(forbidding_, forbidding_ != (made.what == kind::not_ahead));
     made.parts.push_back(choice(depth + 1));
+    forbidding_ = outside;
     if (!take(U")"))
       malformed("a '(' is not closed");
     return made;
   }
 
-  char_set bracketed() {
+  character_class bracketed() {
     const bool negated = take(U"^");
+    // It ends the class in ECMAScript, and is a member in Python.
+    if (rest_.starts_with(U"]") && closes_first(rest_.substr(1)))
+      unsupported("a class that begins with ']' and no backslash");
     std::vector<char_range> ranges;
+    character_class named;
     while (!take(U"]")) {
       if (rest_.starts_with(U"[:"))
         unsupported("a POSIX class");
-      if (const std::optional<char_set> several = take_class()) {
-        ranges.insert(ranges.end(), several->ranges().begin(), several->ranges().end());
+      if (const std::optional<character_class> several = take_class()) {
+        named = {named.ecmascript | several->ecmascript, named.unicode | several->unicode};
+        reader_.work.charge(named.unicode.ranges().size());
         continue;
       }
       const char32_t low = character();
@@ -191,31 +193,36 @@ private:
         malformed("a range is out of order");
     }
     const char_set listed(std::move(ranges));
-    return negated ? ~listed : listed;
+    const character_class whole{listed | named.ecmascript, listed | named.unicode};
+    return negated ? ~whole : whole;
   }
 
-  std::optional<char_set> take_class() {
+  std::optional<character_class> take_class() {
     if (rest_.size() < 2 || rest_[0] != '\\')
       return std::nullopt;
-    std::optional<char_set> found = named_class(rest_[1]);
+    std::optional<character_class> found = named_class(rest_[1]);
     if (found)
       rest_.remove_prefix(2);
-    else if (take(U"\\p{"))
+    else if (take(U"\\p"))
       found = property();
-    else if (take(U"\\P{"))
+    else if (take(U"\\P"))
       found = ~property();
-    reader_.work.charge(found ? found->ranges().size() : 0);
+    reader_.work.charge(found ? found->unicode.ranges().size() : 0);
     return found;
   }
 
-  const char_set& property() {
+  /// A name of one letter needs no braces.
+  character_class property() {
+    const bool braced = take(U"{");
     std::string name;
-    for (char32_t letter = next(); letter != '}'; letter = next()) {
-      if (name.size() > 40 || (letter != '=' && !named_class('w')->contains(letter)))
+    while (braced ? !take(U"}") : name.empty()) {
+      const char32_t letter = next();
+      if (name.size() > 40 || (letter != '=' && !is_word_character(letter)))
         malformed("a Unicode property has no name");
       name += static_cast<char>(letter);
     }
-    return reader_.property(name);
+    const char_set& characters = reader_.property(name);
+    return {characters, characters};
   }
 
   char32_t character() {
@@ -231,7 +238,7 @@ private:
       return 0;
     if (letter == 'k' || (letter >= '0' && letter <= '9'))
       unsupported("a backreference");
-    if (letter != '_' && named_class('w')->contains(letter))
+    if (letter != '_' && is_word_character(letter))
       unsupported(fmt::format("the escape \\{}", static_cast<char>(letter)));
     return letter;
   }
@@ -270,6 +277,8 @@ private:
   std::u32string text_;
   std::u32string_view rest_;
   pattern_reader& reader_;
+  /// Within an odd number of negative lookaheads.
+  bool forbidding_ = false;
 };
 
 } // namespace

@@ -130,7 +130,7 @@ const std::vector<conjunction>& schema_choices::expand(schema expanded, unsigned
                                  longest_chain));
   std::vector<conjunction> choices;
   if (*expanded != json::value(false) && find_keyword(expanded, "not") == nullptr)
-    choices.push_back(restricts_directly(expanded) ? conjunction{expanded} : conjunction{});
+    choices.push_back(own_demands(expanded));
   if (find_keyword(expanded, "$ref") != nullptr)
     choices = combine(choices, expand(document_.target_of(expanded), depth + 1));
   if (const json::value* parts = find_keyword(expanded, "allOf"))
@@ -149,6 +149,22 @@ const std::vector<conjunction>& schema_choices::expand(schema expanded, unsigned
       nullable != nullptr && nullable->get_bool())
     choices.push_back({schema_of_type("null")});
   return result.emplace(std::move(choices));
+}
+
+/// Pydantic cannot read a union without its tag, yet leaves one with a default out of `required`.
+conjunction schema_choices::own_demands(schema owner) {
+  conjunction own = restricts_directly(owner) ? conjunction{owner} : conjunction{};
+  const json::value* discriminator = find_keyword(owner, "discriminator");
+  const json::value* tag = discriminator != nullptr && discriminator->is_object()
+                               ? discriminator->get_object().if_contains("propertyName")
+                               : nullptr;
+  if (tag != nullptr && tag->is_string()) {
+    const auto [place, added] = tag_schemas_.try_emplace(tag->get_string());
+    if (added)
+      place->second.emplace_object()["required"].emplace_array().push_back(*tag);
+    own.push_back(&place->second);
+  }
+  return own;
 }
 
 std::vector<conjunction> schema_choices::combine(const std::vector<conjunction>& left,
@@ -239,8 +255,7 @@ void schema_choices::check_exclusive_choices() {
   while (!exclusive_.empty()) { // Outlines may meet more.
     const schema owner = exclusive_.back();
     exclusive_.pop_back();
-    const std::vector<conjunction> own{restricts_directly(owner) ? conjunction{owner}
-                                                                 : conjunction{}};
+    const std::vector<conjunction> own{own_demands(owner)};
     std::vector<outline> earlier;
     for (const json::value& part : find_keyword(owner, "oneOf")->get_array()) {
       const std::size_t others = earlier.size();

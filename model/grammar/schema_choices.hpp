@@ -66,6 +66,7 @@ private:
   };
 
   const std::vector<conjunction>& expand(schema expanded, unsigned depth);
+  conjunction own_demands(schema owner);
   std::vector<conjunction> combine(const std::vector<conjunction>& left,
                                    const std::vector<conjunction>& right);
   std::optional<std::set<std::string>> scalar_values(const std::vector<conjunction>& choices);
@@ -77,6 +78,8 @@ private:
   /// Nothing while a schema is being expanded.
   std::unordered_map<schema, std::optional<std::vector<conjunction>>> expanded_;
   std::vector<schema> exclusive_;
+  /// For each tag of a `discriminator`, a schema that requires it.
+  std::map<std::string_view, boost::json::value> tag_schemas_;
 };
 
 } // namespace troupe::shaping

@@ -13,6 +13,9 @@ namespace {
 
 namespace json = boost::json;
 
+/// Any of them may come next, so each is followed at once.
+constexpr std::size_t most_optional_properties = 5000;
+
 /// The values of `keyword` in those schemas that have it.
 conjunction gather(const conjunction& choice, std::string_view keyword) {
   conjunction found;
@@ -323,6 +326,10 @@ private:
     const std::vector<std::string_view> listed = choices_.required_names(choice);
     std::ranges::for_each(listed, declare);
     std::set<std::string_view> required(listed.begin(), listed.end());
+    if (names.size() - required.size() > most_optional_properties)
+      document_.refuse(choice.front(), {},
+                       fmt::format("has more than the limit of {} optional properties",
+                                   most_optional_properties));
     conjunction name_schemas = gather(choice, "propertyNames");
     name_schemas.push_back(schema_of_type("string"));
     const std::vector<conjunction> name_choices = choices_.of(name_schemas);

@@ -6,7 +6,7 @@ from typing import Literal
 import openai
 import pydantic
 import pytest
-from support.families import ANSWER, CITY, DAYS, FAMILIES, THOUGHT, TOOLS, WRONG_DAYS
+from support.families import ANSWER, CITY, DAYS, FAMILIES, NAME_ALONE, THOUGHT, TOOLS, WRONG_DAYS
 
 QWEN3 = FAMILIES["qwen3"]
 each_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
@@ -80,6 +80,18 @@ def test_with_tools_and_a_format_the_model_may_call_or_answer(puppets, family):
     calling = parse(puppets, family, family.one_call, response_format=Forecast)
     assert calling.tool_calls[0].function.parsed_arguments == ZURICH
     assert parse(puppets, family, (CITY, DAYS), response_format=Forecast).parsed == ZURICH
+
+
+def test_llama_cannot_pass_a_call_off_as_an_answer_nor_an_answer_as_a_call(puppets):
+    llama, any_object = FAMILIES["llama3"], {"type": "json_object"}
+    line = (*llama.opening[1:], CITY, WRONG_DAYS, *llama.closing)
+    (call,) = create(
+        puppets, llama, line, tools=STRICT, response_format=any_object
+    ).message.tool_calls
+    Forecast.model_validate_json(call.function.arguments, strict=True)
+
+    answer = create(puppets, llama, NAME_ALONE, response_format=any_object).message
+    assert (answer.content, answer.tool_calls) == ('{"name": "weather"}', None)
 
 
 def test_a_model_may_think_before_a_forced_call_or_a_format(puppets):

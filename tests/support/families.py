@@ -28,6 +28,8 @@ ANSWER = ("It is", " sunny.")
 THOUGHT = ("<think>", "\nLook it", " up.\n", "</think>", "\n\n")
 # It can take the place of DAYS.
 WRONG_DAYS = ', "days": "two"}'
+# An object that begins as Llama's call does.
+NAME_ALONE = ('{"name": "wea', 'ther"}')
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Family:
 
     @cached_property
     def puppet(self) -> Puppet:
-        words = [*self.one_call, *self.two_calls, *ANSWER, WRONG_DAYS]
+        words = [*self.one_call, *self.two_calls, *ANSWER, *NAME_ALONE, WRONG_DAYS]
         words += THOUGHT if "<think>" in self.markers else ()
         return Puppet(words, self.markers, self.special)
 

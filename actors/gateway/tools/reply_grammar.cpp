@@ -3,6 +3,7 @@
 #include "actors/gateway/tools/template_habits.hpp"
 #include "model/grammar/shape.hpp"
 
+#include <boost/json/parse.hpp>
 #include <fmt/core.h>
 
 namespace troupe {
@@ -10,7 +11,14 @@ namespace {
 
 namespace json = boost::json;
 
-std::optional<shape> read_response_format(const request_fields& body) {
+/// Llama's calls are bare objects, so a free one could be a call that escapes its tool's schema.
+shape object_that_is_no_call() {
+  static const json::value schema = json::parse(
+      R"({"type": "object", "properties": {"parameters": false}, "additionalProperties": true})");
+  return shape::json(schema, "response_format");
+}
+
+std::optional<shape> read_response_format(const request_fields& body, bool avoids_llama_calls) {
   if (body.find("response_format") == nullptr)
     return std::nullopt;
   const request_fields format = body.object("response_format");
@@ -23,7 +31,7 @@ std::optional<shape> read_response_format(const request_fields& body) {
   if (format.find("schema") != nullptr)
     format.refuse("schema", "belongs in 'json_schema', with the type json_schema");
   if (type == "json_object")
-    return shape::any_json_object();
+    return avoids_llama_calls ? object_that_is_no_call() : shape::any_json_object();
   const request_fields named = format.object("json_schema");
   if (named.find("schema") == nullptr)
     named.refuse("schema", "is required");
@@ -101,8 +109,11 @@ shape after_thought(const shape& answer, reasoning thought, const model_card& ca
 } // namespace
 
 std::string read_reply_grammar(const request_fields& body, const offered_tools& offer,
-                               const reply_markup& markup, const model_card& card) {
-  std::optional<shape> answer = read_response_format(body);
+                               reply_markup& markup, const model_card& card) {
+  std::optional<shape> answer =
+      read_response_format(body, markup.calls_are_checked && markup.format == call_format::llama);
+  if (answer && !offer.callable.empty())
+    markup.calls_are_checked = true;
   if (offer.must_call)
     answer = calls(offer, markup.format, card);
   else if (!offer.callable.empty() && answer)

@@ -8,8 +8,8 @@ namespace troupe {
 struct model_card;
 
 /// What `response_format` and the tools demand of a reply, for `sampling_options::grammar`. Empty
-/// if they demand nothing.
+/// if they demand nothing. Notes in `markup` whether it checks the calls.
 std::string read_reply_grammar(const request_fields& body, const offered_tools& offer,
-                               const reply_markup& markup, const model_card& card);
+                               reply_markup& markup, const model_card& card);
 
 } // namespace troupe

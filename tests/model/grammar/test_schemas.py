@@ -5,11 +5,11 @@ import json
 import random
 import re
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-from pydantic import Field, TypeAdapter
+from pydantic import BaseModel, Field, TypeAdapter
 from support.schemas import TOKENIZERS, Person, Record, Tree, strict_schema, walk_grammars
 
 
@@ -180,12 +180,15 @@ def test_numbers_keep_to_random_bounds_exactly():
     edges = [0, 1, -1, 9, 10, 99, 100, -100, 255, 0.5, -0.25, 0.001, 12.75, 1e6, 0.1]
     near = [Decimal(str(edge)) + Decimal(by) for edge in edges for by in ["0", "1", "-1", ".001"]]
     texts = sorted({f"{each.normalize():f}" for each in near} | {"0.0999", "7", "21", "-14"})
+    texts += ["1000", "-1000", "2500", "86400", "-172800", "999000", "1001000", "2000000"]
+    edges += [1000, -1000, 2500, 86_400]
+    steps = [7, 10, 0.25, 0.01, 1.5, 1000, 2500, 86_400, 1e6]
     schemas = []
     for _ in range(300):
         schema = {"type": choose(["integer", "number"])}
         for keyword in ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"]:
             schema |= choose([{}, {}, {keyword: choose(edges)}])
-        schemas.append(schema | choose([{}, {}, {"multipleOf": choose([7, 10, 0.25, 0.01, 1.5])}]))
+        schemas.append(schema | choose([{}, {"multipleOf": choose(steps)}]))
     answers = walk_grammars([{"schema": each, "walks": 10, "texts": texts} for each in schemas])
     for schema, answer in zip(schemas, answers, strict=True):
         exact = validator_of(json.loads(json.dumps(schema), parse_float=Decimal))
@@ -214,7 +217,7 @@ def random_pattern(chance, depth=0):
             return chance.choice("^$")
         else:
             atom = chance.choice(
-                ["a", "1", "é", '"', ".", "[^a]", "[0-b]", r"\d", r"\W", r"\u00e9"]
+                ["a", "1", "é", '"', ".", "[^a]", "[0-b]", r"\d", r"\D", r"\u00e9"]
             )
         return atom + chance.choice(["", "", "", "*", "+?", "?", "{2}", "{1,2}", "{2,}"])
 
@@ -273,6 +276,41 @@ def test_unicode_properties():
         judge.validate_json(reply)
 
 
+@pytest.mark.parametrize(
+    ("pattern", "good"),
+    [
+        (r"^\W{3}$", "!€🦀"),
+        (r"^[^\w\s]{3}$", "«—»"),
+        (r"^\D{5}$", "aéж語🦀"),
+        (r"^\S{4}$", "aé-1"),
+        (r"^[\w\W]{2}[^]$", "é\n]"),
+        (r"^(?!\w)(?!(?!.\d)).{2}$", "-1"),
+        (r"^\pL\p{Letter}\P{gc=Decimal_Number}$", "éж-"),
+    ],
+)
+def test_a_class_means_only_what_it_means_to_every_validator(pattern, good):
+    answer = walk(text(pattern=pattern), 300, [json.dumps(good, ensure_ascii=False)])
+    assert answer["accepted"] == [True]
+    values = [json.loads(reply) for reply in answer["walks"]]
+    pattern = pattern.replace("[^]", r"[\s\S]")
+    if "(?!" not in pattern:  # Pydantic's engine has no lookahead, and Python's no properties.
+        TypeAdapter(list[Annotated[str, Field(pattern=pattern)]]).validate_python(values)
+    if r"\p" not in pattern:
+        assert all(re.search(pattern, each, kind) for each in values for kind in (0, re.ASCII))
+
+
+def test_a_union_whose_tags_have_defaults_is_written_with_its_tag():
+    class Cat(BaseModel):
+        kind: Literal["cat"] = "cat"
+
+    class Dog(BaseModel):
+        kind: Literal["dog"] = "dog"
+
+    pets = TypeAdapter(Annotated[Cat | Dog, Field(discriminator="kind")])
+    replies = walk(pets.json_schema(), 40)["walks"]
+    assert {type(pets.validate_json(reply)) for reply in replies} == {Cat, Dog}
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -306,6 +344,8 @@ REFUSED = [
     ({"items": text(pattern="(a")}, ".items.pattern", "not closed"),
     (text(pattern=r"(a)\1"), ".pattern", "backreference"),
     (text(pattern=r"\p{Tasty}"), ".pattern", "property Tasty"),
+    (text(pattern="^[^]]+$"), ".pattern", "begins with ']'"),
+    ({"properties": dict.fromkeys(range(5001), True)}, "", "5000 optional"),
     (text(pattern="(?<=a)b"), ".pattern", "lookbehind"),
     (text(pattern="(" * 99 + ")" * 99), ".pattern", "limit of 32"),
     (text(pattern="a" * 20_000), ".pattern", "limit of 16384"),
