@@ -66,6 +66,7 @@ def test_each_scheduler_gives_a_real_model_the_same_text(smol, start_node, sched
     expected = choices_of(smol.complete_together(requests))
     assert choices_of(node.complete_together(requests)) == expected
     node.wait_for_log(r"step of \d+ sequences, \d+ tokens; KV \d+ of \d+ tokens; \d+ running")
+    node.wait_until_idle()
     assert node.instances()[0]["busy_s"] > 0
 
 

@@ -26,6 +26,7 @@ def test_a_front_door_embeds_through_workers_and_outlives_one(cluster):
     cluster["a"].freeze()
     cluster["b"].freeze()
     waiting = [door.send("/v1/embeddings", request) for _ in range(8)]
+    wait_for(lambda: door.status()["services"][0]["open_requests"] == 8, "the requests")
     cluster["a"].kill()
     cluster["b"].thaw()
     for connection in waiting:

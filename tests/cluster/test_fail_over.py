@@ -14,13 +14,13 @@ IN_TURN = ["--balancer", "round-robin"]
 def test_a_sampled_reply_is_exactly_that_of_an_unbroken_run(cluster, fault):
     worker = [cluster.byte_model, "--random-weights", "--alias", "m", "--device", "cpu"]
     door = cluster.door_and_workers("ab", [*worker, "--threads", 1, *IN_TURN], *IN_TURN)
-    request = {**SAMPLED, "max_tokens": 1000}
+    request = {**SAMPLED, "max_tokens": 3000}
     unbroken = Stream(cluster["a"], request).finish()
 
     stream = Stream(door, request).read(40)
     getattr(cluster["a"], fault)()
     assert stream.finish() == unbroken
-    assert unbroken["usage"] == [2, 1000, 1002] and len(unbroken["choices"][0]["scores"]) == 1000
+    assert unbroken["usage"] == [2, 3000, 3002] and len(unbroken["choices"][0]["scores"]) == 3000
     wait_for(lambda: door.by_node("served") == {"b": 1}, "the spare to have ended the reply")
 
 
@@ -103,7 +103,8 @@ def test_a_worker_whose_device_hangs_is_left_out_and_the_status_says_why(cluster
         replies = pool.map(lambda prompt: door.complete(**{**SHORT, "prompt": prompt}), prompts)
         assert [reply["usage"]["completion_tokens"] for reply in replies] == [4] * 100
     for node in door, cluster["a"]:
-        assert node.by_node("state") == {"a": "online", "stale": "banned"}
+        wait_for(lambda node=node: node.by_node("state")["stale"] == "banned", "the ban")
+        assert node.by_node("state")["a"] == "online"
         assert "stalled" in node.by_node("reason")["stale"]
     door.wait_until_idle()
 

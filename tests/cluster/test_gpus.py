@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support.nodes import BINARY, MODELS, events, reference, refusal
+from support.nodes import BINARY, MODELS, events, reference, refusal, wait_for
 
 LLAMA = [MODELS / "llama", "--alias", "llama", "--max-batch-size", 4, "--max-batch-tokens", 32]
 GREEDY = reference("llama")["greedy"]
@@ -53,7 +53,7 @@ def test_a_reply_outlives_its_gpu(tiny, start_node):
         assert "".join(part["text"] for part in parts) == wanted
     assert (last["usage"]["completion_tokens"], done) == (2 * len(GREEDY["tokens"]), "[DONE]")
     node.wait_for_log("gave up on cuda:0.*carrying on without it")
-    assert served(node) == {"cuda:1": 2}
+    wait_for(lambda: served(node) == {"cuda:1": 2}, "both replies to be counted")
     assert node.ask("/ready").status == 200
 
 

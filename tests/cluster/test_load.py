@@ -11,6 +11,12 @@ LONG_REPLY = {**SHORT, "max_tokens": 500_000}
 LONG_PROMPT = {**SHORT, "prompt": "a" * 500_000}
 
 
+@pytest.fixture
+def one_place(cluster, endless_model):
+    """Paced, since a reply that outruns its front door's credit would give its place up."""
+    return [*cluster.simulated(20, endless_model[0]), "--alias", "endless", "--max-batch-size", 1]
+
+
 def occupy(node):
     """Begins a reply that goes on until the connection is closed."""
     connection = node.send("/v1/completions", LONG_REPLY)
@@ -25,16 +31,21 @@ def occupy(node):
 )
 def test_a_client_that_leaves_frees_its_work(start_node, endless_model, work, stream):
     node = start_node(*endless_model)
+
+    def under_way():
+        (load,) = node.instances()  # A stream that is not read comes to wait.
+        return load["computed_tokens"] and load["running"] + load["waiting"] == work.get("n", 1)
+
     with closing(node.send("/v1/completions", {**work, "stream": stream})):
-        node.wait_for_load(running=work.get("n", 1))
+        wait_for(under_way, "the work to begin")
     node.wait_until_idle()
     assert node.instances()[0]["state"] == "online"
     assert node.complete(**SHORT)["usage"]["completion_tokens"] == 4
 
 
 @pytest.mark.parametrize("stream", [False, True], ids=["plain", "streamed"])
-def test_a_client_that_leaves_the_queue_frees_its_place(start_node, endless_model, stream):
-    node = start_node(*endless_model, "--max-batch-size", 1, "--max-queue", 1)
+def test_a_client_that_leaves_the_queue_frees_its_place(start_node, one_place, stream):
+    node = start_node(*one_place, "--max-queue", 1)
     with occupy(node):
         for _ in range(2):
             with closing(node.send("/v1/completions", {**SHORT, "stream": stream})):
@@ -43,8 +54,8 @@ def test_a_client_that_leaves_the_queue_frees_its_place(start_node, endless_mode
     node.wait_until_idle()
 
 
-def test_a_full_queue_turns_newcomers_away_and_keeps_its_own(start_node, endless_model):
-    node = start_node(*endless_model, "--max-batch-size", 1, "--max-queue", 2)
+def test_a_full_queue_turns_newcomers_away_and_keeps_its_own(start_node, one_place):
+    node = start_node(*one_place, "--max-queue", 2)
     with occupy(node):
         queued = [node.send("/v1/completions", SHORT) for _ in range(2)]
         node.wait_for_load(waiting=2)
@@ -56,8 +67,8 @@ def test_a_full_queue_turns_newcomers_away_and_keeps_its_own(start_node, endless
 
 
 @pytest.mark.parametrize("flag", ["--max-latency", "--request-timeout"])
-def test_a_request_that_waits_too_long_is_shed(start_node, endless_model, flag):
-    node = start_node(*endless_model, "--max-batch-size", 1, flag, "1s")
+def test_a_request_that_waits_too_long_is_shed(start_node, one_place, flag):
+    node = start_node(*one_place, flag, "1s")
     with occupy(node):
         shed = node.ask("/v1/completions", SHORT)
         assert flag in shed.error(503)["message"] and int(shed.headers["Retry-After"]) >= 1
@@ -75,13 +86,13 @@ def test_a_short_request_does_not_wait_for_a_long_prompt(start_node, endless_mod
 def test_a_client_that_stops_reading_holds_nothing_and_loses_nothing(start_node, endless_model):
     node = start_node(*endless_model)
     # Over 10 MB, which is more than the sockets' buffers hold.
-    request = {**SHORT, "n": 32, "max_tokens": 500, "logprobs": 20, "seed": 1}
+    request = {**SHORT, "n": 8, "max_tokens": 3000, "logprobs": 20, "seed": 1}
     response = node.send("/v1/completions", {**request, "stream": True}).getresponse()
-    node.wait_for_load(running=0, waiting=32, kv_used_tokens=0)
+    node.wait_for_load(running=0, waiting=8, kv_used_tokens=0)
     whole = node.complete(**{**request, "logprobs": None})
 
     *chunks, done = events(response)
-    texts = [""] * 32
+    texts = [""] * 8
     for (choice,) in (chunk["choices"] for chunk in chunks):
         texts[choice["index"]] += choice["text"]
     assert (texts, done) == ([choice["text"] for choice in whole["choices"]], "[DONE]")

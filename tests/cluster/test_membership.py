@@ -69,7 +69,7 @@ def test_a_node_that_knows_nobody_is_redialled_when_it_restarts_on_its_port(clus
         door.wait_for_workers("worker").complete(**SHORT)
         getattr(worker, end)()
         worker.process.wait(PATIENCE_S)
-        assert "refused" in door.wait_for_problem(f"cannot join {worker.endpoint} (worker)")
+        door.wait_for_problem(f"cannot join {worker.endpoint} (worker): Connection refused")
         assert door.instances() == []
         worker = cluster.start("worker", *cluster.simulated(), at=worker.endpoint, join=[])
     assert door.wait_for_workers("worker").status()["problems"] == []
@@ -114,7 +114,7 @@ def test_a_caller_of_another_protocol_version_is_reported_and_kept_out(cluster):
     size, kind, version = struct.unpack_from(">IBI", heard)
     assert (len(heard), kind) == (4 + size, 0)
     problem = node.wait_for_problem(f"protocol version 999 and this node speaks {version}")
-    assert problem in node.log
+    wait_for(lambda: problem in node.log, "the problem to be logged")
     node.wait_for_nodes("node")
 
 

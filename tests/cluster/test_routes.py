@@ -55,7 +55,7 @@ def test_a_real_model_in_three_parts_equals_one_node_and_outlives_its_middle(clu
 def test_a_reply_outlives_each_of_its_stages(cluster, start_node, victim, fault):
     spans = {"a": "0:1", "b": "1:3", "c": "3:4"}
     door = start_spans(cluster, cluster.byte_worker, spans)
-    request = {**SAMPLED, "max_tokens": 1000}
+    request = {**SAMPLED, "max_tokens": 3000}
     stream = Stream(door, request).read(20)
     getattr(cluster[victim], fault)()
     cluster.start("spare", *cluster.byte_worker, "--layers", spans[victim])

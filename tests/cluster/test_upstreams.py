@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import threading
 import time
 from contextlib import ExitStack
@@ -69,9 +68,8 @@ def serve(start_node):
 
 
 @pytest.fixture
-def cluster_address():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return f"127.0.0.1:{free.getsockname()[1]}"
+def cluster_address(cluster):
+    return cluster.new_endpoint()
 
 
 @pytest.fixture(params=["one node", "through a front door"])

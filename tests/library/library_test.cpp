@@ -74,9 +74,10 @@ std::optional<error_kind> thrown_by(Action action) {
 template <class Condition>
 bool eventually(Condition holds) {
   const auto end = std::chrono::steady_clock::now() + patience;
-  while (!holds() && std::chrono::steady_clock::now() < end)
-    std::this_thread::sleep_for(2ms);
-  return holds();
+  for (; !holds(); std::this_thread::sleep_for(2ms))
+    if (std::chrono::steady_clock::now() >= end)
+      return false;
+  return true;
 }
 
 /// A service that stays in the batch of item 0 until it is let go.
@@ -357,7 +358,8 @@ TEST_CASE("a generation that is cancelled, dropped or past its deadline frees it
         error_kind::deadline_exceeded);
   CHECK(eventually([&] {
     const json::value load = host.request("/status").at_pointer("/instances/0");
-    return load.at("running") == 0 && load.at("waiting") == 0 && load.at("kv_used_tokens") == 0;
+    return load.at("served").to_number<int>() >= 2 && load.at("running") == 0 &&
+           load.at("waiting") == 0 && load.at("kv_used_tokens") == 0;
   }));
 }
 

@@ -4,7 +4,7 @@ import json
 import random
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -49,6 +49,9 @@ SAMPLED = {
 }
 SMOL = ["HuggingFaceTB/SmolLM2-135M-Instruct", "--alias", "smol"]
 ONE_THREAD = ["--device", "cpu", "--threads", 1]
+# Fields of an instance in /status.
+LOAD = ("running", "waiting", "kv_used_tokens")
+COUNTS = ("served", "computed_tokens", "preemptions", "transfers")
 
 
 class Member(Node):
@@ -60,6 +63,7 @@ class Member(Node):
         *arguments: object,
         env: Environment | None,
         machine: Machine | None,
+        cluster: Sequence["Member"],
         program: Command = SERVE,
     ) -> None:
         super().__init__(
@@ -72,7 +76,9 @@ class Member(Node):
         )
         self.name = name
         self._machine = machine
+        self._cluster = cluster
         self._expected_status: int | None = None
+        self._frozen = False
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -89,9 +95,11 @@ class Member(Node):
         assert self.process.wait(PATIENCE_S) == status
 
     def freeze(self) -> None:
+        self._frozen = True
         self.process.send_signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
+        self._frozen = False
         self.process.send_signal(signal.SIGCONT)
 
     def stop(self) -> None:
@@ -115,6 +123,34 @@ class Member(Node):
         """A field of /status, where each node has one instance."""
         return {each["node"]: each[field] for each in self.instances()}
 
+    def _responsive(self, names: Collection[str]) -> list["Member"]:
+        return [
+            each
+            for each in self._cluster
+            if each.name in names and each._expected_status is None and not each._frozen
+        ]
+
+    def wait_until_idle(self) -> None:
+        """Another node's load arrives late, so its "idle" here may date from before the work. It
+        counts once that node says the same, and then its counts here are final too."""
+
+        def loads(instances: Any) -> dict[str, Any]:
+            return {each["id"]: [each[field] for field in LOAD + COUNTS] for each in instances}
+
+        def settled() -> bool:
+            seen = self.instances()
+            owners = {each["node"] for each in seen}
+            first_hand = [
+                each
+                for member in self._responsive(owners)
+                for each in member.instances()
+                if each["node"] == member.name
+            ]
+            idle = not any(each[field] for each in seen for field in LOAD)
+            return idle and loads(seen) == loads(seen) | loads(first_hand)
+
+        wait_for(settled, f"{self.name} to see every instance idle")
+
     def wait_for_nodes(self, *names: str) -> None:
         def seen() -> bool:
             return sorted(node["name"] for node in self.status()["nodes"]) == sorted(names)
@@ -122,7 +158,8 @@ class Member(Node):
         wait_for(seen, f"{self.name} to know just {names}")
 
     def wait_for_workers(self, *names: str) -> Self:
-        """Waits until just these nodes have instances, and this one can use them all."""
+        """Waits until just these nodes have instances, this one can use them all, and they
+        reach each other, as a route or a transfer needs."""
 
         def usable() -> bool:
             instances = self.instances()
@@ -133,7 +170,15 @@ class Member(Node):
                 for service in {each["service"] for each in instances}
             )
 
+        def linked() -> bool:
+            workers = self._responsive(names)
+            return len(workers) < 2 or all(
+                {each.name for each in workers} <= {node["name"] for node in one.status()["nodes"]}
+                for one in workers
+            )
+
         wait_for(usable, f"{self.name} to have just {names} online")
+        wait_for(linked, f"{names} to reach each other")
         return self
 
     def wait_for_problem(self, part: str) -> str:
@@ -265,10 +310,17 @@ class Cluster:
             flags += ["--cluster", at or self.new_endpoint()]
             for seed in [each.endpoint for each in self._members[:1]] if join is None else join:
                 flags += ["--join", seed]
-        self._members.append(
-            Member(name, *flags, *arguments, env=env, machine=machine, program=program)
+        member = Member(
+            name,
+            *flags,
+            *arguments,
+            env=env,
+            machine=machine,
+            cluster=self._members,
+            program=program,
         )
-        return self._members[-1].wait_until_ready()
+        self._members.append(member)
+        return member.wait_until_ready()
 
     def door_and_workers(self, names: str, worker: list[object], *door: object) -> Member:
         """Returns the front door, once it can use a worker for each letter of `names`."""
