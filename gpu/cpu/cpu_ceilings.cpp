@@ -3,6 +3,7 @@
 #include "gpu/cpu/kernels.hpp"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <vector>
@@ -101,35 +102,59 @@ double operations_per_second(thread_team& team) {
   });
 }
 
-/// CPUs differ in the pattern of reads that suits them, so the best of several counts.
-double bytes_per_second(thread_team& team, std::byte* start, std::size_t pages) {
-  team.for_each(pages,
-                [=](std::size_t page) { std::memset(start + page * huge_page, 1, huge_page); });
+/// Memory to read, in each of the patterns that suit one CPU or another.
+class read_trial {
+public:
+  static constexpr std::size_t patterns = 8;
 
-  double best = 0;
-  for (const std::size_t runs : {1, 2, 4, 8}) {
-    for (const bool prefetch : {false, true}) {
-      const auto pass = [&] {
-        team.for_each(pages, [&](std::size_t page) {
-          const auto* values = reinterpret_cast<const float*>(start + page * huge_page);
-          [[maybe_unused]] const volatile float sink =
-              HWY_DYNAMIC_DISPATCH(read_all)(values, huge_page / sizeof(float), runs, prefetch);
-        });
-        return static_cast<double>(pages * huge_page);
-      };
-      best = std::max(best, median_rate(7, pass));
-    }
+  read_trial(thread_team& team, std::size_t bytes)
+      : team_(team), pages_(divide_up(bytes, huge_page)),
+        block_(map_memory(pages_ * huge_page, page_size::huge)) {
+    team_.for_each(pages_, [this](std::size_t page) {
+      std::memset(block_.get() + page * huge_page, 1, huge_page);
+    });
   }
-  return best;
-}
+
+  /// Returns the bytes read.
+  double pass(std::size_t pattern) {
+    team_.for_each(pages_, [&](std::size_t page) {
+      const auto* values = reinterpret_cast<const float*>(block_.get() + page * huge_page);
+      [[maybe_unused]] const volatile float sink = HWY_DYNAMIC_DISPATCH(read_all)(
+          values, huge_page / sizeof(float), std::size_t{1} << pattern / 2, pattern % 2 != 0);
+    });
+    return static_cast<double>(pages_ * huge_page);
+  }
+
+private:
+  thread_team& team_;
+  std::size_t pages_;
+  memory block_;
+};
 
 } // namespace
 
 ceilings measure_ceilings(unsigned threads, std::size_t bytes) {
-  const std::size_t pages = (bytes + huge_page - 1) / huge_page;
-  const memory block = map_memory(pages * huge_page, page_size::huge);
   thread_team team(threads);
-  return {bytes_per_second(team, block.get(), pages), operations_per_second(team)};
+  read_trial trial(team, bytes);
+  double best = 0;
+  for (std::size_t pattern = 0; pattern < read_trial::patterns; ++pattern)
+    best = std::max(best, median_rate(7, [&] { return trial.pass(pattern); }));
+  return {best, operations_per_second(team)};
+}
+
+double measure_sustained_reads(unsigned threads, std::size_t bytes) {
+  using clock = std::chrono::steady_clock;
+  thread_team team(threads);
+  read_trial trial(team, bytes);
+  std::array<std::chrono::duration<double>, read_trial::patterns> times{};
+  double read = 0;
+  for (const auto end = clock::now() + std::chrono::seconds(2); clock::now() < end;)
+    for (std::size_t pattern = 0; pattern < times.size(); ++pattern) {
+      const auto start = clock::now();
+      read += trial.pass(pattern) / read_trial::patterns;
+      times[pattern] += clock::now() - start;
+    }
+  return read / std::ranges::min(times).count();
 }
 
 } // namespace troupe::gpu::cpu

@@ -10,4 +10,8 @@ namespace troupe::gpu::cpu {
 /// weights, in registers.
 ceilings measure_ceilings(unsigned threads, std::size_t bytes);
 
+/// Bytes a second over two seconds, with the patterns of reads taking turns. Where the bandwidth
+/// comes and goes, `measure_ceilings` gives its peaks, and this its mean.
+double measure_sustained_reads(unsigned threads, std::size_t bytes);
+
 } // namespace troupe::gpu::cpu

@@ -45,7 +45,7 @@ def table(title: str, speeds: dict[str, dict[Workload, list[float]]]) -> str:
         )
         if name != "Troupe":
             ratios = ([a / b for a, b in zip(ours[w], theirs[w], strict=True)] for w in ours)
-            style = ".0%" if name == "Ceiling" else ".2f"
+            style = ".0%" if name.startswith("Ceiling") else ".2f"
             lines.append([f"Troupe ÷ {name}", *(spread(values, style) for values in ratios)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -97,7 +97,7 @@ class Comparison:
         # No cache holds a gigabyte, so a larger model is read no more slowly.
         ceilings.append(str(min(shape.weight_bytes(precision), 1 << 30)))
         speeds: dict[str, dict[Workload, list[float]]] = defaultdict(lambda: defaultdict(list))
-        reads, operations = [], []
+        reads, sustained, operations = [], [], []
         with contextlib.ExitStack() as stack:
             contenders = self._start(part, model, precision, stack)
             for contender in contenders.values():
@@ -107,10 +107,14 @@ class Comparison:
                 for workload in workloads:
                     machine = json.loads(subprocess.check_output(ceilings))
                     reads.append(machine["bytes_per_s"])
+                    sustained.append(machine["sustained_bytes_per_s"])
                     operations.append(machine["operations_per_s"])
                     found = {name: each.measure(workload) for name, each in contenders.items()}
-                    limit = shape.ceiling(workload, reads[-1], operations[-1], precision)
-                    for name, speed in ({"Troupe": 0, "Ceiling": limit} | found).items():
+                    limits = {
+                        name: shape.ceiling(workload, rates[-1], operations[-1], precision)
+                        for name, rates in [("Ceiling", reads), ("Ceiling, sustained", sustained)]
+                    }
+                    for name, speed in ({"Troupe": 0} | limits | found).items():
                         speeds[name][workload].append(speed)
                     summary = "; ".join(f"{n} {s[workload][-1]:.1f}" for n, s in speeds.items())
                     print(
@@ -118,6 +122,7 @@ class Comparison:
                     )
         notes = [
             f"Ceilings with {machine['target']}: {spread([r / 1e9 for r in reads], '.1f')} GB/s,"
+            f" {spread([r / 1e9 for r in sustained], '.1f')} sustained,"
             f" {spread([o / 1e9 for o in operations], '.0f')} GFLOP/s",
             *(contender.description for contender in contenders.values()),
         ]
