@@ -15,12 +15,43 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Keys and values are both read as lines of this many f16.
+/// Keys and values are both read as lines of this many f16, or pairs of bf16.
 constexpr std::size_t line = paged_cache::value_block;
 static_assert(line == page_tokens);
 /// The vectors of a line that one pass takes.
 constexpr std::size_t width = std::min(line / lanes, sum_registers / attention_tile);
 constexpr float unseen = -std::numeric_limits<float>::infinity();
+
+struct half_lines {
+  /// The dimensions of a key, or the positions of values, that one line covers.
+  static constexpr std::size_t depth = 1;
+
+  static HWY_INLINE void add(vector factor, const std::uint16_t* from, vector& sum) {
+    add_product(factor, load_f16(from), sum);
+  }
+  static HWY_INLINE const float* factors(const float* values, std::size_t, float*) {
+    return values;
+  }
+};
+
+#if TROUPE_AVX512
+struct paired_lines {
+  static constexpr std::size_t depth = 2;
+
+  static HWY_INLINE void add(vector factor, const std::uint16_t* from, vector& sum) {
+    add_pair_products(factor, hn::Load(tag, reinterpret_cast<const float*>(from)), sum);
+  }
+  /// Rounds into `room`, which may be `values`.
+  static HWY_INLINE const float* factors(const float* values, std::size_t count, float* room) {
+    for (std::size_t i = 0; i < count; i += 2 * lanes) {
+      const vector first = hn::LoadU(tag, values + i);
+      const vector second = i + lanes < count ? hn::LoadU(tag, values + i + lanes) : first;
+      hn::Store(round_to_pairs(first, second), tag, room + i / 2);
+    }
+    return room;
+  }
+};
+#endif
 
 /// Few queries take several runs of lines abreast, or each sum would wait for its last addition.
 template <std::size_t Queries>
@@ -29,12 +60,13 @@ constexpr std::size_t runs_for =
 
 /// For each query and run, the sum of the query's factors times the run's lines. The loops over the
 /// sums are folds, since GCC keeps an array in registers only if it sees constant indices early.
-template <std::size_t Queries, std::size_t Runs,
+template <class Lines, std::size_t Queries, std::size_t Runs,
           class = std::make_index_sequence<Queries * Runs * width>>
 struct line_sums;
 
-template <std::size_t Queries, std::size_t Runs, std::size_t... Sum>
-struct line_sums<Queries, Runs, std::index_sequence<Sum...>> {
+template <class Lines, std::size_t Queries, std::size_t Runs, std::size_t... Sum>
+struct line_sums<Lines, Queries, Runs, std::index_sequence<Sum...>> {
+  static constexpr std::size_t stride = line * Lines::depth;
   static constexpr std::size_t vectors = Runs * width;
   // The fewer of the factors and the vectors stay in registers while the others pass.
   template <std::size_t Index>
@@ -50,8 +82,8 @@ struct line_sums<Queries, Runs, std::index_sequence<Sum...>> {
 
   HWY_INLINE void add_line(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
                            std::size_t i) {
-    (add_product(hn::Set(tag, factors[query<Sum>][i]),
-                 load_f16(lines[run<Sum>] + i * line + slot<Sum>), sums[Sum]),
+    (Lines::add(hn::Set(tag, factors[query<Sum>][i]),
+                lines[run<Sum>] + i * stride + slot<Sum> * Lines::depth, sums[Sum]),
      ...);
   }
 
@@ -59,7 +91,7 @@ struct line_sums<Queries, Runs, std::index_sequence<Sum...>> {
   HWY_INLINE void add_lines(const float* (&factors)[Queries], const std::uint16_t* (&lines)[Runs],
                             std::size_t count, page_fetcher& ahead) {
     // As many bytes are fetched as are read, evenly: bursts would hold up the arithmetic.
-    constexpr std::size_t step_bytes = Runs * line * sizeof(std::uint16_t);
+    constexpr std::size_t step_bytes = Runs * stride * sizeof(std::uint16_t);
     constexpr std::size_t steps = std::min<std::size_t>(unrolled_steps, 4);
     for (; count >= steps; count -= steps) {
       const std::byte* upcoming = ahead.take(steps * step_bytes);
@@ -72,17 +104,17 @@ struct line_sums<Queries, Runs, std::index_sequence<Sum...>> {
         add_line(factors, lines, i);
       }
       advance_each(factors, steps);
-      advance_each(lines, steps * line);
+      advance_each(lines, steps * stride);
     }
     for (; count > 0; --count) {
       add_line(factors, lines, 0);
       advance_each(factors, 1);
-      advance_each(lines, line);
+      advance_each(lines, stride);
     }
   }
 
-  HWY_INLINE void store(float* const (&to)[Runs], std::size_t stride) const {
-    (hn::Store(sums[Sum], tag, to[run<Sum>] + query<Sum> * stride + slot<Sum>), ...);
+  HWY_INLINE void store(float* const (&to)[Runs], std::size_t apart) const {
+    (hn::Store(sums[Sum], tag, to[run<Sum>] + query<Sum> * apart + slot<Sum>), ...);
   }
 
   vector sums[sizeof...(Sum)];
@@ -127,7 +159,7 @@ HWY_NOINLINE void weigh(float* scores, std::size_t begin, std::size_t end, std::
 
 constexpr std::size_t score_stride = attention_block + line;
 
-template <std::size_t Queries>
+template <class Lines, std::size_t Queries>
 HWY_NOINLINE void score_keys(const query_tile& tile, const block_pages& block, float* scores,
                              page_fetcher& ahead) {
   constexpr std::size_t runs = runs_for<Queries>;
@@ -141,17 +173,17 @@ HWY_NOINLINE void score_keys(const query_tile& tile, const block_pages& block, f
       float* to[runs];
 #pragma GCC unroll 4
       for (std::size_t run = 0; run < runs; ++run) {
-        lines[run] = block.keys[page + run] + slot;
+        lines[run] = block.keys[page + run] + slot * Lines::depth;
         to[run] = scores + (page + run) * line + slot;
       }
-      line_sums<Queries, runs> sums;
-      sums.add_lines(factors, lines, tile.head_size, ahead);
+      line_sums<Lines, Queries, runs> sums;
+      sums.add_lines(factors, lines, tile.head_size / Lines::depth, ahead);
       sums.store(to, score_stride);
     }
 }
 
 /// Of the block's first `filled` positions.
-template <std::size_t Queries>
+template <class Lines, std::size_t Queries>
 HWY_NOINLINE void sum_values(std::size_t head_size, const block_pages& block, std::size_t filled,
                              const float* weights, float* results, page_fetcher& ahead) {
   constexpr std::size_t runs = runs_for<Queries>;
@@ -167,22 +199,23 @@ HWY_NOINLINE void sum_values(std::size_t head_size, const block_pages& block, st
       for (std::size_t run = 0; run < runs; ++run) {
         // Runs past the head's end repeat the first.
         const std::size_t dimension = first + run * line < head_size ? first + run * line : first;
-        offsets[run] = (head_size + dimension) * page_tokens + slot;
+        offsets[run] = (head_size + dimension) * page_tokens + slot * Lines::depth;
         to[run] = results + dimension + slot;
       }
-      line_sums<Queries, runs> sums;
+      line_sums<Lines, Queries, runs> sums;
       for (std::size_t page = 0; page < block.count; ++page) {
         const std::uint16_t* lines[runs];
 #pragma GCC unroll 4
         for (std::size_t run = 0; run < runs; ++run)
           lines[run] = block.keys[page] + offsets[run];
-        sums.add_lines(factors, lines, std::min(line, filled - page * line), ahead);
+        sums.add_lines(factors, lines,
+                       divide_up(std::min(line, filled - page * line), Lines::depth), ahead);
       }
       sums.store(to, block_result_floats(head_size));
     }
 }
 
-template <std::size_t Queries>
+template <class Lines, std::size_t Queries>
 void attend_block(const query_tile& tile, const block_pages& block, float* results,
                   page_fetcher& ahead) {
   const std::size_t size = block.count * page_tokens;
@@ -190,12 +223,15 @@ void attend_block(const query_tile& tile, const block_pages& block, float* resul
     return std::clamp(position, block.origin, block.origin + size) - block.origin;
   };
   alignas(cache_line) float scores[Queries * score_stride];
-  score_keys<Queries>(tile, block, scores, ahead);
-  for (std::size_t q = 0; q < Queries; ++q)
-    weigh(scores + q * score_stride, inside(tile.begins[q]), inside(tile.ends[q]), size, tile.scale,
+  score_keys<Lines, Queries>(tile, block, scores, ahead);
+  for (std::size_t q = 0; q < Queries; ++q) {
+    float* const row = scores + q * score_stride;
+    weigh(row, inside(tile.begins[q]), inside(tile.ends[q]), size, tile.scale,
           results + (q + 1) * block_result_floats(tile.head_size) - line);
-  sum_values<Queries>(tile.head_size, block, inside(tile.ends[Queries - 1]), scores, results,
-                      ahead);
+    Lines::factors(row, size, row);
+  }
+  sum_values<Lines, Queries>(tile.head_size, block, inside(tile.ends[Queries - 1]), scores, results,
+                             ahead);
 }
 
 /// Joins each query's blocks in order of position, whichever threads worked on them.
@@ -223,17 +259,20 @@ void join_blocks(const query_tile& tile, float* results) {
   }
 }
 
-} // namespace
-
-void attend_tiles(const attend& op, const batch& input, attention_scratch& scratch, share part) {
-  constexpr std::array<decltype(&attend_block<1>), attention_tile> kernels{
-      attend_block<1>, attend_block<2>, attend_block<3>,
-      attend_block<4>, attend_block<5>, attend_block<6>};
+template <class Lines>
+void attend_with(const attend& op, const batch& input, attention_scratch& scratch, share part) {
+  constexpr std::array kernels{attend_block<Lines, 1>, attend_block<Lines, 2>,
+                               attend_block<Lines, 3>, attend_block<Lines, 4>,
+                               attend_block<Lines, 5>, attend_block<Lines, 6>};
+  static_assert(kernels.size() == attention_tile);
   attention_plan plan(op, input, part.count);
   bool fetched = false;
   while (const auto claimed = part.claim(plan.items())) {
     const attention_item item = plan.item(claimed->item);
-    const query_tile tile = plan.tile_of(item);
+    query_tile tile = plan.tile_of(item);
+    for (std::size_t q = 0; q < tile.count; ++q)
+      tile.queries[q] = Lines::factors(tile.queries[q], tile.head_size,
+                                       scratch.queries.row(part.index * attention_tile + q));
     float* results = scratch.results.row(plan.shares_blocks() ? item.tile : part.index);
     block_pages block = plan.pages_of(item, item.first_block);
     if (!std::exchange(fetched, claimed->next.has_value()))
@@ -260,6 +299,16 @@ void attend_tiles(const attend& op, const batch& input, attention_scratch& scrat
     }
     join_blocks(tile, results);
   }
+}
+
+} // namespace
+
+void attend_tiles(const attend& op, const batch& input, attention_scratch& scratch, share part) {
+#if TROUPE_AVX512
+  if (held(op.cache).paired)
+    return attend_with<paired_lines>(op, input, scratch, part);
+#endif
+  attend_with<half_lines>(op, input, scratch, part);
 }
 
 } // namespace troupe::gpu::cpu::HWY_NAMESPACE

@@ -37,7 +37,9 @@ public:
     return paged_cache::page_values(shape) * sizeof(std::uint16_t);
   }
 
-  [[nodiscard]] std::string page_form() const override { return paged_cache::form; }
+  [[nodiscard]] std::string page_form() const override {
+    return pairs_bf16_ ? paged_cache::paired_form : paged_cache::form;
+  }
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
                                       weight_form form) override {
@@ -59,7 +61,7 @@ public:
   }
 
   std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) override {
-    return std::make_unique<paged_cache>(shape, pages);
+    return std::make_unique<paged_cache>(shape, pages, pairs_bf16_);
   }
 
   std::unique_ptr<program> prepare(std::vector<operation> operations,

@@ -4,9 +4,9 @@
 
 namespace troupe::gpu {
 
-/// How bf16 weights are multiplied.
+/// How bf16 weights, and keys and values, are multiplied.
 enum class cpu_products : bool {
-  /// A CPU that is faster for it rounds their inputs to bf16, as a GPU does.
+  /// A CPU that is faster for it rounds both factors to bf16, as a GPU does.
   fastest,
   f32,
 };

@@ -27,9 +27,9 @@ struct tiles {
 #pragma GCC unroll 4
       for (std::size_t p = 0; p < Panels; ++p) {
         const std::byte* from = weights[p] + i * input_bytes;
-        if (Streaming && i * input_bytes % cache_line == 0)
+        if (i * input_bytes % cache_line == 0)
           for (std::size_t line = 0; line < input_bytes; line += cache_line)
-            fetch_stream(from + line);
+            Streaming ? fetch_stream(from + line) : fetch_reused(from + line);
         vector first;
         vector second;
         load_weights<Type>(from, first, second);

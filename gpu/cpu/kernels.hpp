@@ -60,10 +60,12 @@ struct attention_scratch {
       : results(attention_tiles_each * threads, divide_up(context, attention_block) *
                                                     attention_tile *
                                                     block_result_floats(head_size)),
-        blocks_done(attention_tiles_each * threads) {}
+        blocks_done(attention_tiles_each * threads), queries(attention_tile * threads, head_size) {}
 
   host_buffer results;
   std::vector<std::atomic<std::size_t>> blocks_done;
+  /// Each thread's, rounded for a paired cache.
+  host_buffer queries;
 };
 
 void attend_tiles(const attend& op, const batch& input, attention_scratch& scratch, share part);

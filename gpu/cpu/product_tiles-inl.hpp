@@ -46,6 +46,14 @@ HWY_INLINE void fetch_stream(const std::byte* at) {
 #endif
 }
 
+/// Brings weights that `read_ahead` has left in the second-level cache into the first. Zen 4 runs
+/// a batch of 16 about 5% faster for it.
+HWY_INLINE void fetch_reused([[maybe_unused]] const std::byte* at) {
+#if TROUPE_AVX512
+  __builtin_prefetch(at + 2048);
+#endif
+}
+
 /// The room that a panel's results take in a row.
 constexpr std::size_t floats_of_panel(product_result result) {
   if (result == product_result::rounded_gate)

@@ -94,7 +94,8 @@ struct host_buffer final : buffer {
 
 /// Keys and values as f16. One head's share of a page and layer is its keys as [dimension][token],
 /// then its values as [dimension / 16][token][dimension % 16]: attention then runs along both with
-/// no sum across a vector.
+/// no sum across a vector. If `paired`, they are bf16, and each two dimensions of a key, and each
+/// two tokens' values of a dimension, lie side by side for the bf16 dot product.
 ///
 /// Pages are interleaved head by head, in sets. Whole pages, which are often a power of two apart,
 /// would put all of a head's keys in the same few sets of the CPU's caches.
@@ -103,6 +104,7 @@ struct paged_cache final : kv_cache {
   static constexpr std::size_t interleaved_pages = 16;
   /// Pages move between machines under this name, so another layout needs another.
   static constexpr const char* form = "f16 by layer and head, keys by dimension, values in 16s";
+  static constexpr const char* paired_form = "bf16 by layer and head, in pairs, values in 16s";
 
   static std::size_t head_values(const kv_shape& shape) {
     return page_tokens * (shape.head_size + round_up(shape.head_size, value_block));
@@ -111,10 +113,11 @@ struct paged_cache final : kv_cache {
     return head_values(shape) * shape.kv_heads * shape.layers;
   }
 
-  paged_cache(const kv_shape& dimensions, std::uint32_t pages)
-      : shape(dimensions), data(map_memory(round_up(pages, interleaved_pages) * page_values(shape) *
-                                               sizeof(std::uint16_t),
-                                           page_size::huge)) {}
+  paged_cache(const kv_shape& dimensions, std::uint32_t pages, bool in_pairs)
+      : shape(dimensions), paired(in_pairs),
+        data(map_memory(round_up(pages, interleaved_pages) * page_values(shape) *
+                            sizeof(std::uint16_t),
+                        page_size::huge)) {}
 
   [[nodiscard]] std::uint16_t* keys(page_id page, std::size_t layer, std::size_t head) const {
     const std::size_t set =
@@ -140,6 +143,7 @@ struct paged_cache final : kv_cache {
   }
 
   kv_shape shape;
+  bool paired;
   memory data;
 };
 

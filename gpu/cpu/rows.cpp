@@ -46,6 +46,33 @@ HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t*
   }
 }
 
+#if TROUPE_AVX512
+/// Sixteen values as bf16, two to a word. They too are kept finite, since attention multiplies
+/// the stale half of a pair by a weight of zero.
+HWY_INLINE void round_finite(const float* values, void* to) {
+  const vector largest = hn::Set(tag, 0x1p127F);
+  const vector bounded = hn::Clamp(hn::LoadU(tag, values), hn::Neg(largest), largest);
+  const vector pairs = round_to_pairs(bounded, bounded);
+  std::memcpy(to, &pairs.raw, lanes * sizeof(std::uint16_t));
+}
+
+void store_pairs(const float* key, const float* value, const paged_cache& cache,
+                 std::uint16_t* page, std::size_t slot) {
+  const std::size_t size = cache.shape.head_size;
+  std::uint16_t* values = page + cache.values_offset() + slot / 2 * 2 * lanes + slot % 2;
+  for (std::size_t i = 0; i < size; i += lanes) {
+    std::uint16_t bits[lanes];
+    const std::size_t count = std::min(lanes, size - i);
+    round_finite(key + i, bits);
+    for (std::size_t lane = 0; lane < count; lane += 2)
+      std::memcpy(page + (i + lane) * page_tokens + 2 * slot, bits + lane, 2 * sizeof *bits);
+    round_finite(value + i, bits);
+    for (std::size_t lane = 0; lane < count; ++lane)
+      values[i * page_tokens + 2 * lane] = bits[lane];
+  }
+}
+#endif
+
 } // namespace
 
 void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,
@@ -89,6 +116,12 @@ void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id p
   for (std::size_t index = 0; index < kv_heads; ++index) {
     const float* key = heads + (op.query_heads + index) * size;
     std::uint16_t* keys = cache.keys(page, op.layer, index);
+#if TROUPE_AVX512
+    if (cache.paired) {
+      store_pairs(key, key + kv_heads * size, cache, keys, slot);
+      continue;
+    }
+#endif
     store_halves<page_tokens>(key, size, keys + slot,
                               [](std::size_t i) { return i * page_tokens; });
     store_halves<1>(key + kv_heads * size, size, keys + cache.values_offset() + slot * block,

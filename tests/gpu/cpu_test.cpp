@@ -26,8 +26,9 @@ TEST_CASE("each vector target that this CPU runs agrees with the reference") {
 }
 
 TEST_CASE("the fastest products agree with the reference") {
-  for (const unsigned threads : {1, 3}) // Inputs that are rounded to bf16 are off by 0.4% at most.
-    test::check_backend(*gpu::make_cpu_backend(threads, gpu::cpu_products::fastest), 0.008F);
+  for (const unsigned threads :
+       {1, 3}) // Attention rounds to bf16 as a GPU does, and has its margin.
+    test::check_backend(*gpu::make_cpu_backend(threads, gpu::cpu_products::fastest), 0.02F);
 }
 
 TEST_CASE("a product's input is rounded to the nearest bf16 only where the device says so") {
@@ -114,6 +115,28 @@ TEST_CASE("contexts of several blocks agree with the reference, however the thre
       }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST_CASE("the fastest attention agrees with the reference over several blocks") {
+  for (const unsigned threads : {1, 3})
+    for (const std::uint32_t window : {0, 5, 301}) {
+      CAPTURE(threads, window);
+      CHECK_NOTHROW(
+          gpu::compare_operations(*gpu::make_cpu_backend(threads, gpu::cpu_products::fastest),
+                                  {.inputs = 4,
+                                   .query_heads = 2,
+                                   .kv_heads = 1,
+                                   .head_size = 18,
+                                   .window = window,
+                                   .sequences = {{509, 8}, {256, 1}},
+                                   .tolerance = 0.02F}));
+    }
+}
+
+TEST_CASE("pages of bf16 never move to a device that keeps f16") {
+  const auto fastest = gpu::make_cpu_backend(1, gpu::cpu_products::fastest);
+  const bool rounds = fastest->description().find("bf16") != std::string::npos;
+  CHECK((fastest->page_form() != gpu::make_cpu_backend(1)->page_form()) == rounds);
 }
 
 TEST_CASE("an int8 weight is the nearest multiple of a scale that only just fits its group") {

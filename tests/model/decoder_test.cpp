@@ -94,18 +94,21 @@ TEST_CASE("a sequence's numbers are the same bits in any chunks, company and thr
   const std::string name = GENERATE(from_range(architectures));
   const model_files files = read_folder(tiny_model(name));
   const auto form = GENERATE(gpu::weight_form::stored, gpu::weight_form::int8);
+  const auto products = GENERATE(gpu::cpu_products::f32, gpu::cpu_products::fastest);
   // Long enough, for two architectures, to reach attention's second block.
   const std::uint32_t length = name == "mistral" || name == "qwen2" ? 290 : 100;
   const auto tokens = some_tokens(length);
   const auto others = some_tokens(320, 91);
-  const auto alone = score_all(*load_tiny(files, {.form = form}), tokens);
+  const auto alone = score_all(
+      *load_tiny(files, {.device = gpu::make_cpu_backend(1, products), .form = form}), tokens);
 
   for (const unsigned seed : {1, 2, 3}) {
     std::mt19937 random(seed);
     const auto up_to = [&random](std::uint32_t most) {
       return std::uniform_int_distribution<std::uint32_t>(1, most)(random);
     };
-    const auto model = load_tiny(files, {.device = gpu::make_cpu_backend(seed), .form = form});
+    const auto model =
+        load_tiny(files, {.device = gpu::make_cpu_backend(seed, products), .form = form});
     std::vector<scored_token> in_company;
     for (std::uint32_t done = 0, other = 0; done < tokens.size();) {
       const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), length);
