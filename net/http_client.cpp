@@ -113,7 +113,7 @@ private:
       if (const char* hosts = std::getenv(variable); hosts != nullptr && *hosts != '\0')
         given = hosts;
     if (given != "*")
-      set(CURLOPT_NOPROXY, ("localhost,127.0.0.0/8,::1," + given).c_str());
+      set(CURLOPT_NOPROXY, ("localhost,127.0.0.1,127.0.0.0/8,::1," + given).c_str());
   }
 
   void set_tls() {

@@ -98,39 +98,24 @@ TEST_CASE("a batch taller than one block of rows agrees with the reference") {
 }
 
 TEST_CASE("contexts of several blocks agree with the reference, however the threads share them") {
+  const auto products = GENERATE(gpu::cpu_products::f32, gpu::cpu_products::fastest);
+  const float tolerance = products == gpu::cpu_products::f32 ? 0.004F : 0.02F;
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     for (const unsigned threads : {1, 3})
-      for (const std::uint32_t window : {0, 4, 300}) {
+      for (const std::uint32_t window : {0, 4, 5, 300}) {
         CAPTURE(hwy::TargetName(target), threads, window);
-        CHECK_NOTHROW(
-            gpu::compare_operations(*gpu::make_cpu_backend(threads, gpu::cpu_products::f32),
-                                    {.inputs = 4,
-                                     .query_heads = 2,
-                                     .kv_heads = 1,
-                                     .head_size = 18,
-                                     .window = window,
-                                     .sequences = {{509, 8}, {256, 1}},
-                                     .tolerance = 0.004F}));
+        CHECK_NOTHROW(gpu::compare_operations(*gpu::make_cpu_backend(threads, products),
+                                              {.inputs = 4,
+                                               .query_heads = 2,
+                                               .kv_heads = 1,
+                                               .head_size = 18,
+                                               .window = window,
+                                               .sequences = {{509, 8}, {256, 1}},
+                                               .tolerance = tolerance}));
       }
   }
   hwy::SetSupportedTargetsForTest(0);
-}
-
-TEST_CASE("the fastest attention agrees with the reference over several blocks") {
-  for (const unsigned threads : {1, 3})
-    for (const std::uint32_t window : {0, 5, 301}) {
-      CAPTURE(threads, window);
-      CHECK_NOTHROW(
-          gpu::compare_operations(*gpu::make_cpu_backend(threads, gpu::cpu_products::fastest),
-                                  {.inputs = 4,
-                                   .query_heads = 2,
-                                   .kv_heads = 1,
-                                   .head_size = 18,
-                                   .window = window,
-                                   .sequences = {{509, 8}, {256, 1}},
-                                   .tolerance = 0.02F}));
-    }
 }
 
 TEST_CASE("pages of bf16 never move to a device that keeps f16") {
