@@ -112,7 +112,7 @@ public:
     if (streaming_)
       close();
     else
-      respond(server_.error(503, "The server dropped the request: it is stopping or restarting."));
+      respond(unavailable("The server dropped the request: it is stopping or restarting."));
   }
 
   /// For a surplus connection that cannot be waited for. The refusal fits its socket's buffer.
@@ -311,11 +311,13 @@ private:
     respond(response);
   }
 
-  void refuse_for_now(const std::string& cause) {
+  [[nodiscard]] outgoing_response unavailable(const std::string& cause) const {
     outgoing_response response = server_.error(503, cause);
     response.headers.emplace_back("Retry-After", "1");
-    refuse(response);
+    return response;
   }
+
+  void refuse_for_now(const std::string& cause) { refuse(unavailable(cause)); }
 
   void refuse_for_lack_of_room() {
     refuse_for_now(fmt::format("The server has no room for this request within its limit of {} MiB "

@@ -160,6 +160,13 @@ TEST_CASE("large requests are refused while others hold the room, and small ones
   CHECK_THAT(ask_to_send(server, mebibyte), mentions(" 100 "));
 }
 
+TEST_CASE("a client whose request is dropped is told when to try again") {
+  held_server server({});
+  client asking(server, post(1));
+  server.next();
+  CHECK_THAT(asking.read(), mentions(" 503 ") && mentions("Retry-After: 1") && mentions("dropped"));
+}
+
 TEST_CASE("a response that is not read takes room") {
   held_server server({.held_bytes = 8 * mebibyte});
   client stalled(server, head(0, "Connection: close\r\n"));
