@@ -3,6 +3,7 @@
 #include "net/cluster/descriptor.hpp"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <netdb.h>
 #include <strings.h>
@@ -232,6 +233,10 @@ cluster_address choose_cluster_address(const cluster_settings& settings) {
     if (outer != addresses.end() && !may_leave_loopback(settings))
       refuse("--cluster", settings.listen);
     address = {.host = outer != addresses.end() ? *outer : addresses.front(), .port = given.port};
+    if (outer == addresses.end() && is_this_machines_name(given.host))
+      spdlog::warn("--cluster {} is {} here, which no other machine can join; give 0.0.0.0, or "
+                   "this machine's address",
+                   given.host, address.host);
   }
   for (const host_and_port& seed : seeds)
     address.seeds.push_back(seed.text());

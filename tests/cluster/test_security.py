@@ -168,6 +168,12 @@ def test_one_join_list_opens_only_the_cluster_port_on_every_machine(
             left.wait_for_log(f"connected to right at {cluster_endpoint(second)}")
 
 
+def test_a_cluster_port_on_the_machines_own_name_is_said_to_be_out_of_reach(machines, key):
+    with Node("--cluster", "left", "--cluster-key", key, inside=machines[0]) as node:
+        assert cluster_endpoint(node) == "127.0.1.1:7470"
+        node.wait_for_log(r"--cluster left is 127\.0\.1\.1 here, which no other machine can join")
+
+
 def test_a_node_without_a_key_is_not_led_beyond_loopback(machines):
     left, right = machines
     with (
