@@ -1,7 +1,7 @@
 """Compares Troupe's CPU speed with this machine's ceilings and with its peers.
 
 A shared machine's speed drifts, so all are measured in turn, round after round, and each ratio is
-taken within a round. Needs the build that scripts/test makes, and requirements.txt.
+taken within a round. scripts/compare installs the peers and runs this.
 """
 
 import argparse
@@ -22,6 +22,8 @@ from workloads import LARGE_WORKLOADS, LONG_WORKLOADS, WEIGHT_BYTES, WORKLOADS, 
 
 HERE = Path(__file__).resolve().parent
 PARTS = {"standard": WORKLOADS, "1b": LARGE_WORKLOADS, "long": LONG_WORKLOADS, "mixed": []}
+#: Without it, Troupe has one kind of input, and vLLM multiplies bf16 at a fifth of f32's speed.
+HAS_BF16_PRODUCTS = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
 
 class Contender(Protocol):
@@ -55,7 +57,17 @@ class Comparison:
         self._arguments = arguments
         self._troupe = arguments.build / "troupe"
         self._model = servers.model_folder(self._troupe, arguments.model)
-        self._vllm = servers.Vllm(self._troupe, arguments.vllm, "vLLM, over HTTP")
+
+    def _start_vllm(self, precision: str) -> servers.Server | None:
+        arguments = self._arguments
+        if precision != "bf16":
+            return None
+        if arguments.vllm:
+            return servers.Vllm(self._troupe, arguments.vllm, "vLLM, over HTTP")
+        if python := arguments.vllm_python:
+            dtype, threads = arguments.vllm_dtype, arguments.threads
+            return servers.StartedVllm(self._troupe, python, self._model, dtype, threads)
+        return None
 
     def _cache(self, model: Path) -> Path:
         folder: Path = self._arguments.cache / model.resolve().name
@@ -75,7 +87,7 @@ class Comparison:
 
         flags = ["--random-weights"] if part == "1b" else []
         add("Troupe", servers.Troupe(self._troupe, model, precision, threads, *flags))
-        if part == "standard" and precision == "bf16":
+        if part == "standard" and precision == "bf16" and HAS_BF16_PRODUCTS:
             default = servers.Troupe(self._troupe, model, precision, threads, products="f32")
             add("Troupe, f32 inputs", default)
         if arguments.no_peer:
@@ -85,8 +97,8 @@ class Comparison:
             for name in library_peers.LIBRARIES:
                 if python := getattr(arguments, name.lower()):
                     add(name, library_peers.Peer(python, name, model, precision, threads, cache))
-            if arguments.vllm and precision == "bf16":
-                started["vLLM"] = self._vllm
+            if vllm := self._start_vllm(precision):
+                add("vLLM", vllm)
         return started
 
     def steady(self, part: str, workloads: list[Workload], precision: str) -> str:
@@ -141,8 +153,9 @@ class Comparison:
                 replayer = llama_replay.Replayer(peer, arguments.llama_step)
                 stack.callback(replayer.close)
                 loaded[f"llama.cpp, steps of {arguments.llama_step}"] = replayer
-                if arguments.vllm and precision == "bf16":
-                    loaded["vLLM"] = self._vllm
+                if vllm := self._start_vllm(precision):
+                    stack.callback(vllm.close)
+                    loaded["vLLM"] = vllm
             return mixed.compare(loaded, arguments.trace, arguments.requests)
 
 
@@ -160,9 +173,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--trace", type=Path, help="Azure's conversation trace, whose lengths the mixed part needs")
     add("--requests", type=int, default=24, help="at each rate of the mixed part")
     add("--llama-step", type=int, default=16, help="tokens in llama.cpp's steps, in the mixed part")
-    for peer in ("ctranslate2", "openvino"):
+    for peer in ("ctranslate2", "openvino", "vllm-python"):
         add(f"--{peer}", type=Path, metavar="PYTHON", help="a Python that has this peer")
-    add("--vllm", metavar="URL", help="a vLLM that serves the model on as many threads")
+    add("--vllm", metavar="URL", help="instead, a vLLM that serves the model on as many threads")
+    add("--vllm-dtype", default="bfloat16" if HAS_BF16_PRODUCTS else "float32")
     add("--no-peer", action="store_true", help="leave every peer out")
     arguments = parser.parse_args()
     if min(arguments.rounds, arguments.requests, arguments.llama_step) < 1:

@@ -1,6 +1,7 @@
 """Servers of the OpenAI API, as `troupe bench` measures them."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -11,7 +12,22 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-from workloads import Arrival, Workload
+from workloads import NO_TELEMETRY, Arrival, Workload
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
+
+
+def wait_until_answered(url: str, server: subprocess.Popen[bytes]) -> None:
+    while server.poll() is None:
+        try:
+            with urllib.request.urlopen(url, timeout=5):
+                return
+        except OSError:
+            time.sleep(0.02)
+    sys.exit(f"the server at {url} ended before it was ready")
 
 
 class Server:
@@ -69,6 +85,34 @@ class Vllm(Server):
         return report
 
 
+class StartedVllm(Vllm):
+    """Compiled, with the allocator and the OpenMP library that its manual recommends."""
+
+    def __init__(self, troupe: Path, python: Path, model: Path, dtype: str, threads: int) -> None:
+        port = free_port()
+        super().__init__(troupe, f"http://127.0.0.1:{port}", f"vLLM, {dtype}, over HTTP")
+        cores = sorted(os.sched_getaffinity(0))[:threads]
+        settings = {
+            "LD_PRELOAD": f"libtcmalloc_minimal.so.4:{python.parents[1] / 'lib/libiomp5.so'}",
+            "VLLM_CPU_OMP_THREADS_BIND": ",".join(map(str, cores)),
+            "VLLM_CPU_KVCACHE_SPACE": "1",
+            "VLLM_HOST_IP": "127.0.0.1",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        command = [str(python), "-m", "vllm.entrypoints.openai.api_server", f"--model={model}"]
+        command += [f"--dtype={dtype}", "--host=127.0.0.1", f"--port={port}"]
+        command += ["--max-model-len=2048"]
+        command += ["--disable-log-stats", "--disable-uvicorn-access-log"]
+        self._process = subprocess.Popen(
+            command, stdout=sys.stderr, env=os.environ | NO_TELEMETRY | settings
+        )
+        wait_until_answered(f"{self.url}/health", self._process)
+
+    def close(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+
+
 class Troupe(Server):
     def __init__(
         self,
@@ -80,29 +124,18 @@ class Troupe(Server):
         products: str = "fastest",
     ) -> None:
         """The peers round their products' inputs to bf16 where that is faster, so it does too."""
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         super().__init__(troupe, f"http://127.0.0.1:{port}", "Troupe, over HTTP")
         command = [troupe, "serve", model, "--port", port, "--threads", threads, "--device", "cpu"]
         command += ["--quantize", "int8" if precision == "int8" else "none"]
         command += ["--cpu-products", products, "--log-level", "warning"]
         start = time.perf_counter()
         self._process = subprocess.Popen([*map(str, command), *flags], stdout=sys.stderr)
-        while not self._is_ready():
-            if self._process.poll() is not None:
-                sys.exit("the server ended before it was ready")
-            time.sleep(0.02)
+        wait_until_answered(f"{self.url}/ready", self._process)
         self.description += (
             f": ready in {time.perf_counter() - start:.2f} s with {self._megabytes('VmRSS'):.0f} MB"
             f" resident, {self._megabytes('VmHWM'):.0f} MB at most"
         )
-
-    def _is_ready(self) -> bool:
-        try:
-            with urllib.request.urlopen(f"{self.url}/ready", timeout=5):
-                return True
-        except OSError:
-            return False
 
     def _megabytes(self, field: str) -> float:
         lines = Path(f"/proc/{self._process.pid}/status").read_text().splitlines()

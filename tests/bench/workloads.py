@@ -14,6 +14,7 @@ NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "NNCF_CI": "1",
+    "VLLM_NO_USAGE_STATS": "1",
 }
 
 
