@@ -231,6 +231,7 @@ struct http_client::state {
   int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   CURLM* multi = nullptr;
   std::map<CURL*, std::unique_ptr<transfer>> transfers;
+  std::size_t most_transfers = 0;
   instant next_sweep;
 
   state() {
@@ -268,6 +269,16 @@ struct http_client::state {
     else if (epoll_ctl(epoll, EPOLL_CTL_MOD, socket, &event) != 0)
       epoll_ctl(epoll, EPOLL_CTL_ADD, socket, &event);
     return 0;
+  }
+
+  /// libcurl's own limit follows the transfers of the moment, so each lull would close
+  /// connections that the next burst must open again.
+  void keep_connections_for_peak() {
+    constexpr std::size_t spare = 32;
+    if (transfers.size() <= most_transfers)
+      return;
+    most_transfers = transfers.size();
+    curl_multi_setopt(multi, CURLMOPT_MAXCONNECTS, static_cast<long>(most_transfers + spare));
   }
 
   void exchange_bytes(duration longest_wait) const {
@@ -330,6 +341,7 @@ void http_client::start(http_request request, http_reader reader, end_handler on
   if (const CURLMcode code = curl_multi_add_handle(state_->multi, handle); code != CURLM_OK)
     throw http_error(curl_multi_strerror(code), false);
   state_->transfers.emplace(handle, std::move(started));
+  state_->keep_connections_for_peak();
 }
 
 void http_client::poll(duration longest_wait) {

@@ -6,6 +6,7 @@ import shutil
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import openai
@@ -88,6 +89,29 @@ def test_a_limit_under_its_new_name_reaches_an_engine_that_knows_only_the_old_on
     *stream, done = events(door.send(CHAT, {**request, "stream": True}).getresponse())
     assert (text_of(stream), done) == ("w w w ", "[DONE]")
     door.wait_for_load(served=2, running=0)
+
+
+def test_connections_to_an_engine_outlast_a_lull(engine, serve):
+    node = serve(engine)
+
+    def connections_of_burst(size):
+        together, used = threading.Barrier(size), set()
+
+        def answer(call):
+            used.add(call.connection)
+            together.wait(PATIENCE_S)
+            call.chat()
+
+        engine.answer = answer
+        with ThreadPoolExecutor(size) as pool:
+            assert set(pool.map(lambda _: node.ask(CHAT, chat()).status, range(size))) == {200}
+        return used
+
+    first = connections_of_burst(16)
+    for _ in range(16):
+        connections_of_burst(1)
+    # A health check may hold one.
+    assert len(first & connections_of_burst(16)) >= 15
 
 
 def test_only_the_name_and_the_key_change_on_the_way(engine, start_node, tmp_path):
