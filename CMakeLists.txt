@@ -7,15 +7,11 @@ option(TROUPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/folders.cmake)
 
-add_subdirectory(base)
-add_subdirectory(config)
-add_subdirectory(net)
-add_subdirectory(net/server)
-add_subdirectory(gpu)
-add_subdirectory(model)
-add_subdirectory(actors)
-add_subdirectory(library)
+foreach(folder base config net messages text gpu model api actors simulator runtime)
+  add_subdirectory(${folder})
+endforeach()
 
 # A project that fetches Troupe gets the library alone.
 if(PROJECT_IS_TOP_LEVEL OR TROUPE_BUILD_TESTS)

@@ -1,8 +1,8 @@
 #include "cli/serve_command.hpp"
 
-#include "actors/node/serve.hpp"
 #include "base/log.hpp"
 #include "cli/signals.hpp"
+#include "runtime/serve.hpp"
 
 #include <spdlog/sinks/stdout_color_sinks.h>
 

@@ -12,9 +12,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With relative paths, one cache serves every checkout.
+  # With relative paths, one cache serves every checkout. The rest lets it cache a unit that has a
+  # precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
+      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
 endif()
 
 add_library(troupe_options INTERFACE)
@@ -30,10 +32,3 @@ set(troupe_cxx_flags
     # Fusing is always explicit, so that a loop's body and its tail round alike.
     -ffp-contract=off)
 target_compile_options(troupe_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${troupe_cxx_flags}>")
-
-# troupe_library(NAME SOURCES... [LINK TARGETS...]) defines the static library troupe_NAME.
-function(troupe_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LINK)
-  add_library(troupe_${name} STATIC ${arg_UNPARSED_ARGUMENTS})
-  target_link_libraries(troupe_${name} PUBLIC troupe_options ${arg_LINK})
-endfunction()

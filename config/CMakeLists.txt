@@ -1,2 +1,1 @@
-troupe_library(config options.cpp read_configuration.cpp repeated_key.cpp
-  LINK troupe_base troupe_web_origin)
+troupe_folder(USES base)

@@ -55,7 +55,7 @@ struct sampling_options {
   std::vector<token_value> logit_bias;
   bool log_probabilities = false;
   std::uint32_t likeliest = 0;
-  /// What the reply must look like, as `model/grammar/` writes it; empty for anything.
+  /// What the reply must look like, as `text/grammar/` writes it; empty for anything.
   std::string grammar;
 
   [[nodiscard]] bool needs_history() const {

@@ -2,7 +2,7 @@
 
 #include "config/configuration.hpp"
 #include "gpu/backend.hpp"
-#include "model/engine.hpp"
+#include "messages/engine.hpp"
 #include "model/model_files.hpp"
 
 #include <stop_token>

@@ -1,7 +1,7 @@
 #include "model/generation_config.hpp"
 
 #include "model/json_settings.hpp"
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/core.h>

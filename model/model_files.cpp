@@ -1,6 +1,6 @@
 #include "model/model_files.hpp"
 
-#include "model/checkpoint/shards.hpp"
+#include "model/formats/shards.hpp"
 #include "model/generation_config.hpp"
 #include "model/hub/hub.hpp"
 #include "model/hub/unservable.hpp"

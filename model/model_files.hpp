@@ -1,9 +1,9 @@
 #pragma once
 
-#include "model/checkpoint/checkpoint.hpp"
 #include "model/decoder/decoder_config.hpp"
 #include "model/encoder/encoder_config.hpp"
-#include "model/model_card.hpp"
+#include "model/formats/checkpoint.hpp"
+#include "text/model_card.hpp"
 
 namespace troupe {
 

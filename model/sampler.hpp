@@ -2,7 +2,7 @@
 
 #include "gpu/operations.hpp"
 #include "messages/steps.hpp"
-#include "model/grammar/grammar_masks.hpp"
+#include "text/grammar/grammar_masks.hpp"
 
 namespace troupe {
 

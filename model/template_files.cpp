@@ -3,7 +3,7 @@
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"
 #include "model/json_settings.hpp"
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 #include <boost/json/value.hpp>
 

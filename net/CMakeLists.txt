@@ -1,6 +1,3 @@
-troupe_library(net http_client.cpp http_pump.cpp LINK troupe_base CURL::libcurl Threads::Threads)
-target_compile_definitions(troupe_net PRIVATE TROUPE_VERSION="${PROJECT_VERSION}")
-troupe_library(tls tls.cpp LINK troupe_base OpenSSL::SSL)
-
-add_subdirectory(cluster)
-add_subdirectory(etcd)
+troupe_folder(USES config LINK CURL::libcurl OpenSSL::SSL Threads::Threads)
+set_source_files_properties(http_client.cpp PROPERTIES
+  COMPILE_DEFINITIONS TROUPE_VERSION="${PROJECT_VERSION}")

@@ -1,6 +1,6 @@
 #include "actors/balancer/mixed_pool.hpp"
 
-#include "actors/balancer/page_exchange.hpp"
+#include "messages/page_exchange.hpp"
 
 #include <algorithm>
 

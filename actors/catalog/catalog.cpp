@@ -3,8 +3,8 @@
 #include "actors/catalog/model_choice.hpp"
 #include "actors/hosting.hpp"
 #include "actors/link/frames.hpp"
-#include "actors/node/deployment.hpp"
-#include "model/model_card.hpp"
+#include "messages/deployment.hpp"
+#include "text/model_card.hpp"
 
 namespace troupe {
 namespace {

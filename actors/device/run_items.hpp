@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/engine.hpp"
+#include "messages/engine.hpp"
 
 namespace troupe {
 

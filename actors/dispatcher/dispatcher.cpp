@@ -2,10 +2,10 @@
 
 #include "actors/dispatcher/batch_policy.hpp"
 #include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/relay_policy.hpp"
 #include "actors/dispatcher/request_meter.hpp"
 #include "actors/hosting.hpp"
-#include "actors/upstream/relay_policy.hpp"
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 namespace troupe {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/node/deployment.hpp"
+#include "messages/deployment.hpp"
 #include "messages/interfaces.hpp"
 
 namespace troupe {

@@ -1,6 +1,6 @@
 #include "actors/dispatcher/generation.hpp"
 
-#include "model/tokenizer/tokenizer.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
 #include <utility>

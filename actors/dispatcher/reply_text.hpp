@@ -1,9 +1,9 @@
 #pragma once
 
-#include "actors/dispatcher/stop_filter.hpp"
-#include "actors/gateway/tools/reply_parser.hpp"
 #include "base/utf8.hpp"
 #include "messages/replies.hpp"
+#include "text/markup/reply_parser.hpp"
+#include "text/stop_filter.hpp"
 
 namespace troupe {
 

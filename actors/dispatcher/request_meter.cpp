@@ -1,6 +1,6 @@
 #include "actors/dispatcher/request_meter.hpp"
 
-#include "actors/gateway/api_error.hpp"
+#include "api/api_error.hpp"
 #include "base/log.hpp"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "actors/dispatcher/request_policy.hpp"
 
-#include "actors/gateway/api_error.hpp"
+#include "api/api_error.hpp"
 
 namespace troupe {
 namespace {

@@ -1,7 +1,7 @@
 #include "actors/gateway/gateway.hpp"
 
-#include "actors/gateway/router.hpp"
 #include "actors/hosting.hpp"
+#include "api/router.hpp"
 #include "base/log.hpp"
 
 #include <caf/event_based_actor.hpp>

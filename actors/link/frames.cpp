@@ -1,6 +1,6 @@
 #include "actors/link/frames.hpp"
 
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 #include <caf/binary_deserializer.hpp>
 #include <caf/binary_serializer.hpp>

@@ -10,7 +10,7 @@
 #include "actors/placer/placer.hpp"
 #include "actors/registry/registry.hpp"
 #include "actors/upstream/upstream.hpp"
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 namespace troupe {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "actors/link/link.hpp"
-#include "actors/node/deployment.hpp"
 #include "actors/updater/updater.hpp"
+#include "messages/deployment.hpp"
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #include "actors/upstream/upstream_policy.hpp"
 
-#include "actors/gateway/api_error.hpp"
-#include "actors/gateway/request_path.hpp"
-#include "actors/upstream/engine_response.hpp"
+#include "api/api_error.hpp"
+#include "api/relay/engine_response.hpp"
+#include "api/request_path.hpp"
 
 #include <boost/json/parse.hpp>
 #include <spdlog/spdlog.h>

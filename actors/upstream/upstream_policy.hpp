@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/upstream/relayed_json.hpp"
+#include "api/relay/relayed_json.hpp"
 #include "config/configuration.hpp"
 #include "messages/node_state.hpp"
 #include "net/http_pump.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/bench/trace.hpp"
+#include "simulator/trace.hpp"
 
 #include <string>
 #include <vector>

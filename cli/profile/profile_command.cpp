@@ -1,9 +1,9 @@
 #include "cli/profile/profile_command.hpp"
 
-#include "actors/node/plan_deployment.hpp"
 #include "cli/profile/step_profile.hpp"
 #include "config/options.hpp"
 #include "model/decoder/decoder_engine.hpp"
+#include "runtime/plan_deployment.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/string.hpp>

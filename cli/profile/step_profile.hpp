@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/simulated/simulated_engine.hpp"
+#include "simulator/simulated_engine.hpp"
 
 #include <functional>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/simulator/simulation.hpp"
+#include "simulator/simulation.hpp"
 
 namespace troupe::cli {
 

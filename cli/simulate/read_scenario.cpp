@@ -1,7 +1,7 @@
 #include "cli/simulate/read_scenario.hpp"
 
 #include "config/options.hpp"
-#include "model/simulated/scenario_file.hpp"
+#include "simulator/scenario_file.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/core.h>

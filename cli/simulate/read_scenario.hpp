@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/simulator/scenario.hpp"
+#include "simulator/scenario.hpp"
 
 namespace troupe::cli {
 

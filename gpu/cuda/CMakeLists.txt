@@ -12,9 +12,8 @@ endforeach()
 string(SHA256 abi ${digests})
 add_library(troupe_cuda_abi INTERFACE)
 target_compile_definitions(troupe_cuda_abi INTERFACE TROUPE_CUDA_ABI="${abi}")
-
-troupe_library(gpu_cuda_loader cards.cpp loader.cpp)
-target_link_libraries(troupe_gpu_cuda_loader PRIVATE troupe_cuda_abi ${CMAKE_DL_LIBS})
+set_source_files_properties(loader.cpp TARGET_DIRECTORY troupe_gpu PROPERTIES
+  COMPILE_DEFINITIONS TROUPE_CUDA_ABI="${abi}")
 
 # The tests build these again, for a stand-in of CUDA.
 set(host_sources batch_plan.cpp cuda_backend.cpp device.cpp module.cpp program.cpp)

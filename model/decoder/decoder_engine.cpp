@@ -1,8 +1,8 @@
 #include "model/decoder/decoder_engine.hpp"
 
 #include "base/ensure.hpp"
-#include "model/model_card.hpp"
 #include "model/sampler.hpp"
+#include "text/model_card.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "messages/engine.hpp"
 #include "model/decoder/decoder.hpp"
-#include "model/engine.hpp"
 
 namespace troupe {
 

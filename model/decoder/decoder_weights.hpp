@@ -2,8 +2,8 @@
 
 #include "gpu/backend.hpp"
 #include "messages/tokens.hpp"
-#include "model/checkpoint/checkpoint.hpp"
 #include "model/decoder/decoder_config.hpp"
+#include "model/formats/checkpoint.hpp"
 
 #include <stop_token>
 

@@ -1,6 +1,6 @@
 #include "model/encoder/encoder_engine.hpp"
 
-#include "model/encoder/encoder_item.hpp"
+#include "messages/encoder_item.hpp"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "messages/engine.hpp"
 #include "model/encoder/encoder_weights.hpp"
-#include "model/engine.hpp"
 
 namespace troupe {
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "gpu/backend.hpp"
-#include "model/checkpoint/checkpoint.hpp"
 #include "model/encoder/encoder_config.hpp"
+#include "model/formats/checkpoint.hpp"
 
 #include <stop_token>
 

@@ -1,11 +1,7 @@
-troupe_test(policies balancer_test.cpp dispatch_test.cpp scheduler_test.cpp LINK troupe_policies)
-troupe_test(batching batching_test.cpp LINK troupe_policies)
-troupe_test(placement placement_test.cpp LINK troupe_placement)
-troupe_test(routes route_test.cpp LINK troupe_policies)
-troupe_test(teamwork teamwork_test.cpp LINK troupe_policies)
-troupe_test(actors cluster_test.cpp node_test.cpp shared_machine_test.cpp LINK troupe_simulator)
-troupe_test(placer placer_test.cpp LINK troupe_simulator)
-
-add_subdirectory(tools)
-add_subdirectory(upstream)
-add_subdirectory(wire)
+troupe_test(policies
+  balancer_test.cpp batching_test.cpp dispatch_test.cpp placement_test.cpp route_test.cpp
+  scheduler_test.cpp teamwork_test.cpp upstream/upstream_test.cpp
+  LINK troupe_actors)
+troupe_test(actors
+  cluster_test.cpp node_test.cpp placer_test.cpp shared_machine_test.cpp wire/wire_test.cpp
+  LINK troupe_simulator)

@@ -1,5 +1,5 @@
-#include "actors/gateway/directory.hpp"
 #include "actors/node/restart_limit.hpp"
+#include "api/directory.hpp"
 #include "base/errors.hpp"
 #include "tests/actors/virtual_node.hpp"
 #include "tests/support/catch.hpp"

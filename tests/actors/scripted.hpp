@@ -1,8 +1,8 @@
 #pragma once
 
+#include "messages/engine.hpp"
 #include "messages/replies.hpp"
-#include "model/engine.hpp"
-#include "model/model_card.hpp"
+#include "text/model_card.hpp"
 
 #include <fmt/core.h>
 

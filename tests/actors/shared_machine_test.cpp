@@ -1,7 +1,7 @@
 // An instance shares its device with other engines, and its memory with other programs.
 
-#include "actors/balancer/page_exchange.hpp"
 #include "actors/instance/page_pool.hpp"
+#include "messages/page_exchange.hpp"
 #include "tests/actors/virtual_node.hpp"
 #include "tests/support/catch.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/simulator/virtual_network.hpp"
+#include "simulator/virtual_network.hpp"
 #include "tests/actors/virtual_node.hpp"
 
 namespace troupe::test {

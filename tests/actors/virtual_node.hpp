@@ -1,8 +1,8 @@
 #pragma once
 
 #include "actors/node/node.hpp"
-#include "cli/simulator/virtual_world.hpp"
 #include "net/server/http_exchange.hpp"
+#include "simulator/virtual_world.hpp"
 #include "tests/actors/scripted.hpp"
 
 #include <boost/json/parse.hpp>

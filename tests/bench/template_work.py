@@ -124,7 +124,7 @@ def main() -> None:
     parser.add_argument("templates", nargs="*", type=Path, help="template files")
     parser.add_argument("--build", type=Path, default=Path("build"), help="the build folder")
     options = parser.parse_args()
-    driver = options.build / "tests/model/chat_template/render_chats"
+    driver = options.build / "tests/text/render_chats"
     if not driver.is_file():
         parser.error(f"{driver} is missing: build the target render_chats")
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE_BYTES, ADDRESS_SPACE_BYTES))

@@ -71,7 +71,7 @@ def main() -> None:
     args = parser.parse_args()
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     for model in args.models:
-        compare(args.build / "tests/model/tokenizer/tokenize_lines", model, args.rounds)
+        compare(args.build / "tests/text/tokenize_lines", model, args.rounds)
 
 
 if __name__ == "__main__":

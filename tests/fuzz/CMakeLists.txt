@@ -1,26 +1,15 @@
 set(names chat_template records requests safetensors schema tokenizer trace)
-set(chat_template_parsers troupe_chat_template)
-set(records_parsers troupe_etcd_record troupe_frames troupe_record_tables)
-set(requests_parsers troupe_requests)
-set(safetensors_parsers troupe_checkpoint)
-set(schema_parsers troupe_grammar)
-set(tokenizer_parsers troupe_tokenizer)
-set(trace_parsers troupe_trace)
 
 if(NOT TROUPE_FUZZ)
   list(TRANSFORM names APPEND _target.cpp OUTPUT_VARIABLE sources)
-  troupe_test(fuzz json_mutator.cpp target.cpp targets_test.cpp ${sources})
-  foreach(name IN LISTS names)
-    target_link_libraries(test_fuzz PRIVATE ${${name}_parsers})
-  endforeach()
+  troupe_test(fuzz json_mutator.cpp target.cpp targets_test.cpp ${sources} LINK troupe_runtime)
   # Only libFuzzer can link this.
   troupe_library(fuzz_entry entry.cpp)
   target_compile_definitions(troupe_fuzz_entry PRIVATE TROUPE_FUZZ_TARGET=trace_target)
   return()
 endif()
 
-target_compile_definitions(troupe_chat_template PRIVATE TROUPE_FUZZ)
-target_compile_definitions(troupe_grammar PRIVATE TROUPE_FUZZ)
+target_compile_definitions(troupe_text PRIVATE TROUPE_FUZZ)
 
 # The fuzzer is to be guided by the parsers' branches, not by its own.
 add_compile_options(-fno-sanitize=fuzzer-no-link)
@@ -32,8 +21,7 @@ set_source_files_properties(../support/scratch_folder.cpp PROPERTIES
 add_custom_target(fuzzers)
 foreach(name IN LISTS names)
   add_executable(fuzz_${name} entry.cpp ${name}_target.cpp)
-  target_link_libraries(fuzz_${name} PRIVATE
-    troupe_fuzz_support ${${name}_parsers} -fsanitize=fuzzer)
+  target_link_libraries(fuzz_${name} PRIVATE troupe_fuzz_support troupe_runtime -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   target_compile_definitions(fuzz_${name} PRIVATE TROUPE_FUZZ_TARGET=${name}_target)
 endforeach()

@@ -2,9 +2,9 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
-#include "model/chat_template/chat_template.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/scratch_folder.hpp"
+#include "text/chat_template/chat_template.hpp"
 
 #include <boost/json/parse.hpp>
 

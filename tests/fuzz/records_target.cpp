@@ -3,9 +3,9 @@
 
 #include "actors/link/frames.hpp"
 #include "actors/registry/record_table.hpp"
-#include "model/model_card.hpp"
-#include "net/etcd/etcd_record.hpp"
+#include "runtime/etcd/etcd_record.hpp"
 #include "tests/fuzz/target.hpp"
+#include "text/model_card.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -2,15 +2,15 @@
 // the route, and the length of its `model` chooses the model.
 
 #include "actors/dispatcher/reply_text.hpp"
-#include "actors/gateway/api_error.hpp"
-#include "actors/gateway/completion_reply.hpp"
-#include "actors/gateway/embeddings.hpp"
-#include "actors/gateway/tools/reply_parser.hpp"
+#include "api/api_error.hpp"
+#include "api/openai/completion_reply.hpp"
+#include "api/openai/embeddings.hpp"
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/scratch_folder.hpp"
+#include "text/markup/reply_parser.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
 // The input is the header and the data, to which the header's length is prefixed. If it does not
 // begin like a header, it is the whole file.
 
-#include "model/checkpoint/checkpoint.hpp"
+#include "model/formats/checkpoint.hpp"
 #include "tests/fuzz/target.hpp"
 
 #include <boost/json/parse.hpp>

@@ -3,10 +3,10 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
-#include "model/grammar/grammar_masks.hpp"
-#include "model/grammar/shape.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/scratch_folder.hpp"
+#include "text/grammar/grammar_masks.hpp"
+#include "text/grammar/shape.hpp"
 
 #include <algorithm>
 #include <optional>

@@ -2,9 +2,9 @@
 
 #include "base/errors.hpp"
 #include "base/files.hpp"
-#include "model/tokenizer/tokenizer.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/scratch_folder.hpp"
+#include "text/tokenizer/tokenizer.hpp"
 
 #include <algorithm>
 #include <array>

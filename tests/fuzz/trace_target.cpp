@@ -1,6 +1,6 @@
 // The input is the file.
 
-#include "cli/bench/trace.hpp"
+#include "simulator/trace.hpp"
 #include "tests/fuzz/target.hpp"
 
 #include <algorithm>

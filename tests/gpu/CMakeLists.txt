@@ -1,3 +1,2 @@
-troupe_test(cpu cpu_test.cpp LINK troupe_gpu_cpu troupe_gpu_reference)
-troupe_test(host host_test.cpp LINK troupe_gpu_cpu troupe_gpu_cuda_loader)
+troupe_test(gpu cpu_test.cpp host_test.cpp LINK troupe_gpu)
 add_subdirectory(cuda)

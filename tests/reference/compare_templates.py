@@ -190,7 +190,7 @@ def main() -> int:
     parser.add_argument("--chats", type=int, default=1000, help="chats for each template")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    driver = options.build / "tests/model/chat_template/render_chats"
+    driver = options.build / "tests/text/render_chats"
     if not driver.is_file():
         parser.error(f"{driver} is missing: build the target render_chats")
     rng = random.Random(options.seed)

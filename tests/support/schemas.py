@@ -78,10 +78,10 @@ def response_format(schema: Any) -> dict[str, Any]:
 
 
 def walk_grammars(questions: list[dict[str, Any]], tokenizer: Path | None = None) -> list[Any]:
-    """See tests/model/grammar/walk_grammars.cpp."""
+    """See tests/text/grammar/walk_grammars.cpp."""
     lines = [json.dumps({"walks": 0, "seed": 1, "texts": [], **each}) for each in questions]
     ended = subprocess.run(
-        [BINARY.parent / "tests/model/grammar/walk_grammars"]
+        [BINARY.parent / "tests/text/walk_grammars"]
         + [tokenizer or TOKENIZERS / "smollm2.json"],
         input="\n".join(lines).encode(),
         capture_output=True,

@@ -1,6 +1,6 @@
-#include "actors/gateway/directory.hpp"
-#include "actors/upstream/relay_policy.hpp"
+#include "actors/dispatcher/relay_policy.hpp"
 #include "actors/upstream/upstream_policy.hpp"
+#include "api/directory.hpp"
 #include "tests/support/catch.hpp"
 
 #include <utility>

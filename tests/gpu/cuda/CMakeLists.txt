@@ -23,8 +23,7 @@ target_link_options(troupe_cuda_sanitized PRIVATE ${sanitizers})
 set_target_properties(troupe_cuda_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_library(troupe_cuda_kernel_cases OBJECT kernel_test.cpp)
-target_link_libraries(troupe_cuda_kernel_cases
-  PUBLIC troupe_gpu_cuda_loader troupe_gpu_reference troupe_test_support)
+target_link_libraries(troupe_cuda_kernel_cases PUBLIC troupe_gpu troupe_test_support)
 target_compile_options(troupe_cuda_kernel_cases PRIVATE -O0)
 
 troupe_test(cuda_stand_in stand_in_test.cpp LINK troupe_cuda_kernel_cases Threads::Threads)
@@ -36,7 +35,7 @@ add_test(NAME "cuda_stand_in: every kernel, with its threads in the other order"
   COMMAND ${CMAKE_COMMAND} -E env TROUPE_STAND_IN_REVERSED=1 $<TARGET_FILE:test_cuda_stand_in> [gpu])
 
 add_executable(test_cuda loader_test.cpp shape_test.cpp)
-target_link_libraries(test_cuda PRIVATE troupe_cuda_kernel_cases troupe_gpu_cpu)
+target_link_libraries(test_cuda PRIVATE troupe_cuda_kernel_cases)
 target_compile_options(test_cuda PRIVATE -O0)
 target_compile_definitions(test_cuda PRIVATE TROUPE_HOST_MODULE="$<TARGET_FILE:troupe_cuda_host>")
 set_source_files_properties(shape_test.cpp PROPERTIES COMPILE_OPTIONS -O1
@@ -56,7 +55,7 @@ endif()
 add_test(NAME "cuda: the loader builds without the toolkit"
   COMMAND ${CMAKE_CTEST_COMMAND}
           --build-and-test ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/without_toolkit
-          --build-generator ${CMAKE_GENERATOR} --build-target troupe_gpu_cuda_loader
+          --build-generator ${CMAKE_GENERATOR} --build-target gpu/CMakeFiles/troupe_gpu.dir/cuda/loader.cpp.o
           --build-options -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
                           -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
           --test-command test ! -e gpu/cuda/CMakeFiles/troupe_cuda.dir)

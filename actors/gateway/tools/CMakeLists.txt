@@ -1,1 +1,0 @@
-troupe_library(reply_parser reply_parser.cpp LINK Boost::json)

@@ -1,1 +1,0 @@
-troupe_library(wire wire.cpp LINK troupe_cluster_net CAF::io)

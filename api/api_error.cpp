@@ -1,0 +1,74 @@
+#include "api/api_error.hpp"
+
+#include "base/utf8.hpp"
+
+#include <boost/json/serialize.hpp>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+api_error translate(const request_failure& failure) {
+  switch (failure.cause) {
+  case request_failure::kind::queue_full:
+    return {429, failure.message, "", "queue_full", failure.retry_after};
+  case request_failure::kind::too_late:
+    return {503, failure.message, "", "deadline_exceeded", failure.retry_after};
+  case request_failure::kind::unavailable:
+    return {503, failure.message, "", "model_unavailable", failure.retry_after};
+  case request_failure::kind::internal:
+    break;
+  }
+  return {500, failure.message, "", "internal_error"};
+}
+
+json::value text_or_null(const std::string& text) {
+  return text.empty() ? json::value() : json::value(to_valid_utf8(text));
+}
+
+} // namespace
+
+request_outcome outcome_of_status(unsigned status) {
+  if (status == 429)
+    return request_outcome::queue_full;
+  if (status == 503)
+    return request_outcome::unavailable;
+  if (status >= 500)
+    return request_outcome::failed;
+  return status >= 400 ? request_outcome::invalid : request_outcome::ok;
+}
+
+api_error::api_error(unsigned http_status, const std::string& message, std::string field,
+                     std::string error_code, duration delay)
+    : std::runtime_error(message), status(http_status), param(std::move(field)),
+      code(std::move(error_code)), retry_after(delay) {}
+
+api_error::api_error(const request_failure& failure) : api_error(translate(failure)) {}
+
+request_outcome api_error::outcome() const {
+  return code == "deadline_exceeded" ? request_outcome::too_late : outcome_of_status(status);
+}
+
+std::string api_error::body() const {
+  const char* type = status >= 500   ? "server_error"
+                     : status == 429 ? "rate_limit_error"
+                                     : "invalid_request_error";
+  return serialize(json::object{{"error", json::object{{"message", to_valid_utf8(what())},
+                                                       {"type", type},
+                                                       {"param", text_or_null(param)},
+                                                       {"code", text_or_null(code)}}}});
+}
+
+net::outgoing_response api_error::response() const {
+  net::outgoing_response made{status, body()};
+  if (retry_after > duration::zero())
+    made.headers.emplace_back(
+        "Retry-After",
+        std::to_string(std::chrono::ceil<std::chrono::seconds>(retry_after).count()));
+  else if (status == 500) // The request itself may be what broke an instance.
+    made.headers.emplace_back("x-should-retry", "false");
+  return made;
+}
+
+} // namespace troupe

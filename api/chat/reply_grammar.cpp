@@ -1,0 +1,127 @@
+#include "api/chat/reply_grammar.hpp"
+
+#include "text/grammar/shape.hpp"
+#include "text/markup/template_habits.hpp"
+
+#include <boost/json/parse.hpp>
+#include <fmt/core.h>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+/// Llama's calls are bare objects, so a free one could be a call that escapes its tool's schema.
+shape object_that_is_no_call() {
+  static const json::value schema = json::parse(
+      R"({"type": "object", "properties": {"parameters": false}, "additionalProperties": true})");
+  return shape::json(schema, "response_format");
+}
+
+std::optional<shape> read_response_format(const request_fields& body, bool avoids_llama_calls) {
+  if (body.find("response_format") == nullptr)
+    return std::nullopt;
+  const request_fields format = body.object("response_format");
+  const std::string_view type = format.required_text("type");
+  if (type == "text")
+    return std::nullopt;
+  if (type != "json_object" && type != "json_schema")
+    format.refuse("type", "must be text, json_object or json_schema");
+  // Another server's spelling, which must not pass for a plain json_object.
+  if (format.find("schema") != nullptr)
+    format.refuse("schema", "belongs in 'json_schema', with the type json_schema");
+  if (type == "json_object")
+    return avoids_llama_calls ? object_that_is_no_call() : shape::any_json_object();
+  const request_fields named = format.object("json_schema");
+  if (named.find("schema") == nullptr)
+    named.refuse("schema", "is required");
+  return shape::json(*named.find("schema"), named.path_of("schema"));
+}
+
+shape marker(std::string_view text, const model_card& card) {
+  const std::optional<token_id> token = marker_token(text, card);
+  return token ? shape::token(*token) : shape::literal(std::string(text));
+}
+
+shape name_and_arguments(const tool& called, bool checked, call_format format,
+                         const model_card& card) {
+  const shape arguments = !checked ? shape::any_json_object()
+                          : called.parameters == nullptr
+                              ? shape::literal("{}")
+                              : shape::json_object(*called.parameters, called.field);
+  if (format == call_format::mistral_named)
+    return shape::sequence(
+        {shape::literal(called.name), marker(markers::mistral_arguments, card), arguments});
+  const bool is_llama = format == call_format::llama;
+  return shape::sequence(
+      {shape::literal("{"),
+       shape::optional(shape::literal(is_llama ? R"("type": "function", )" : "")),
+       shape::literal(fmt::format(R"("name": "{}", "{}": )", called.name,
+                                  is_llama ? "parameters" : "arguments")),
+       arguments, shape::literal("}")});
+}
+
+shape calls(const offered_tools& offer, call_format format, const model_card& card) {
+  std::vector<shape> choices;
+  choices.reserve(offer.callable.size());
+  for (const tool& each : offer.callable)
+    choices.push_back(name_and_arguments(each, offer.must_call || each.strict, format, card));
+  const shape call = shape::one_of(std::move(choices));
+  const auto listed = [&offer](const shape& one, const char* separator) {
+    return offer.several_calls ? shape::repeated(one, shape::literal(separator)) : one;
+  };
+  const shape opening = marker(markers::call(format), card);
+  if (format == call_format::hermes)
+    return listed(shape::sequence({opening, shape::whitespace(), call, shape::whitespace(),
+                                   marker(markers::hermes_call_end, card)}),
+                  "\n");
+  if (format == call_format::mistral_list)
+    return shape::sequence({opening, shape::whitespace(), shape::literal("["), listed(call, ", "),
+                            shape::literal("]")});
+  if (format == call_format::mistral_named)
+    return listed(shape::sequence({opening, call}), "");
+  // Llama is trained to make one call a turn.
+  return marker_token(markers::llama_call, card) ? shape::sequence({shape::optional(opening), call})
+                                                 : call;
+}
+
+/// Free text, in which a call can only be one of `allowed`.
+shape text_or(const shape& allowed, call_format format) {
+  if (format == call_format::llama)
+    return shape::one_of({shape::text_without(std::string(markers::llama_arguments)), allowed});
+  return shape::sequence(
+      {shape::text_without(std::string(markers::call(format))), shape::optional(allowed)});
+}
+
+shape after_thought(const shape& answer, const reply_markup& markup, const model_card& card) {
+  const reasoning thought = markup.thought;
+  const auto [open, close] = markup.think;
+  if (thought == reasoning::none ||
+      (thought == reasoning::possible && !template_has_think_tags(markup.think, card)))
+    return answer;
+  const shape rest = shape::sequence(
+      {shape::text_through(std::string(close), marker_token(close, card)), shape::whitespace()});
+  return shape::sequence({thought == reasoning::begun
+                              ? rest
+                              : shape::optional(shape::sequence({marker(open, card), rest})),
+                          answer});
+}
+
+} // namespace
+
+std::string read_reply_grammar(const request_fields& body, const offered_tools& offer,
+                               reply_markup& markup, const model_card& card) {
+  std::optional<shape> answer =
+      read_response_format(body, markup.calls_are_checked && markup.format == call_format::llama);
+  if (answer && !offer.callable.empty())
+    markup.calls_are_checked = true;
+  if (offer.must_call)
+    answer = calls(offer, markup.format, card);
+  else if (!offer.callable.empty() && answer)
+    answer = shape::one_of({*answer, calls(offer, markup.format, card)});
+  else if (markup.calls_are_checked)
+    answer = text_or(calls(offer, markup.format, card), markup.format);
+  return answer ? after_thought(*answer, markup, card).grammar() : "";
+}
+
+} // namespace troupe

@@ -1,0 +1,193 @@
+#include "api/functions/function_calls.hpp"
+
+#include "api/request_fields.hpp"
+#include "base/base64.hpp"
+#include "base/errors.hpp"
+#include "base/utf8.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <fmt/core.h>
+#include <openssl/evp.h>
+
+#include <strings.h>
+
+#include <algorithm>
+
+#include <cmath>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::string_view raw_type = "application/octet-stream";
+
+/// Line breaks and missing padding are allowed, as tools differ in both.
+std::optional<std::string> from_base64(std::string text) {
+  std::erase_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
+  text.erase(text.find_last_not_of('=') + 1);
+  // OpenSSL takes '=' anywhere, and skips what it does not know at either end.
+  const auto is_digit = [](unsigned char letter) {
+    return (letter < 128 && std::isalnum(letter) != 0) || letter == '+' || letter == '/';
+  };
+  if (text.size() % 4 == 1 || !std::ranges::all_of(text, is_digit))
+    return std::nullopt;
+  const std::size_t size = text.size() * 3 / 4;
+  text.resize((text.size() + 3) / 4 * 4, '=');
+  std::string bytes(text.size() / 4 * 3, '\0');
+  EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
+                  reinterpret_cast<const unsigned char*>(text.data()),
+                  static_cast<int>(text.size()));
+  bytes.resize(size);
+  return bytes;
+}
+
+enum class reply_form : std::uint8_t { json_items, base64_items, one_raw_item };
+
+class function_reply final : public batch_sink {
+public:
+  function_reply(std::shared_ptr<net::http_exchange> client, reply_form form)
+      : client_(std::move(client)), form_(form) {}
+
+  void fail(const request_failure& failure) override {
+    client_->respond(api_error(failure).response());
+  }
+
+  void finish(std::vector<item_result> results, bool fallback) override {
+    if (std::ranges::none_of(results, &std::string::empty, &item_result::failure)) {
+      client_->respond(total_failure(results).response());
+      return;
+    }
+    net::outgoing_response response =
+        form_ == reply_form::one_raw_item
+            ? net::outgoing_response{200, std::move(results.front().bytes), std::string(raw_type)}
+            : net::outgoing_response{200, write(results, fallback)};
+    if (fallback)
+      response.headers.emplace_back("Troupe-Fallback", "true");
+    client_->respond(std::move(response));
+  }
+
+private:
+  static const char* code_of(const item_result& failed) {
+    return failed.invalid ? "invalid_input" : "function_failed";
+  }
+
+  /// It is the client's fault only if every failure is.
+  [[nodiscard]] api_error total_failure(const std::vector<item_result>& results) const {
+    const auto shown = std::ranges::min_element(results, {}, &item_result::invalid);
+    const std::string place = fmt::format("inputs[{}]", shown - results.begin());
+    return {shown->invalid ? 400U : 500U,
+            results.size() == 1 ? shown->failure
+                                : fmt::format("All {} inputs failed. {}: {}", results.size(), place,
+                                              shown->failure),
+            form_ == reply_form::one_raw_item ? "" : place, code_of(*shown)};
+  }
+
+  [[nodiscard]] std::string write(const std::vector<item_result>& results, bool fallback) const {
+    std::string outputs;
+    json::array errors;
+    for (std::size_t index = 0; index < results.size(); ++index) {
+      const item_result& result = results[index];
+      outputs += index == 0 ? "" : ",";
+      if (!result.failure.empty()) {
+        outputs += "null";
+        errors.push_back(json::object{{"index", index},
+                                      {"message", to_valid_utf8(result.failure)},
+                                      {"code", code_of(result)}});
+      } else if (form_ == reply_form::json_items) {
+        outputs += result.bytes;
+      } else {
+        outputs.append("\"").append(to_base64(result.bytes)).append("\"");
+      }
+    }
+    return fmt::format(R"({{"outputs":[{}],"errors":{},"fallback":{}}})", outputs,
+                       serialize(errors), fallback);
+  }
+
+  std::shared_ptr<net::http_exchange> client_;
+  reply_form form_;
+};
+
+json::value parse_with_hint(std::string_view body, bool takes_bytes) {
+  try {
+    return parse_body(body);
+  } catch (const invalid_input& error) {
+    if (!takes_bytes)
+      throw;
+    throw invalid_input(
+        fmt::format("{} Send one raw item with 'Content-Type: {}'.", error.what(), raw_type));
+  }
+}
+
+bool is_finite(const json::value& value) {
+  if (const json::array* list = value.if_array())
+    return std::ranges::all_of(*list, is_finite);
+  if (const json::object* members = value.if_object())
+    return std::ranges::all_of(*members, [](const auto& each) { return is_finite(each.value()); });
+  return !value.is_double() || std::isfinite(value.get_double());
+}
+
+std::vector<std::string> read_inputs(std::string_view text, bool takes_bytes) {
+  const json::value content = parse_with_hint(text, takes_bytes);
+  const request_fields body(content, "");
+  std::vector<std::string> items;
+  for (const json::value& input : body.list("inputs", max_function_inputs)) {
+    if (!takes_bytes) {
+      if (!is_finite(input))
+        body.refuse(fmt::format("inputs[{}]", items.size()), "holds a number that is too large");
+      items.push_back(serialize(input));
+      continue;
+    }
+    auto bytes = input.is_string() ? from_base64(std::string(input.get_string())) : std::nullopt;
+    if (!bytes)
+      body.refuse(fmt::format("inputs[{}]", items.size()),
+                  "must be a string of standard base64, as this service takes bytes");
+    items.push_back(std::move(*bytes));
+  }
+  if (items.empty())
+    body.refuse("inputs", "must be a list of at least one item");
+  return items;
+}
+
+} // namespace
+
+http_function_call read_function_call(const std::string& name, const service_state& function,
+                                      net::incoming_request& request,
+                                      const std::shared_ptr<net::http_exchange>& client) {
+  const bool takes_bytes = function.fingerprint == byte_function_fingerprint;
+  function_call call{name, takes_bytes};
+  reply_form form = takes_bytes ? reply_form::base64_items : reply_form::json_items;
+  if (strncasecmp(request.content_type.c_str(), raw_type.data(), raw_type.size()) != 0) {
+    call.items = read_inputs(request.body, takes_bytes);
+  } else if (takes_bytes) {
+    call.items.push_back(std::move(request.body));
+    form = reply_form::one_raw_item;
+  } else {
+    throw api_error(415, fmt::format(R"('{}' takes JSON, not bytes: send {{"inputs": [...]}} as )"
+                                     "application/json.",
+                                     name));
+  }
+  return {std::move(call), std::make_shared<function_reply>(client, form)};
+}
+
+std::vector<batch_item> take_items(function_call& call, const service_state& function) {
+  if (const bool takes_bytes = function.fingerprint == byte_function_fingerprint;
+      call.raw != takes_bytes)
+    throw invalid_input(
+        fmt::format("'{}' takes {}.", call.service,
+                    takes_bytes ? "troupe::bytes, not JSON" : "JSON, not troupe::bytes"));
+  if (call.items.size() > max_function_inputs)
+    throw invalid_input(fmt::format("A call may have at most {} inputs.", max_function_inputs));
+  std::vector<batch_item> items;
+  items.reserve(call.items.size());
+  for (std::string& item : call.items) {
+    if (item.size() > max_item_bytes)
+      throw invalid_input(
+          fmt::format("Input {} is larger than {}.", items.size(), format_size(max_item_bytes)));
+    const std::uint32_t cost = function.item_cost ? function.item_cost(item) : 1;
+    items.push_back({std::move(item), cost});
+  }
+  return items;
+}
+
+} // namespace troupe

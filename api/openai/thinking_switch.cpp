@@ -1,0 +1,101 @@
+#include "api/openai/thinking_switch.hpp"
+
+#include "text/markup/template_habits.hpp"
+
+#include <fmt/core.h>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr const char* only_on_or_off = "thinking can only be turned on or off";
+
+void turn(bool on, const request_fields& object, std::string_view key, thinking_switch& thinking) {
+  if (thinking.on && *thinking.on != on)
+    object.refuse(key, fmt::format("contradicts '{}'", thinking.field));
+  thinking.on = on;
+  thinking.field = object.path_of(key);
+}
+
+void read_flag(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+  if (const auto on = object.flag(key))
+    turn(*on, object, key, thinking);
+}
+
+void read_effort(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+  const auto effort = object.text(key);
+  if (effort && effort != "none")
+    object.refuse(key, fmt::format("is supported only as none: {}", only_on_or_off));
+  if (effort)
+    turn(false, object, key, thinking);
+}
+
+/// A budget of -1 is no limit.
+void read_budget(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+  const json::value* budget = object.find(key);
+  if (budget == nullptr || *budget == -1)
+    return;
+  if (*budget != 0)
+    object.refuse(key, fmt::format("is supported only as 0 or -1: {}", only_on_or_off));
+  turn(false, object, key, thinking);
+}
+
+/// Reads OpenRouter's `reasoning` or Anthropic's `thinking`, which others take as a plain flag.
+void read_section(const request_fields& body, std::string_view key, thinking_switch& thinking) {
+  if (const json::value* given = body.find(key); given == nullptr || !given->is_object()) {
+    read_flag(body, key, thinking);
+    return;
+  }
+  const request_fields section = body.object(key);
+  read_flag(section, "enabled", thinking);
+  read_effort(section, "effort", thinking);
+  read_budget(section, "max_tokens", thinking);
+  read_budget(section, "budget_tokens", thinking);
+  if (const auto type = section.text("type"); type == "enabled" || type == "disabled")
+    turn(type == "enabled", section, "type", thinking);
+  else if (type && type != "adaptive" && type != "auto")
+    section.refuse("type", "must be enabled, disabled or adaptive");
+  thinking.shown &= !section.flag("exclude").value_or(false);
+}
+
+} // namespace
+
+thinking_switch read_thinking_switch(const request_fields& body) {
+  thinking_switch thinking{.shown = body.flag("include_reasoning").value_or(true)};
+  // A template's variable may be of any type, and only a boolean is surely this switch.
+  const request_fields variables = body.object("chat_template_kwargs");
+  for (const char* key : markers::thinking_switches)
+    if (const json::value* given = variables.find(key); given != nullptr && given->is_bool())
+      read_flag(variables, key, thinking);
+  for (const char* key : {"enable_thinking", "think"})
+    read_flag(body, key, thinking);
+  read_effort(body, "reasoning_effort", thinking);
+  for (const char* key :
+       {"thinking_token_budget", "thinking_budget", "thinking_budget_tokens", "reasoning_budget"})
+    read_budget(body, key, thinking);
+  for (const char* key : {"reasoning", "thinking"})
+    read_section(body, key, thinking);
+  return thinking;
+}
+
+void set_thinking_variables(const thinking_switch& thinking, json::object& variables) {
+  if (thinking.on)
+    for (const char* name : markers::thinking_switches)
+      variables[name] = *thinking.on;
+}
+
+std::optional<token_id> token_that_opens_thought(const request_fields& body,
+                                                 const thinking_switch& thinking,
+                                                 const reply_markup& markup,
+                                                 const model_card& card) {
+  if (thinking.on.value_or(true) || markup.thought == reasoning::none)
+    return std::nullopt;
+  const std::optional<token_id> opening = marker_token(markup.think.open, card);
+  if (markup.thought == reasoning::begun || (!opening && !template_has_thinking_switch(card)))
+    body.refuse(thinking.field, "cannot be honoured: this model's chat template has no way to turn "
+                                "thinking off. 'include_reasoning': false hides the thought");
+  return opening;
+}
+
+} // namespace troupe

@@ -1,0 +1,150 @@
+#include "api/relay/engine_response.hpp"
+
+#include "api/relay/relayed_json.hpp"
+
+#include <boost/json/parse.hpp>
+
+#include <algorithm>
+#include <utility>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+/// Events without a token that may wait for the first one.
+constexpr std::size_t max_preamble_bytes = 16 << 10;
+
+/// Null if there is no such member.
+const json::value& member(const json::value& object, std::string_view name) {
+  static const json::value null;
+  const json::value* found = object.is_object() ? object.get_object().if_contains(name) : nullptr;
+  return found != nullptr ? *found : null;
+}
+
+bool is_blank(const json::value& value) {
+  return value.is_null() || value == "";
+}
+
+bool is_one_of(const json::value& value, std::initializer_list<const char*> names) {
+  return std::ranges::any_of(names, [&](const char* name) { return value == name; });
+}
+
+bool has_finish(const json::value& choice) {
+  return !is_blank(member(choice, "finish_reason"));
+}
+
+bool gives_only_a_role(const json::value& choice) {
+  const json::object* delta = member(choice, "delta").if_object();
+  return delta != nullptr && !has_finish(choice) &&
+         std::ranges::all_of(*delta, [](const json::key_value_pair& part) {
+           return part.key() == "role" || is_blank(part.value());
+         });
+}
+
+/// The typed events are those of /v1/responses and /v1/messages.
+bool precedes_tokens(const json::value& event) {
+  if (const json::array* choices = member(event, "choices").if_array())
+    return std::ranges::all_of(*choices, gives_only_a_role);
+  return is_one_of(member(event, "type"),
+                   {"response.created", "response.in_progress", "message_start", "ping"});
+}
+
+/// vLLM and llama-server give an HTTP status as an error's code.
+std::optional<unsigned> error_status(const json::value& event) {
+  const std::int64_t* code = member(member(event, "error"), "code").if_int64();
+  if (code == nullptr || *code < 400 || *code > 599)
+    return std::nullopt;
+  return static_cast<unsigned>(*code);
+}
+
+std::string header_or(std::string value, const char* otherwise) {
+  const bool printable = std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; });
+  return printable && !value.empty() ? std::move(value) : otherwise;
+}
+
+} // namespace
+
+std::string engine_response::take(const relay_update& update) {
+  bytes_received_ += update.bytes.size();
+  if (status_ == 0) {
+    status_ = update.status;
+    content_type_ = update.content_type;
+    retry_after_ = update.retry_after;
+    streamed_ = status_ == 200 && content_type_.starts_with("text/event-stream");
+  }
+  if (streamed_) {
+    read_lines(update.bytes);
+    if (update.last && (line_ == "data: [DONE]" || data_ == "[DONE]"))
+      read_lines("\n\n"); // Some engines leave out the last blank line.
+  } else if (!closed_) {
+    unsent_ += update.bytes;
+  }
+  return begun_ ? std::exchange(unsent_, {}) : std::string();
+}
+
+/// A line ends with LF, CRLF or CR. The client gets LF, which is all that some understand.
+void engine_response::read_lines(std::string_view bytes) {
+  for (const char next : bytes) {
+    if (closed_)
+      return;
+    const bool completes_pair = std::exchange(after_carriage_return_, next == '\r') && next == '\n';
+    if (next != '\r' && next != '\n')
+      line_ += next;
+    else if (!completes_pair)
+      end_line();
+  }
+}
+
+void engine_response::end_line() {
+  if (line_.empty()) {
+    end_event();
+  } else if (line_.starts_with("data:")) {
+    const auto data = std::string_view(line_).substr(line_.starts_with("data: ") ? 6 : 5);
+    data_.append(data_.empty() ? "" : "\n").append(data);
+    event_.append("data: ").append(with_model(data, model_)) += '\n';
+  } else {
+    event_.append(line_) += '\n';
+  }
+  line_.clear();
+}
+
+void engine_response::end_event() {
+  const std::string text = std::exchange(event_, {});
+  const std::string data = std::exchange(data_, {});
+  if (text.empty() || (data.empty() && !begun_)) // Keep-alive comments commit to no engine.
+    return;
+  unsent_.append(text) += '\n';
+  if (data.empty())
+    return;
+  json::error_code not_json;
+  const json::value event = json::parse(data, not_json);
+  const json::value& type = member(event, "type");
+  erred_ = !member(event, "error").is_null() || is_one_of(type, {"error", "response.failed"});
+  closed_ = erred_ || data == "[DONE]" ||
+            is_one_of(type, {"response.completed", "response.incomplete", "message_stop"});
+  if (const auto refusal = error_status(event); refusal && !begun_) {
+    streamed_ = false;
+    status_ = *refusal;
+    content_type_.clear();
+    unsent_ = data;
+    return;
+  }
+  if (const json::array* choices = member(event, "choices").if_array())
+    finished_ = finished_ || std::ranges::any_of(*choices, has_finish);
+  if (member(event, "usage").is_object())
+    total_tokens_ = total_tokens(data);
+  ++events_;
+  begun_ = begun_ || closed_ || !precedes_tokens(event) || unsent_.size() > max_preamble_bytes;
+}
+
+net::outgoing_response engine_response::take_whole() {
+  total_tokens_ = total_tokens(unsent_);
+  net::outgoing_response whole{status_, with_model(std::exchange(unsent_, {}), model_),
+                               header_or(content_type_, "application/json")};
+  if (says_full(status_) || !retry_after_.empty())
+    whole.headers.emplace_back("Retry-After", header_or(retry_after_, "1"));
+  return whole;
+}
+
+} // namespace troupe

@@ -1,1 +1,0 @@
-troupe_library(plan plan_command.cpp search.cpp LINK troupe_simulate)

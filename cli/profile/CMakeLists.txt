@@ -1,2 +1,0 @@
-troupe_library(step_profile step_profile.cpp LINK troupe_simulated)
-troupe_library(profile profile_command.cpp LINK troupe_actors troupe_config troupe_step_profile)

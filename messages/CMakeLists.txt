@@ -1,0 +1,1 @@
+troupe_folder(USES net)

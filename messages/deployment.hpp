@@ -1,0 +1,65 @@
+#pragma once
+
+#include "config/configuration.hpp"
+#include "messages/engine.hpp"
+#include "messages/node_state.hpp"
+
+namespace troupe {
+
+struct service_plan {
+  std::string name;
+  /// Null for upstream engines and users' functions.
+  std::shared_ptr<const model_card> card;
+  admission_settings admission;
+  /// In place of the card's.
+  std::string fingerprint{upstream_fingerprint};
+  /// These two are for a function of this node's own.
+  std::optional<std::string> fallback;
+  cost_function item_cost;
+  /// Whether this node was given `--truncate` for it.
+  bool truncates = false;
+
+  /// For a batch service, all but the engine's limits.
+  [[nodiscard]] batch_terms terms() const {
+    return {.max_queue = card ? 0 : admission.max_queue,
+            .max_latency_ns = static_cast<std::uint64_t>(
+                admission.max_latency.value_or(duration::zero()).count()),
+            .fallback = fallback.value_or(""),
+            .has_fallback = fallback.has_value(),
+            .truncates = truncates};
+  }
+};
+
+/// `--layers auto`, for one of a device's services.
+struct automatic_layers {
+  std::string service;
+  /// For each layer, the end of the longest span from there that fits. At least one layer must.
+  std::vector<std::uint32_t> reach;
+  /// In place of the device's `load`. It is called again for each move.
+  std::function<std::vector<std::unique_ptr<engine>>(layer_range)> load;
+};
+
+struct device_plan {
+  std::string name;
+  std::vector<std::string> services;
+  /// Makes an engine for each service. It runs on the device's thread, and again after a fault.
+  std::function<std::vector<std::unique_ptr<engine>>()> load;
+  /// Off only under a virtual clock, where nothing may block.
+  bool own_thread = true;
+  /// By service; one that is absent has the defaults.
+  std::map<std::string, scheduling_settings> scheduling;
+  /// If set, the device starts once the placer has chosen its layers.
+  std::optional<automatic_layers> automatic;
+  /// Set if its KV pools are in the machine's own memory: the bytes that the machine is short of.
+  /// Any thread may call it.
+  std::function<std::uint64_t()> memory_shortfall;
+};
+
+/// What a node runs, and where.
+struct deployment {
+  std::vector<service_plan> services;
+  std::vector<device_plan> devices;
+  std::vector<unused_gpu> unused_gpus;
+};
+
+} // namespace troupe

@@ -1,0 +1,164 @@
+#include "model/formats/checkpoint.hpp"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/value_to.hpp>
+#include <fmt/ranges.h>
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <optional>
+
+namespace troupe {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The format's own limit.
+constexpr std::uint64_t max_header_bytes = 100'000'000;
+
+struct stored_tensor {
+  fs::path file;
+  std::string type;
+  std::vector<std::size_t> shape;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+};
+
+[[noreturn]] void refuse(const fs::path& file, const std::string& problem) {
+  throw std::runtime_error(fmt::format("{} {}", file.string(), problem));
+}
+
+void require_size(const fs::path& file, std::uint64_t size, std::uint64_t needed) {
+  if (size < needed)
+    refuse(file, fmt::format("is cut off: it has {} bytes and needs {}. Copy or download it again",
+                             size, needed));
+}
+
+std::string read_header(const fs::path& file, std::uint64_t size) {
+  std::ifstream in(file, std::ios::binary);
+  if (!in)
+    refuse(file, fmt::format("cannot be read: {}", std::strerror(errno)));
+  std::uint64_t length = 0;
+  require_size(file, size, sizeof length);
+  in.read(reinterpret_cast<char*>(&length), sizeof length);
+  if (std::memcmp(&length, "version ", sizeof length) == 0)
+    refuse(file, "is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+  if (length > max_header_bytes)
+    refuse(file, "is not a safetensors file");
+  require_size(file, size, sizeof length + length);
+  std::string header(length, '\0');
+  in.read(header.data(), static_cast<std::streamsize>(length));
+  return header;
+}
+
+/// Nothing if it is past counting.
+std::optional<std::size_t> bytes_of(const std::vector<std::size_t>& shape, gpu::element_type type) {
+  std::size_t bytes = gpu::element_bytes(type);
+  for (const std::size_t size : shape)
+    if (__builtin_mul_overflow(bytes, size, &bytes))
+      return std::nullopt;
+  return bytes;
+}
+
+class safetensors final : public checkpoint {
+public:
+  explicit safetensors(const std::vector<fs::path>& files) {
+    for (const fs::path& file : files)
+      add(file);
+  }
+
+  [[nodiscard]] std::vector<std::string> names() const override {
+    std::vector<std::string> all;
+    all.reserve(tensors_.size());
+    for (const auto& [name, tensor] : tensors_)
+      all.push_back(name);
+    return all;
+  }
+
+  [[nodiscard]] gpu::element_type type_of(const tensor_spec& spec) const override {
+    const auto found = tensors_.find(spec.name);
+    if (found == tensors_.end())
+      throw std::runtime_error(fmt::format("the weights lack the tensor {}", spec.name));
+    const stored_tensor& tensor = found->second;
+    static const std::map<std::string, gpu::element_type> types{{"BF16", gpu::element_type::bf16},
+                                                                {"F16", gpu::element_type::f16},
+                                                                {"F32", gpu::element_type::f32}};
+    const auto type = types.find(tensor.type);
+    if (type == types.end())
+      refuse(
+          tensor.file,
+          fmt::format("holds {} as {}; only BF16, F16 and F32 are supported. Name a model that is "
+                      "not quantised, or serve this one with another engine behind --upstream",
+                      spec.name, tensor.type));
+    if (tensor.shape != spec.shape)
+      refuse(tensor.file, fmt::format("gives {} the shape {}, but config.json implies {}",
+                                      spec.name, tensor.shape, spec.shape));
+    if (tensor.bytes != bytes_of(spec.shape, type->second))
+      refuse(tensor.file,
+             fmt::format("gives {} {} bytes, which do not fit its shape", spec.name, tensor.bytes));
+    return type->second;
+  }
+
+  /// Maps this tensor alone, so that the file never counts as resident beside the loaded weights.
+  [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
+    const gpu::element_type type = type_of(spec);
+    const stored_tensor& tensor = tensors_.at(spec.name);
+    const std::size_t lead = tensor.offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+    const std::size_t bytes = lead + tensor.bytes;
+    const int descriptor = open(tensor.file.c_str(), O_RDONLY | O_CLOEXEC);
+    void* start = descriptor < 0 ? MAP_FAILED
+                                 : mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE,
+                                        descriptor, static_cast<off_t>(tensor.offset - lead));
+    const int cause = errno;
+    if (descriptor >= 0)
+      close(descriptor);
+    if (start == MAP_FAILED)
+      refuse(tensor.file, fmt::format("cannot be read: {}", std::strerror(cause)));
+    return {{type, rows(spec), spec.shape.back(), static_cast<const std::byte*>(start) + lead},
+            std::shared_ptr<void>(start, [bytes](void* mapped) { munmap(mapped, bytes); })};
+  }
+
+private:
+  static std::size_t rows(const tensor_spec& spec) {
+    return spec.shape.size() == 2 ? spec.shape.front() : 1;
+  }
+
+  void add(const fs::path& file) {
+    const std::uint64_t size = fs::file_size(file);
+    const std::string header = read_header(file, size);
+    const std::uint64_t data_start = sizeof(std::uint64_t) + header.size();
+    std::uint64_t needed = data_start;
+    try {
+      const boost::json::value entries = boost::json::parse(header);
+      for (const auto& [name, entry] : entries.as_object()) {
+        if (name == "__metadata__")
+          continue;
+        const auto [begin, end] = value_to<std::array<std::int64_t, 2>>(entry.at("data_offsets"));
+        if (begin < 0 || end < begin)
+          throw std::invalid_argument("offsets out of order");
+        tensors_[name] = {file, value_to<std::string>(entry.at("dtype")),
+                          value_to<std::vector<std::size_t>>(entry.at("shape")), data_start + begin,
+                          static_cast<std::uint64_t>(end - begin)};
+        needed = std::max(needed, data_start + end);
+      }
+    } catch (const std::exception&) {
+      refuse(file, "is not a safetensors file: its header is malformed");
+    }
+    require_size(file, size, needed);
+  }
+
+  std::map<std::string, stored_tensor> tensors_;
+};
+
+} // namespace
+
+std::unique_ptr<checkpoint> open_safetensors(const std::vector<fs::path>& files) {
+  return std::make_unique<safetensors>(files);
+}
+
+} // namespace troupe

@@ -1,0 +1,233 @@
+#include "runtime/plan_deployment.hpp"
+
+#include "gpu/cpu/cpu_backend.hpp"
+#include "gpu/cpu/host_limits.hpp"
+#include "gpu/cuda/loader.hpp"
+#include "model/engine_loader.hpp"
+#include "model/hub/hub.hpp"
+#include "model/layer_budget.hpp"
+#include "runtime/gpu_survey.hpp"
+#include "simulator/simulated_engine.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <map>
+
+namespace troupe {
+namespace {
+
+/// Devices are numbered as CUDA numbers them, with this for the CPU.
+constexpr int the_cpu = -1;
+
+struct cpu_settings {
+  unsigned threads;
+  gpu::cpu_products products;
+};
+
+/// Only some CPUs round, and their pages cannot move to those that do not. So a node with a role
+/// keeps f32 unless it is told otherwise.
+cpu_settings cpu_settings_of(const configuration& config) {
+  const bool has_role = std::ranges::any_of(config.services, [](const service_settings& service) {
+    return service.scheduling.role != instance_role::mixed;
+  });
+  return {config.node.threads, config.node.fastest_cpu_products.value_or(!has_role)
+                                   ? gpu::cpu_products::fastest
+                                   : gpu::cpu_products::f32};
+}
+
+std::shared_ptr<gpu::backend> open_device(int device, const cpu_settings& cpu) {
+  return device == the_cpu ? gpu::make_cpu_backend(cpu.threads, cpu.products) : open_gpu(device);
+}
+
+bool is_simulated(const service_settings& service) {
+  return service.device.which == device_choice::kind::simulated;
+}
+
+device_plan plan_simulated_device(const service_settings& service, const model_files& model,
+                                  std::size_t number) {
+  const simulated_pool pool = read_simulated_pool(service.device.file);
+  const auto load = [pool, model, given = service.engine](std::optional<layer_range> layers) {
+    engine_settings settings = given;
+    settings.layers = layers;
+    std::vector<std::unique_ptr<engine>> engines;
+    engines.push_back(make_simulated_engine(pool, model, settings));
+    return engines;
+  };
+  device_plan plan{fmt::format("simulated:{}", number),
+                   {service.name()},
+                   std::bind_front(load, service.engine.layers)};
+  if (!service.engine.automatic_layers)
+    return plan;
+  const std::uint32_t fitting = layers_that_fit(pool, model, service.engine);
+  if (fitting == 0)
+    throw std::runtime_error(
+        service.name() +
+        ": not one layer fits; see --max-memory and the simulated device's memory_bytes");
+  plan.automatic = {service.name(), reach_of_spans(fitting, model.config.layers), load};
+  return plan;
+}
+
+bool is_split(const service_settings& service) {
+  return service.engine.layers || service.engine.automatic_layers;
+}
+
+void check_placement(const service_settings& service, const model_files& model) {
+  if (model.encoder && is_split(service))
+    throw std::runtime_error("--layers cannot split an embedding model; run it whole on each node");
+  if (model.encoder && service.scheduling.role != instance_role::mixed)
+    throw std::runtime_error("--role is for models that generate, and this one embeds");
+  if (const auto layers = service.engine.layers; layers && layers->end > model.config.layers)
+    throw std::runtime_error(fmt::format("--layers {}:{} is outside the model, which has 0:{}",
+                                         layers->begin, layers->end, model.config.layers));
+}
+
+model_files fetch_model(const service_settings& service, const std::stop_token& stop) {
+  const std::shared_ptr<model_source> source = open_model(service.source, stop);
+  try {
+    const bool random_weights = service.random_weights || is_simulated(service);
+    model_files model = is_split(service) && !random_weights ? read_model_on_demand(source)
+                                                             : read_model(*source, random_weights);
+    check_placement(service, model);
+    if (is_simulated(service)) { // Its text is no model's, so its work must never move to one.
+      model_card marked = *model.card;
+      marked.fingerprint = sha256_hex("simulated " + marked.fingerprint);
+      model.card = std::make_shared<const model_card>(std::move(marked));
+    }
+    if (model.encoder && is_simulated(service))
+      throw std::runtime_error("an embedding model cannot run on a simulated device");
+    if (!model.encoder && !model.card->chat)
+      spdlog::warn("{} takes completions but no chats: {}", service.name(),
+                   model.card->chat_problem);
+    return model;
+  } catch (const std::exception& error) {
+    const std::string_view cause = error.what();
+    if (cause.find(service.source) != std::string_view::npos)
+      throw;
+    throw std::runtime_error(fmt::format("{}: {}", service.source, cause));
+  }
+}
+
+using requests_by_device = std::map<int, std::vector<engine_request>>;
+
+/// Gives the model to the CPU if there are no `gpus`, and otherwise to those that have room for it.
+void assign(const service_settings& service, const model_files& model, const std::vector<int>& gpus,
+            requests_by_device& requests, gpu_survey& survey) {
+  const engine_request whole{service.name(), model, service.engine};
+  if (gpus.size() < 2) {
+    requests[gpus.empty() ? the_cpu : gpus.front()].push_back(whole);
+    return;
+  }
+  std::vector<double> fills;
+  std::vector<layer_budget> budgets;
+  for (const int gpu : gpus) {
+    const auto device = gpu::make_cuda_backend(gpu);
+    if (model.encoder) {
+      fills.push_back(encoder_fill(*device, whole, requests[gpu]));
+      continue;
+    }
+    const layer_budget& budget = budgets.emplace_back(*device, whole, requests[gpu]);
+    fills.push_back(service.engine.automatic_layers ? budget.least_fill()
+                                                    : budget.fill(layers_of(whole)));
+  }
+  const double least = std::ranges::min(fills);
+  const bool divides = least > 1 && !model.encoder && !service.engine.automatic_layers &&
+                       service.scheduling.role == instance_role::mixed &&
+                       service.scheduling.scheduler == scheduler_kind::chunked;
+  std::vector<layer_range> parts;
+  if (divides) {
+    spdlog::info("{} fits no one GPU, so they share its layers", service.name());
+    parts = divide_layers(budgets, layers_of(whole));
+  }
+  // The count is cautious. If it fits none, or all were asked for, any that might hold it tries.
+  const bool is_bold = (least > 1 || service.device.which == device_choice::kind::every_gpu) &&
+                       !model.encoder && !service.engine.automatic_layers;
+  const auto has_room = [&](std::size_t i) {
+    return fills[i] <= std::max(least, 1.0) || (is_bold && budgets[i].might_hold(layers_of(whole)));
+  };
+  for (std::size_t i = 0; i < gpus.size(); ++i) {
+    if (divides ? parts[i].begin == parts[i].end : !has_room(i)) {
+      survey.leave_out(gpus[i],
+                       fmt::format("it has too little free memory for {}", service.name()));
+      continue;
+    }
+    engine_request& placed = requests[gpus[i]].emplace_back(whole);
+    if (divides)
+      placed.settings.layers = parts[i];
+  }
+}
+
+device_plan plan_device(int device, const std::vector<engine_request>& engines,
+                        const cpu_settings& cpu, const std::stop_token& stop) {
+  device_plan plan{device == the_cpu ? "cpu" : fmt::format("cuda:{}", device)};
+  const auto load = [=](std::optional<layer_range> chosen) {
+    std::vector<engine_request> placed = engines;
+    for (engine_request& engine : placed)
+      if (engine.settings.automatic_layers)
+        engine.settings.layers = chosen;
+    return load_engines(open_device(device, cpu), placed, stop);
+  };
+  plan.load = std::bind_front(load, std::nullopt);
+  const auto has_default_pool = [](const engine_request& engine) {
+    return !engine.model.encoder && !engine.settings.kv_memory;
+  };
+  if (device == the_cpu && std::ranges::any_of(engines, has_default_pool))
+    plan.memory_shortfall = [] { return gpu::cpu::memory_shortfall(); };
+  for (const engine_request& engine : engines) {
+    plan.services.push_back(engine.service);
+    if (!engine.settings.automatic_layers)
+      continue;
+    if (plan.automatic)
+      throw std::runtime_error(
+          fmt::format("only one model on a device can have --layers auto, and {} has {} and {}",
+                      plan.name, plan.automatic->service, engine.service));
+    try {
+      plan.automatic = {engine.service,
+                        layer_budget(*open_device(device, cpu), engine, engines).reach(), load};
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(fmt::format("{}: {}", engine.service, error.what()));
+    }
+  }
+  return plan;
+}
+
+} // namespace
+
+deployment plan_deployment(const configuration& config, const std::stop_token& stop) {
+  gpu_survey survey;
+  std::map<device_choice, std::vector<int>> chosen;
+  for (const service_settings& service : config.services)
+    if (!is_simulated(service) && !chosen.contains(service.device))
+      chosen[service.device] = survey.usable(service.device);
+
+  deployment planned;
+  requests_by_device requests;
+  for (const service_settings& service : config.services) {
+    const model_files model = fetch_model(service, stop);
+    planned.services.push_back({.name = service.name(),
+                                .card = model.card,
+                                .admission = service.admission,
+                                .truncates = service.truncate});
+    if (is_simulated(service))
+      planned.devices.push_back(plan_simulated_device(service, model, planned.devices.size()));
+    else
+      assign(service, model, chosen[service.device], requests, survey);
+  }
+  std::set<int> used;
+  for (const auto& [device, engines] : requests)
+    if (!engines.empty()) {
+      planned.devices.push_back(plan_device(device, engines, cpu_settings_of(config), stop));
+      used.insert(device);
+    }
+  if (!used.empty())
+    planned.unused_gpus = survey.unused(used);
+  for (const unused_gpu& gpu : planned.unused_gpus)
+    if (!gpu.by_choice)
+      spdlog::warn("the GPU {} is not used: {}", gpu.name, gpu.reason);
+  for (device_plan& plan : planned.devices)
+    for (const service_settings& service : config.services)
+      plan.scheduling[service.name()] = service.scheduling;
+  return planned;
+}
+
+} // namespace troupe

@@ -1,0 +1,180 @@
+#include "base/files.hpp"
+#include "config/options.hpp"
+#include "config/repeated_key.hpp"
+#include "simulator/scenario_file.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+constexpr double longest_step_ms = 3'600'000;
+
+void require_known_keys(const json_settings& object, const std::string& place,
+                        const std::vector<std::string>& known) {
+  for (const auto& entry : object.values())
+    if (const std::string_view key = entry.key(); std::ranges::find(known, key) == known.end())
+      throw std::runtime_error(fmt::format("{}: unknown key {}.{}", place,
+                                           serialize(json::string(key)), suggest(key, known)));
+}
+
+json_settings read_section(const json_settings& parent, const std::string& place,
+                           std::string_view key, const std::vector<std::string>& known) {
+  json_settings section = parent.section(key);
+  require_known_keys(section, fmt::format("{}, {}", place, key), known);
+  return section;
+}
+
+std::optional<std::uint32_t> read_count(const json_settings& object, std::string_view key) {
+  return object.find(key) != nullptr ? std::optional(object.count(key)) : std::nullopt;
+}
+
+std::optional<std::uint64_t> read_bytes(const json_settings& object, std::string_view key,
+                                        double least) {
+  if (object.find(key) == nullptr)
+    return std::nullopt;
+  const double bytes = object.number(key);
+  if (bytes < least || bytes > 1e18 || bytes != std::floor(bytes))
+    object.refuse(key, fmt::format("must be a whole number of bytes from {} to 1e18", least));
+  return static_cast<std::uint64_t>(bytes);
+}
+
+std::vector<double> read_numbers(const json_settings& table, std::string_view key, double most) {
+  const json::value* list = table.find(key);
+  const auto in_range = [most](const json::value& item) {
+    return item.is_number() && item.to_number<double>() >= 0 && item.to_number<double>() <= most;
+  };
+  if (list == nullptr || !list->is_array() || !std::ranges::all_of(list->get_array(), in_range))
+    table.refuse(key, fmt::format("must be a list of numbers from 0 to {}", most));
+  std::vector<double> numbers;
+  for (const json::value& item : list->get_array())
+    numbers.push_back(item.to_number<double>());
+  return numbers;
+}
+
+step_time_table read_step_time(const json_settings& table) {
+  const std::vector<double> tokens = read_numbers(table, "tokens", 1e9);
+  if (tokens.size() < 2 ||
+      std::ranges::adjacent_find(tokens, std::greater_equal<>()) != tokens.end())
+    table.refuse("tokens", "must hold two or more numbers, each above the one before");
+  const auto read_times = [&](std::string_view key) {
+    std::vector<double> times = read_numbers(table, key, longest_step_ms);
+    if (times.size() != tokens.size())
+      table.refuse(key, fmt::format("must hold {} times, one for each of tokens", tokens.size()));
+    return times;
+  };
+  const double mixed_factor = table.number("mixed_factor", 1);
+  if (mixed_factor <= 0 || mixed_factor > 1000)
+    table.refuse("mixed_factor", "must be above 0 and at most 1000");
+  const auto read_extra = [&](std::string_view key) {
+    const double ms = table.number(key, 0);
+    if (ms < 0 || ms > longest_step_ms)
+      table.refuse(key, fmt::format("must be from 0 to {}", longest_step_ms));
+    return ms;
+  };
+  return {.tokens = tokens,
+          .prefill_ms = read_times("prefill_ms"),
+          .decode_ms = read_times("decode_ms"),
+          .mixed_factor = mixed_factor,
+          .mixed_decode_ms = read_extra("mixed_decode_ms"),
+          .prefill_position_ms = read_extra("prefill_position_ms"),
+          .decode_position_ms = read_extra("decode_position_ms")};
+}
+
+simulated_pool read_pool(const json_settings& object, const std::string& place) {
+  require_known_keys(object, place,
+                     {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens",
+                      "memory_bytes",
+                      // These say nothing of one device.
+                      "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
+  if (object.find("step_time") == nullptr)
+    object.refuse("step_time", "");
+  simulated_pool pool{.step_time = read_step_time(read_section(
+                          object, place, "step_time",
+                          {"tokens", "prefill_ms", "decode_ms", "mixed_factor", "mixed_decode_ms",
+                           "prefill_position_ms", "decode_position_ms"})),
+                      .max_batch_size = read_count(object, "max_batch_size"),
+                      .max_batch_tokens = read_count(object, "max_batch_tokens"),
+                      .memory_bytes = read_bytes(object, "memory_bytes", 1)};
+  pool.page_tokens = object.count("page_tokens", pool.page_tokens);
+  return pool;
+}
+
+/// Empty if absent.
+std::vector<json_settings> read_objects(const json_settings& scenario, const std::string& file,
+                                        std::string_view key) {
+  constexpr std::size_t longest_list = 1000;
+  const json::value* list = scenario.find(key);
+  if (list == nullptr)
+    return {};
+  if (!list->is_array() || !std::ranges::all_of(list->get_array(), &json::value::is_object) ||
+      list->get_array().size() > longest_list)
+    scenario.refuse(key, fmt::format("must be a list of at most {} objects", longest_list));
+  std::vector<json_settings> objects;
+  for (const json::value& entry : list->get_array())
+    objects.emplace_back(entry.get_object(), fmt::format("{}, {}[{}]", file, key, objects.size()));
+  return objects;
+}
+
+scenario_file read_sections(const json_settings& top, const std::string& file) {
+  require_known_keys(top, file, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
+  read_section(top, file, "balancer", {"policy", "prefill_queue_tokens"});
+  read_section(top, file, "dispatcher", {"max_latency", "max_queue", "request_timeout"});
+  const json_settings link = read_section(top, file, "link", {"bytes_per_s", "delay"});
+  const json_settings model =
+      read_section(top, file, "model",
+                   {"name", "weight_bytes", "kv_bytes_per_token", "layers", "activation_bytes"});
+
+  scenario_file read{.top = top, .faults = read_objects(top, file, "faults")};
+  for (std::size_t i = 0; i < read.faults.size(); ++i)
+    require_known_keys(read.faults[i], fmt::format("{}, faults[{}]", file, i),
+                       {"kind", "at", "every", "node", "duration", "factor"});
+  for (const json_settings& keys : read_objects(top, file, "pools")) {
+    const std::size_t index = read.pools.size();
+    simulated_pool device = read_pool(keys, fmt::format("{}, pools[{}]", file, index));
+    device.weight_bytes = read_bytes(model, "weight_bytes", 0).value_or(0);
+    device.kv_bytes_per_token = read_bytes(model, "kv_bytes_per_token", 1);
+    if (const json::value* rate = link.find("bytes_per_s");
+        rate != nullptr && rate->is_number() && rate->to_number<double>() >= 1)
+      device.transfer_bytes_per_s = rate->to_number<double>();
+    if (keys.find("layers") == nullptr &&
+        device.weight_bytes >= device.memory_bytes.value_or(UINT64_MAX))
+      model.refuse("weight_bytes",
+                   fmt::format("leaves nothing of the memory_bytes of pools[{}] ({})", index,
+                               *device.memory_bytes));
+    read.pools.push_back({keys, std::move(device)});
+  }
+  if (read.pools.empty())
+    top.refuse("pools", "must be a list of one or more objects");
+  return read;
+}
+
+} // namespace
+
+scenario_file read_scenario_file(const std::filesystem::path& file) {
+  const json_settings top = json_settings::read(file);
+  if (const auto repeated = find_repeated_key(read_file(file)))
+    throw std::runtime_error(fmt::format("{}: the key {} is given twice; keep one", file.string(),
+                                         serialize(json::string(*repeated))));
+  // A scenario whose `pools` is misspelt must still be told so.
+  const bool is_scenario =
+      top.find("step_time") == nullptr && std::ranges::any_of(top.values(), [](const auto& entry) {
+        return entry.key() == "model" || entry.value().is_array() || entry.key() == "pools";
+      });
+  if (is_scenario)
+    return read_sections(top, file);
+  return {.top = {{}, file}, .pools = {{top, read_pool(top, file)}}};
+}
+
+simulated_pool read_simulated_pool(const std::filesystem::path& file) {
+  return read_scenario_file(file).pools.front().device;
+}
+
+} // namespace troupe

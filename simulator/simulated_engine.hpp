@@ -1,0 +1,91 @@
+#pragma once
+
+#include "config/configuration.hpp"
+#include "messages/engine.hpp"
+
+#include <cmath>
+#include <filesystem>
+
+namespace troupe {
+
+struct model_card;
+struct model_files;
+
+/// What a step's time depends on.
+struct step_shape {
+  std::uint64_t prompt_tokens = 0;
+  std::uint64_t decodes = 0;
+  /// The earlier positions that each token attends to, summed over the tokens of each kind.
+  std::uint64_t prompt_positions = 0;
+  std::uint64_t decode_positions = 0;
+
+  void add(const step_entry& entry);
+};
+
+/// How long a step takes, by the tokens in it and what they attend to.
+struct step_time_table {
+  /// At least two, rising. The next two lists have a time for each.
+  std::vector<double> tokens;
+  std::vector<double> prefill_ms;
+  std::vector<double> decode_ms;
+  /// Scales the prefill time of a step that holds both kinds of work.
+  double mixed_factor = 1;
+  /// In such a step, what a decode costs beyond a prompt token.
+  double mixed_decode_ms = 0;
+  /// For each earlier position that a prompt token, or a decode, attends to.
+  double prefill_position_ms = 0;
+  double decode_position_ms = 0;
+
+  /// Straight lines join the points, and go on beyond either end. The result is above zero.
+  [[nodiscard]] double nanoseconds(const step_shape& shape) const;
+  [[nodiscard]] duration of(const step_shape& shape) const {
+    return duration(std::llround(nanoseconds(shape)));
+  }
+  /// Leaves attention out.
+  [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
+    return of({prompt_tokens, decodes});
+  }
+
+  bool operator==(const step_time_table&) const = default;
+};
+
+/// One kind of device, as a file describes it. What is left unset follows from the model. Times and
+/// sizes are for the whole model, and each layer takes an equal share of them.
+struct simulated_pool {
+  step_time_table step_time;
+  std::optional<std::uint32_t> max_batch_size;
+  std::optional<std::uint32_t> max_batch_tokens;
+  std::uint32_t page_tokens = 16;
+  /// Holds the weights and the KV pool.
+  std::optional<std::uint64_t> memory_bytes;
+  std::uint64_t weight_bytes = 0;
+  std::optional<std::uint64_t> kv_bytes_per_token;
+  /// How fast its keys and values move to another instance; unset for no time at all.
+  std::optional<double> transfer_bytes_per_s;
+};
+
+/// The file is one pool, or a whole scenario, whose first pool and `model` are used. Throws
+/// std::runtime_error, which names the key.
+simulated_pool read_simulated_pool(const std::filesystem::path& file);
+
+/// An engine that computes nothing: it returns at once, with the time that the step should take.
+/// Its tokens depend on the seed, choice, position and last token alone, so a replay gives the same
+/// text. `settings` win over the pool. Throws std::runtime_error if they cannot be met.
+std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
+                                              const engine_settings& settings);
+
+/// The same for a model that exists only in a scenario: its pages are only counted, one sequence
+/// may take them all, and a token's activations are one float.
+std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card,
+                                              std::optional<layer_range> layers = {});
+
+/// For automatic placement: how many layers fit beside a useful KV pool, by the rule of a real
+/// device. May be 0.
+std::uint32_t layers_that_fit(const simulated_pool& pool, const model_files& model,
+                              const engine_settings& settings);
+std::uint32_t layers_that_fit(const simulated_pool& pool, std::uint32_t model_layers);
+
+/// For each layer, the end of a span from there of up to `length` layers.
+std::vector<std::uint32_t> reach_of_spans(std::uint32_t length, std::uint32_t model_layers);
+
+} // namespace troupe

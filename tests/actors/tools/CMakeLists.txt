@@ -1,1 +1,0 @@
-troupe_test(reply_parser reply_parser_test.cpp LINK troupe_reply_parser)

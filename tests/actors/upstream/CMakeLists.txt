@@ -1,1 +1,0 @@
-troupe_test(upstream upstream_test.cpp LINK troupe_relay)

@@ -1,1 +1,0 @@
-troupe_test(wire wire_test.cpp LINK troupe_wire)

@@ -1,1 +1,0 @@
-troupe_test(bench bench_test.cpp LINK troupe_bench troupe_mock_server)

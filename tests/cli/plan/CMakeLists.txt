@@ -1,1 +1,0 @@
-troupe_test(plan search_test.cpp LINK troupe_plan)

@@ -1,1 +1,0 @@
-troupe_test(profile profile_test.cpp LINK troupe_step_profile)

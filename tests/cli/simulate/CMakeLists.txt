@@ -1,1 +1,0 @@
-troupe_test(simulate read_scenario_test.cpp LINK troupe_simulate)

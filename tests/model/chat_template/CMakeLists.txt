@@ -1,4 +1,0 @@
-troupe_test(chat_template chat_template_test.cpp LINK troupe_chat_template)
-
-add_executable(render_chats render_chats.cpp)
-target_link_libraries(render_chats PRIVATE troupe_chat_template)

@@ -1,1 +1,0 @@
-troupe_test(simulated simulated_test.cpp LINK troupe_simulated)

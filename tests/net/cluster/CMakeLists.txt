@@ -1,1 +1,0 @@
-troupe_test(cluster_net cluster_address_test.cpp LINK troupe_cluster_net)

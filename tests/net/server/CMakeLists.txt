@@ -1,1 +1,0 @@
-troupe_test(http_server http_server_test.cpp LINK troupe_http_server)

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "simulator/scenario.hpp"
+
+#include <random>
+
+namespace troupe::test {
+
+/// Far longer than any fault and the bans that follow it, so a request that times out was lost.
+inline constexpr duration request_timeout = std::chrono::minutes(5);
+
+class dice {
+public:
+  explicit dice(std::uint64_t seed) : random_(seed) {}
+
+  std::uint32_t between(std::uint32_t low, std::uint32_t high) {
+    return low + static_cast<std::uint32_t>(random_() % (high - low + 1));
+  }
+  duration between(duration low, duration high) {
+    return low + duration(random_() % static_cast<std::uint64_t>((high - low).count() + 1));
+  }
+  bool one_in(std::uint32_t odds) { return between(1, odds) == 1; }
+
+  template <class Value>
+  Value pick(std::initializer_list<Value> values) {
+    return values.begin()[random_() % values.size()];
+  }
+
+private:
+  std::mt19937_64 random_;
+};
+
+/// Whole instances, roles, spans, or all of them, for the scripted model. Its faults begin within
+/// `busy_time`, and none leaves a layer without a holder for good.
+scenario draw_scenario(dice& roll, duration busy_time);
+
+/// The longest sequence that one of its machines takes.
+std::uint32_t context_of(const scenario_pool& pool);
+
+} // namespace troupe::test

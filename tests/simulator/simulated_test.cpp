@@ -1,0 +1,229 @@
+#include "model/hub/hub.hpp"
+#include "model/model_files.hpp"
+#include "simulator/simulated_engine.hpp"
+#include "tests/support/catch.hpp"
+#include "tests/support/scratch_folder.hpp"
+
+#include <set>
+
+namespace troupe {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* step_time =
+    R"("step_time": {"tokens": [10, 20, 40], "prefill_ms": [30, 50, 70],
+                                 "decode_ms": [12, 14, 24], "mixed_factor": 1.5})";
+
+/// TABLE in the text stands for `step_time`.
+simulated_pool read_text(std::string text) {
+  if (const std::size_t place = text.find("TABLE"); place != std::string::npos)
+    text.replace(place, 5, step_time);
+  return read_simulated_pool(test::scratch_folder().write("pool.json", text));
+}
+
+const model_files& model() {
+  static const model_files files =
+      read_model(*open_model(test::data_folder() / "models/llama"), true);
+  return files;
+}
+
+std::unique_ptr<engine> make(const std::string& text = "{TABLE}", engine_settings flags = {}) {
+  return make_simulated_engine(read_text(text), model(), flags);
+}
+
+/// The tokens from `first` on, of a sequence whose prompt has five.
+step_entry entry(const std::vector<token_id>& tokens, std::size_t first,
+                 const sampling_options& sampling = {}) {
+  return {.layers = {0, model().config.layers},
+          .position = static_cast<std::uint32_t>(first),
+          .tokens = {tokens.begin() + static_cast<std::ptrdiff_t>(first), tokens.end()},
+          .samples = true,
+          .sampling = std::make_shared<sampling_options>(sampling),
+          .prompt_tokens = 5};
+}
+
+std::vector<token_id> generate(const sampling_options& sampling,
+                               std::vector<token_id> tokens = {7, 8, 9, 10, 11}) {
+  const auto device = make();
+  for (std::size_t first = 0; tokens.size() < 200; first = tokens.size() - 1)
+    tokens.push_back(device->run({{entry(tokens, first, sampling)}}).entries[0].tokens.at(0).token);
+  return tokens;
+}
+
+TEST_CASE("step times join the table's points, and go on beyond its ends") {
+  const step_time_table times = read_text("{TABLE}").step_time;
+  CHECK(times.of(20, 0) == 50ms);
+  CHECK(times.of(15, 0) == 40ms);
+  CHECK(times.of(1, 0) == 12ms);
+  CHECK(times.of(100, 0) == 130ms);
+  CHECK(times.of(0, 1) == 10200us);
+  CHECK(times.of(0, 30) == 19ms);
+  CHECK(times.of(25, 5) == 90ms);
+  CHECK(step_time_table{{10, 20}, {1, 100}, {1, 100}}.of(1, 0) == 1ns);
+}
+
+TEST_CASE("a step is timed by the kinds of work in it") {
+  const auto device = make();
+  const step_entry prompt = entry({1, 2, 3, 4, 5}, 0);
+  const step_entry end_of_prompt = entry({1, 2, 3, 4, 5}, 4);
+  const step_entry decode = entry({1, 2, 3, 4, 5, 6}, 5);
+  const step_entry replay = entry({1, 2, 3, 4, 5, 6, 7, 8}, 5);
+  CHECK(device->run({{prompt, prompt}}).time == 30ms);
+  CHECK(device->run({{end_of_prompt}}).time == 12ms);
+  CHECK(device->run({{decode, decode}}).time == 10400us);
+  CHECK(device->run({{prompt, decode}}).time == 33ms);
+  CHECK(device->run({{replay}}).time == 16ms);
+}
+
+TEST_CASE("attention and the decodes of a mixed step add to the table's time") {
+  const auto device = make(R"({"step_time": {
+    "tokens": [1, 11], "prefill_ms": [100, 200], "decode_ms": [100, 300],
+    "mixed_decode_ms": 10, "prefill_position_ms": 0.01, "decode_position_ms": 0.5}})");
+  const step_entry prompt = entry({1, 2, 3, 4, 5}, 0);
+  const step_entry end_of_prompt = entry({1, 2, 3, 4, 5}, 3);
+  const step_entry early = entry({1, 2, 3, 4, 5, 6}, 5);
+  const step_entry late = entry(std::vector<token_id>(41, 1), 40);
+  CHECK(device->run({{prompt}}).time == 140ms + (1 + 2 + 3 + 4) * 10us);
+  CHECK(device->run({{end_of_prompt}}).time == 110ms + (3 + 4) * 10us);
+  CHECK(device->run({{early, late}}).time == 120ms + (5 + 40) * 500us);
+  CHECK(device->run({{early, late, end_of_prompt}}).time == 130ms + 2 * 10ms + 22500us + 70us);
+}
+
+TEST_CASE("a replay goes on with the same text, which is printable") {
+  const std::vector<token_id> whole = generate({.seed = 3});
+  CHECK(generate({.seed = 3}, {whole.begin(), whole.begin() + 77}) == whole);
+  CHECK(generate({.seed = 4}) != whole);
+  CHECK(generate({.seed = 3, .choice = 1}) != whole);
+  CHECK(generate({.seed = 3, .temperature = 0}) ==
+        generate({.seed = 4, .choice = 1, .temperature = 0}));
+
+  const std::set<token_id> written(whole.begin() + 5, whole.end());
+  CHECK(written.size() > 50);
+  for (const token_id token : written) {
+    CHECK(!model().card->tokens.is_special(token));
+    for (const unsigned char c : model().card->tokens.bytes(token))
+      CHECK(std::isprint(c) != 0);
+  }
+}
+
+TEST_CASE("known successors are scored, with distinct alternatives") {
+  step_entry work = entry({1, 2, 3, 4, 5}, 0, {.log_probabilities = true, .likeliest = 3});
+  work.successors = {2, 3, 4, 5};
+  const std::vector<scored_token> made = make()->run({{work}}).entries.at(0).tokens;
+  REQUIRE(made.size() == 5);
+  CHECK(made[3].token == 5);
+  CHECK(made[4].log_probability < 0);
+  REQUIRE(made[4].likeliest.size() == 3);
+  CHECK(made[4].likeliest[0].token == made[4].token);
+  CHECK(made[4].likeliest[1].token != made[4].token);
+}
+
+TEST_CASE("limits come from a scenario's first pool and its model, and flags win") {
+  const std::string scenario = R"({
+    "model": {"name": "m", "weight_bytes": 5e9, "kv_bytes_per_token": 1000000},
+    "pools": [{"name": "a", "count": 4, "role": "mixed", "scheduler": "orca", "max_preemptions": 4,
+               "memory_bytes": 5100000000, "page_tokens": 4, "max_batch_size": 8,
+               "max_batch_tokens": 100, TABLE},
+              {"step_time": {"tokens": [1, 2], "prefill_ms": [1, 1], "decode_ms": [1, 1]}}],
+    "balancer": {"policy": "mixed-pool", "prefill_queue_tokens": 8192},
+    "dispatcher": {"max_latency": "1h", "max_queue": 10}, "link": {"bytes_per_s": 1}})";
+  const engine_limits plain = make(scenario)->limits();
+  CHECK(plain.pages == 25);
+  CHECK(plain.page_tokens == 4);
+  CHECK(plain.context == 100);
+  CHECK(plain.batch_size == 8);
+  CHECK(plain.batch_tokens == 100);
+
+  const engine_limits flagged = make(scenario, {200'000'000, 64, 3, 50})->limits();
+  CHECK(flagged.pages == 50);
+  CHECK(flagged.context == 64);
+  CHECK(flagged.batch_size == 3);
+  CHECK(flagged.batch_tokens == 50);
+
+  CHECK_THROWS_WITH(make(scenario, {.max_context = 101}), mentions("see memory_bytes"));
+  CHECK_THROWS_WITH(make(scenario, {.kv_memory = 1000}), mentions("see --kv-memory"));
+  CHECK_THROWS_WITH(make(scenario, {.max_context = 1 << 30}), mentions("the model's limit"));
+}
+
+TEST_CASE("a span takes its share of the time and memory, and the last one draws the same token") {
+  const std::uint32_t layers = model().config.layers;
+  const std::string scenario = R"({"model": {"weight_bytes": 6000, "kv_bytes_per_token": 60},
+                                   "pools": [{"memory_bytes": 9000, "page_tokens": 1, TABLE}]})";
+  const auto first = make(scenario, {.layers = layer_range{0, 1}});
+  const auto rest = make(scenario, {.layers = layer_range{1, layers}});
+  CHECK(first->limits().pages == (9000 - 6000 / layers) / (60 / layers));
+
+  step_entry work = entry({1, 2, 3, 4, 5}, 0);
+  const step_result whole = make(scenario)->run({{work}});
+  work.layers = {0, 1};
+  const step_result begun = first->run({{work}});
+  CHECK(begun.entries.at(0).tokens.empty());
+  CHECK(begun.entries.at(0).activations.size() == 5UL * model().config.width);
+  CHECK(to_seconds(begun.time) == Approx(to_seconds(whole.time) / layers));
+  step_entry later = work;
+  later.layers = {1, layers};
+  CHECK(rest->run({{later}}).entries.at(0).tokens.at(0).token == whole.entries[0].tokens[0].token);
+  CHECK(make(scenario)->run({{work, later}}).time == whole.time);
+
+  CHECK_THROWS_WITH(make(scenario, {.max_memory = 6000}), mentions("nothing of --max-memory"));
+}
+
+TEST_CASE("automatic placement leaves room for 2,048 tokens, or a tenth of the weights") {
+  simulated_pool pool{.memory_bytes = 44'000, .weight_bytes = 100'000, .kv_bytes_per_token = 10};
+  CHECK(layers_that_fit(pool, 10) == 3);
+  pool = {.memory_bytes = 440'000, .weight_bytes = 1'000'000, .kv_bytes_per_token = 10};
+  CHECK(layers_that_fit(pool, 10) == 4);
+  pool.memory_bytes = 439'000;
+  CHECK(layers_that_fit(pool, 10) == 3);
+  CHECK(reach_of_spans(2, 4) == std::vector<std::uint32_t>{2, 3, 4, 4});
+}
+
+TEST_CASE("keys and values move at the speed of the scenario's link") {
+  CHECK(make()->limits().transfer_seconds == 0);
+  CHECK(make(R"({"model": {"kv_bytes_per_token": 500}, "link": {"bytes_per_s": 1e6},
+                 "pools": [{TABLE}]})")
+            ->limits()
+            .transfer_seconds == Approx(500e-6));
+}
+
+TEST_CASE("a huge pool has no more pages than a full batch can fill") {
+  const engine_limits limits =
+      make(R"({"memory_bytes": 1e18, "page_tokens": 1, "max_batch_size": 4, TABLE})")->limits();
+  CHECK(limits.pages == 4 * model().config.context);
+}
+
+TEST_CASE("the sample pool has the speeds that its name claims") {
+  const step_time_table times =
+      read_simulated_pool(test::data_folder() / "../../config/simulated.json").step_time;
+  CHECK(1s / times.of(0, 1) == 50);
+  CHECK(64s / times.of(0, 64) == 2000);
+}
+
+TEST_CASE("a faulty file is refused by the name of its key") {
+  const auto [text, complaint] = GENERATE(table<std::string, std::string>({
+      {"[]", "must hold a JSON object"},
+      {"{}", "step_time is missing"},
+      {R"({"max_batch_sise": 1, TABLE})", "Did you mean max_batch_size?"},
+      {R"({"step_times": {}})", "Did you mean step_time?"},
+      {R"({"pool": [{TABLE}]})", "Did you mean pools?"},
+      {R"({"pools": []})", "pools ([]) must be a list of one or more"},
+      {R"({"pools": [{TABLE}, {"cuont": 1}]})", "pools[1]: unknown key \"cuont\""},
+      {R"({"pools": [{TABLE}], "model": {"weights_bytes": 1}})", "Did you mean weight_bytes?"},
+      {R"({"pools": [{"memory_bytes": 5, TABLE}], "model": {"weight_bytes": 5}})",
+       "weight_bytes (5) leaves nothing"},
+      {R"({"page_tokens": 0, TABLE})", "page_tokens (0) must be a whole number"},
+      {R"({"memory_bytes": -1, TABLE})", "memory_bytes (-1) must be a whole number of bytes"},
+      {R"({"step_time": {"tokens": [2, 2]}})", "tokens ([2,2]) must hold two or more"},
+      {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1]}})", "prefill_ms ([1]) must hold 2"},
+      {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, -1]}})", "numbers from 0"},
+      {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, 1]}})", "decode_ms is missing"},
+      {R"({"step_time": {"tokens": [1, 2], "prefill_ms": [1, 1], "decode_ms": [1, 1],
+                         "decode_position_ms": -1}})",
+       "decode_position_ms (-1) must be from 0"},
+  }));
+  CHECK_THROWS_WITH(read_text(text), mentions(complaint));
+}
+
+} // namespace
+} // namespace troupe

@@ -1,0 +1,97 @@
+#include "text/grammar/formats.hpp"
+
+#include <fmt/core.h>
+
+#include <map>
+
+namespace troupe::shaping {
+namespace {
+
+using format_table = std::map<std::string, string_format, std::less<>>;
+
+std::string date() {
+  // Python has no year 0.
+  const std::string fourth = "(0[48]|[2468][048]|[13579][26])";
+  return fmt::format(R"((?!0000)(\d{{4}}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|)"
+                     R"((0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|(\d\d{0}|{0}00)-02-29))",
+                     fourth);
+}
+
+std::string duration() {
+  const std::string time = "T(#H(#M(#S)?)?|#M(#S)?|#S)";
+  const std::string whole = fmt::format("P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)({0})?|{0})", time);
+  std::string pattern;
+  for (const char each : whole)
+    pattern += each == '#' ? std::string(R"(\d{1,4})") : std::string(1, each);
+  return pattern;
+}
+
+/// Eight groups, or fewer around one "::".
+std::string ipv6() {
+  const auto groups = [](int least, int most) {
+    return most == 0 ? std::string()
+                     : fmt::format("({0}(:{0}){{{1},{2}}}){3}", "[0-9a-fA-F]{1,4}",
+                                   std::max(least - 1, 0), most - 1, least == 0 ? "?" : "");
+  };
+  std::string pattern = groups(8, 8);
+  for (int before = 0; before < 8; ++before)
+    pattern += "|" + groups(before, before) + "::" + groups(0, 7 - before);
+  return pattern;
+}
+
+std::string uuid(std::string_view version, std::string_view variant) {
+  return fmt::format("{0}{{8}}-{0}{{4}}-{1}{0}{{3}}-{2}{0}{{3}}-{0}{{12}}", "[0-9a-fA-F]", version,
+                     variant);
+}
+
+format_table make_formats(bool beside_pattern) {
+  const std::string clock = R"(([01]\d|2[0-3]):[0-5]\d)";
+  const std::string seconds = R"(:[0-5]\d(\.\d{1,9})?)";
+  const std::string zone = "(Z|[+-]" + clock + ")";
+  const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+  const std::string ipv4 = octet + R"((\.)" + octet + "){3}";
+  const std::string label = "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?";
+  const std::string word = "[A-Za-z0-9_+-]+";
+  const std::string in_url = R"(([\w.~!$&'()*+,;=:@/?-]|%[0-9a-fA-F]{2})*)";
+  const std::string fragment = "(#" + in_url + ")?";
+  const std::string host = R"(([a-z0-9]+(-[a-z0-9]+)*\.)*[a-z][a-z0-9]*|)" + ipv4;
+  const std::string port = R"((:([1-9]\d{0,3}|[1-5]\d{4}))?)";
+
+  format_table table{
+      {"date", {date()}},
+      {"time", {clock + (beside_pattern ? "(" + seconds + ")?" + zone + "?" : seconds + zone)}},
+      {"date-time", {date() + "T" + clock + seconds + zone}},
+      {"duration", {duration()}},
+      {"email",
+       {"(?=[^@]{1,64}@)" + word + R"((\.)" + word + ")*@(" + label + R"(\.)+[A-Za-z]{2,24})",
+        254}},
+      {"hostname", {label + R"((\.)" + label + ")*", 253}},
+      {"ipv4", {ipv4}},
+      {"ipv6", {ipv6()}},
+      {"ipvanyaddress", {ipv4 + "|" + ipv6()}},
+      {"uuid", {uuid("[0-9a-fA-F]", "[0-9a-fA-F]")}},
+      // Pydantic's HttpUrl says no more than "uri".
+      {"uri",
+       {beside_pattern ? "[A-Za-z][A-Za-z0-9+.-]*:" + in_url + fragment
+                       : "https?://(" + host + ")" + port + "([/?]" + in_url + ")?" + fragment}},
+      {"base64", {"([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"}}};
+  for (const char* version : {"1", "3", "4", "5", "6", "7", "8"})
+    table[std::string("uuid") + version] = {uuid(version, "[89abAB]")};
+  for (auto& [name, format] : table)
+    format.pattern = "^(" + format.pattern + ")$";
+  for (const char* free : {"binary", "password", "path", "file-path", "directory-path"})
+    table[free] = {};
+  return table;
+}
+
+} // namespace
+
+std::optional<string_format> find_format(std::string_view name, bool beside_pattern) {
+  static const format_table alone = make_formats(false);
+  static const format_table beside = make_formats(true);
+  const format_table& table = beside_pattern ? beside : alone;
+  const auto found = table.find(name);
+  return found == table.end() ? std::nullopt : std::optional(found->second);
+}
+
+} // namespace troupe::shaping

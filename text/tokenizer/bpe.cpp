@@ -1,0 +1,190 @@
+#include "text/tokenizer/bpe.hpp"
+
+#include "base/ensure.hpp"
+#include "text/tokenizer/setting.hpp"
+#include "text/tokenizer/unicode.hpp"
+
+#include <boost/json/value.hpp>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+namespace troupe::tokenizing {
+namespace {
+
+constexpr std::int32_t none = -1;
+/// Below this, a list for each rank costs more than it saves.
+constexpr std::size_t long_word_symbols = 16384;
+
+std::uint64_t pack(std::int32_t high, std::int32_t low) {
+  return static_cast<std::uint64_t>(high) << 32 | static_cast<std::uint32_t>(low);
+}
+
+/// A merge is written "a b" or ["a", "b"].
+std::optional<std::array<std::string_view, 2>> halves_of(const boost::json::value& merge) {
+  if (merge.is_string()) {
+    const std::string_view text = merge.get_string();
+    if (std::ranges::count(text, ' ') == 1)
+      return {{text.substr(0, text.find(' ')), text.substr(text.find(' ') + 1)}};
+  } else if (merge.is_array()) {
+    const auto& pair = merge.get_array();
+    if (pair.size() == 2 && pair[0].is_string() && pair[1].is_string())
+      return {{pair[0].get_string(), pair[1].get_string()}};
+  }
+  return std::nullopt;
+}
+
+} // namespace
+
+bpe_model::bpe_model(const setting& model, const vocabulary& words) : words_(&words) {
+  model["dropout"].require_one_of({"0", "0E0"});
+  model["continuing_subword_prefix"].require_one_of({R"("")"});
+  model["end_of_word_suffix"].require_one_of({R"("")"});
+  fuses_unknown_ = model["fuse_unk"].flag(false);
+  takes_whole_words_ = model["ignore_merges"].flag(false);
+  read_merges(model["merges"]);
+
+  for (std::size_t byte = 0; byte < ascii_tokens_.size(); ++byte)
+    ascii_tokens_[byte] = find(std::string{static_cast<char>(byte)});
+  if (model["byte_fallback"].flag(false))
+    for (std::size_t byte = 0; byte < fallback_tokens_.size(); ++byte)
+      fallback_tokens_[byte] = find(fmt::format("<0x{:02X}>", byte));
+  // Some byte-level files name an unknown token that they neither hold nor ever need.
+  if (const auto unknown = model["unk_token"]; unknown.present())
+    unknown_ = find(unknown.text());
+}
+
+void bpe_model::read_merges(const setting& merges) {
+  rank_of_pair_.reserve(merges.array().size());
+  merged_by_rank_.reserve(merges.array().size());
+  for (const auto& merge : merges.array()) {
+    const auto halves = halves_of(merge);
+    if (!halves)
+      merges.refuse(fmt::format("holds {}, which is not a pair of tokens", excerpt(merge)));
+    const auto id_of = [&](std::string_view spelling) {
+      const auto id = find(spelling);
+      if (!id)
+        merges.refuse(fmt::format("holds {}, but {} is not in the vocabulary", excerpt(merge),
+                                  excerpt(boost::json::value(spelling))));
+      return *id;
+    };
+    const auto [left, right] = *halves;
+    rank_of_pair_[pack(id_of(left), id_of(right))] =
+        static_cast<std::int32_t>(merged_by_rank_.size());
+    merged_by_rank_.push_back(id_of(std::string(left).append(right)));
+  }
+}
+
+void bpe_model::encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const {
+  if (const auto whole = takes_whole_words_ ? find(word) : std::nullopt) {
+    ids.push_back(*whole);
+    return;
+  }
+  spell_out(word, room);
+  if (room.symbols.empty())
+    return;
+  merge_all(room);
+  for (std::int32_t index = 0; index != none; index = room.symbols[index].next)
+    ids.push_back(room.symbols[index].id);
+}
+
+/// A character with no token, no fallback and no unknown token is dropped, as it was in training.
+void bpe_model::spell_out(std::string_view word, workspace& room) const {
+  ensure(word.size() < std::numeric_limits<std::int32_t>::max(), "a word's symbols can be indexed");
+  auto& symbols = room.symbols;
+  symbols.clear();
+  const auto append = [&](token_id id) {
+    const auto index = static_cast<std::int32_t>(symbols.size());
+    symbols.push_back({id, index - 1, index + 1, none});
+  };
+  const auto fallback = [&](char byte) {
+    return fallback_tokens_[static_cast<unsigned char>(byte)];
+  };
+  bool unknown_pending = false;
+  while (!word.empty()) {
+    const auto character = first_character(word);
+    word.remove_prefix(character.size());
+    if (const auto id = character.size() == 1 ? ascii_tokens_[character[0]] : find(character)) {
+      if (std::exchange(unknown_pending, false))
+        append(*unknown_);
+      append(*id);
+    } else if (std::ranges::all_of(character, [&](char b) { return fallback(b).has_value(); })) {
+      for (const char byte : character)
+        append(*fallback(byte));
+    } else if (unknown_ && std::exchange(unknown_pending, true) && !fuses_unknown_) {
+      append(*unknown_);
+    }
+  }
+  if (unknown_pending)
+    append(*unknown_);
+  if (!symbols.empty())
+    symbols.back().next = none;
+}
+
+void bpe_model::merge_all(workspace& room) const {
+  auto& symbols = room.symbols;
+  auto& candidates = room.candidates;
+  // In a long word, pairs wait by rank until its turn comes, which keeps the heap small.
+  const bool long_word = symbols.size() > long_word_symbols;
+  std::vector<std::vector<std::int32_t>> waiting(long_word ? merged_by_rank_.size() : 0);
+  std::int32_t turn = long_word ? none : std::numeric_limits<std::int32_t>::max();
+
+  const auto offer = [&](std::uint64_t candidate) {
+    candidates.push_back(candidate);
+    std::push_heap(candidates.begin(), candidates.end(), std::greater());
+  };
+  const auto rank_pair_at = [&](std::int32_t index) {
+    auto& left = symbols[index];
+    left.rank = none;
+    if (left.next == none)
+      return;
+    const auto merge = rank_of_pair_.find(pack(left.id, symbols[left.next].id));
+    if (merge == rank_of_pair_.end())
+      return;
+    left.rank = merge->second;
+    if (left.rank > turn)
+      waiting[left.rank].push_back(index);
+    else
+      offer(pack(left.rank, index));
+  };
+  const auto merge_through = [&](std::uint64_t last) {
+    while (!candidates.empty() && candidates.front() <= last) {
+      std::pop_heap(candidates.begin(), candidates.end(), std::greater());
+      const auto rank = static_cast<std::int32_t>(candidates.back() >> 32);
+      const auto index = static_cast<std::int32_t>(candidates.back());
+      candidates.pop_back();
+      auto& left = symbols[index];
+      if (left.rank != rank)
+        continue;
+      auto& right = symbols[left.next];
+      right.rank = none;
+      left.id = merged_by_rank_[rank];
+      left.next = right.next;
+      if (left.next != none)
+        symbols[left.next].previous = index;
+      rank_pair_at(index);
+      if (left.previous != none)
+        rank_pair_at(left.previous);
+    }
+  };
+  constexpr std::uint64_t all = std::numeric_limits<std::uint64_t>::max();
+
+  for (std::int32_t index = 0; index != none; index = symbols[index].next)
+    rank_pair_at(index);
+  merge_through(all);
+  for (turn = 0; turn < std::ssize(waiting); ++turn) {
+    std::vector<std::int32_t> due = std::move(waiting[turn]);
+    std::erase_if(due, [&](std::int32_t index) { return symbols[index].rank != turn; });
+    if (!std::ranges::is_sorted(due))
+      std::ranges::stable_sort(due);
+    for (const std::int32_t index : due) {
+      offer(pack(turn, index));
+      merge_through(pack(turn, index));
+    }
+    merge_through(all);
+  }
+}
+
+} // namespace troupe::tokenizing
