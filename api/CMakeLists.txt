@@ -7,4 +7,3 @@ add_custom_command(OUTPUT ${embedded}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/dashboard/embed.cmake
   DEPENDS dashboard/embed.cmake ${page_files} VERBATIM)
 target_sources(troupe_api PRIVATE ${embedded})
-target_link_libraries(troupe_api PUBLIC troupe_actors)

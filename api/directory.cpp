@@ -1,8 +1,8 @@
 #include "api/directory.hpp"
 
-#include "actors/balancer/span_table.hpp"
-#include "actors/catalog/model_choice.hpp"
 #include "api/api_error.hpp"
+#include "messages/layer_coverage.hpp"
+#include "messages/model_conflicts.hpp"
 #include "messages/page_exchange.hpp"
 
 #include <boost/json/value.hpp>

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/layer_range.hpp"
 #include "base/units.hpp"
-#include "messages/kinds.hpp"
-#include "messages/tokens.hpp"
+#include "config/instance_role.hpp"
 
 #include <map>
 #include <optional>

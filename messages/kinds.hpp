@@ -13,7 +13,4 @@ enum class instance_kind : std::uint8_t {
   declaration,
 };
 
-/// The phase of a generation that an instance is meant for. Any can do both.
-enum class instance_role : std::uint8_t { mixed, prefill, decode };
-
 } // namespace troupe

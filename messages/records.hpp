@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/instance_role.hpp"
 #include "messages/histogram.hpp"
 #include "messages/kinds.hpp"
 #include "messages/packets.hpp"

@@ -43,6 +43,10 @@ struct generation_request {
   bool has_response_format = false;
 };
 
+/// Each reply takes its own prompt and sampling options to its instance. This is their size, less
+/// one copy of each prompt, which the HTTP server has counted with the request's body.
+std::uint64_t copied_bytes(const generation_request& request);
+
 enum class finish_reason : std::uint8_t { none, stop, length, tool_calls };
 
 /// The next part of one choice.

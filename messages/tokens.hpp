@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/layer_range.hpp"
 #include "base/token.hpp"
 #include "messages/inspect.hpp"
 
@@ -8,16 +9,6 @@
 
 namespace troupe {
 
-/// The layers [begin, end) of a model.
-struct layer_range {
-  std::uint32_t begin = 0;
-  std::uint32_t end = 0;
-
-  [[nodiscard]] bool contains(layer_range other) const {
-    return begin <= other.begin && other.begin < other.end && other.end <= end;
-  }
-  auto operator<=>(const layer_range&) const = default;
-};
 TROUPE_INSPECT(layer_range, begin, end)
 
 struct token_value {

@@ -12,7 +12,10 @@ install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR} 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/troupe)
 configure_file(troupe-config.cmake.in troupe-config.cmake @ONLY)
 write_basic_package_version_file(troupe-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE COMPONENT development)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE COMPONENT development
+  PATTERN errors.hpp EXCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/base/errors.hpp DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/troupe
+  COMPONENT development)
 install(EXPORT troupe_targets NAMESPACE troupe:: FILE troupe-targets.cmake
   DESTINATION ${package_folder} COMPONENT development)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/troupe-config.cmake

@@ -1,6 +1,6 @@
 #include "simulator/simulation.hpp"
 
-#include "actors/balancer/span_table.hpp"
+#include "messages/layer_coverage.hpp"
 #include "simulator/fault_schedule.hpp"
 #include "simulator/gap_histogram.hpp"
 #include "text/model_card.hpp"

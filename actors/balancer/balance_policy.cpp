@@ -1,4 +1,5 @@
 #include "actors/balancer/balance_policy.hpp"
+#include "messages/layer_coverage.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,5 @@
 #include "actors/balancer/route_choice.hpp"
+#include "messages/layer_coverage.hpp"
 
 #include <algorithm>
 #include <ranges>

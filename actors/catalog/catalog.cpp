@@ -4,6 +4,7 @@
 #include "actors/hosting.hpp"
 #include "actors/link/frames.hpp"
 #include "messages/deployment.hpp"
+#include "messages/model_conflicts.hpp"
 #include "text/model_card.hpp"
 
 namespace troupe {

@@ -9,8 +9,4 @@ namespace troupe {
 std::map<std::string, std::string> choose_models(const std::vector<instance_record>& records,
                                                  const node_state& node);
 
-/// A sentence for each node that has another model under a name that `node` serves.
-std::vector<std::string> describe_conflicts(const std::vector<instance_record>& records,
-                                            const node_state& node);
-
 } // namespace troupe

@@ -9,10 +9,6 @@ namespace troupe {
 
 class tokenizer;
 
-/// Each reply takes its own prompt and sampling options to its instance. This is their size, less
-/// one copy of each prompt, which the HTTP server has counted with the request's body.
-std::uint64_t copied_bytes(const generation_request& request);
-
 /// One reply: its tokens, its text and its stop strings. Whatever has happened to the instances
 /// that worked on it, `remaining_work` continues it exactly.
 class generation {

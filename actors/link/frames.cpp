@@ -1,7 +1,5 @@
 #include "actors/link/frames.hpp"
 
-#include "text/model_card.hpp"
-
 #include <caf/binary_deserializer.hpp>
 #include <caf/binary_serializer.hpp>
 #include <fmt/core.h>

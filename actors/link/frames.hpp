@@ -1,13 +1,12 @@
 #pragma once
 
+#include "messages/card_text.hpp"
 #include "messages/membership.hpp"
 #include "messages/traffic.hpp"
 
 #include <variant>
 
 namespace troupe {
-
-struct card_text;
 
 /// All that one link says to another. A frame is the alternative's index as one byte, then its
 /// fields as CAF serialises them. In every version of the protocol, the first frame is the byte 0

@@ -1,6 +1,5 @@
 #include "api/openai/completion_request.hpp"
 
-#include "actors/dispatcher/generation.hpp"
 #include "api/api_error.hpp"
 #include "api/chat/reply_grammar.hpp"
 #include "api/openai/log_probability_format.hpp"

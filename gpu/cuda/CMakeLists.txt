@@ -4,7 +4,7 @@ set_property(CACHE TROUPE_CUDA PROPERTY STRINGS AUTO ON OFF)
 # The version of the module's ABI follows the headers, so that nobody has to remember to raise it.
 set(digests)
 foreach(header ../backend.hpp ../ceilings.hpp ../operations.hpp ../tensors.hpp module.hpp
-               ../../include/troupe/errors.hpp ../../base/token.hpp)
+               ../../base/errors.hpp ../../base/token.hpp)
   file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${header} digest)
   string(APPEND digests ${digest})
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})

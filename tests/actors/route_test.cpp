@@ -1,4 +1,5 @@
 #include "actors/balancer/balance_policy.hpp"
+#include "messages/layer_coverage.hpp"
 #include "messages/prefixes.hpp"
 #include "tests/support/catch.hpp"
 

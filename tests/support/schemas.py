@@ -81,8 +81,7 @@ def walk_grammars(questions: list[dict[str, Any]], tokenizer: Path | None = None
     """See tests/text/grammar/walk_grammars.cpp."""
     lines = [json.dumps({"walks": 0, "seed": 1, "texts": [], **each}) for each in questions]
     ended = subprocess.run(
-        [BINARY.parent / "tests/text/walk_grammars"]
-        + [tokenizer or TOKENIZERS / "smollm2.json"],
+        [BINARY.parent / "tests/text/walk_grammars"] + [tokenizer or TOKENIZERS / "smollm2.json"],
         input="\n".join(lines).encode(),
         capture_output=True,
         timeout=PATIENCE_S,
