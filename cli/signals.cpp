@@ -22,9 +22,9 @@ sigset_t set_of(std::initializer_list<int> signals) {
 }
 
 /// Returns the signal, or 0 if none came in time.
-int await_signal(std::initializer_list<int> signals, std::chrono::seconds patience) {
+int await_signal(std::initializer_list<int> signals, std::chrono::seconds timeout) {
   const sigset_t set = set_of(signals);
-  const timespec limit{patience.count(), 0};
+  const timespec limit{timeout.count(), 0};
   int received = 0;
   do
     received = sigtimedwait(&set, nullptr, &limit);

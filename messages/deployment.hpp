@@ -34,7 +34,7 @@ struct service_plan {
 struct automatic_layers {
   std::string service;
   /// For each layer, the end of the longest span from there that fits. At least one layer must.
-  std::vector<std::uint32_t> reach;
+  std::vector<std::uint32_t> span_limits;
   /// In place of the device's `load`. It is called again for each move.
   std::function<std::vector<std::unique_ptr<engine>>(layer_range)> load;
 };

@@ -56,7 +56,7 @@ struct lease_changes {
   std::vector<lease_end> ends;
   std::vector<lease_request> requests;
   std::vector<lease_id> first_tokens;
-  /// Their keys and values have reached their decoders.
+  /// Their keys and values have reached their decode instances.
   std::vector<lease_id> transfers;
 
   [[nodiscard]] bool empty() const {
@@ -68,9 +68,9 @@ struct lease_grant {
   lease_id lease = 0;
   route stages;
   /// See `sequence_start`.
-  address decoder;
+  address decode_instance;
   std::string precision;
-  /// The name of each stage's node, and then the decoder's.
+  /// The name of each stage's node, and then the decode instance's.
   std::vector<std::string> nodes;
 };
 

@@ -34,7 +34,7 @@ enum class draining : std::uint8_t {
   no,
   /// No new work is taken. Instances and dispatchers say `drained` once they are idle.
   finishing,
-  /// Time is up: instances hand back what they still have.
+  /// Time is up: instances requeue what they still have.
   leaving,
 };
 

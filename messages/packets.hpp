@@ -44,9 +44,9 @@ struct sequence_start {
   route stages;
   sequence work;
   /// If set, the instance that takes the sequence over after its first token.
-  address decoder;
+  address decode_instance;
 };
-TROUPE_INSPECT(sequence_start, lease, stages, work, decoder)
+TROUPE_INSPECT(sequence_start, lease, stages, work, decode_instance)
 
 struct batch_start {
   lease_id lease = 0;
@@ -89,7 +89,7 @@ struct orders {
 TROUPE_INSPECT(orders, from, to, starts, credits, cancels, relays, batches)
 
 /// Why an instance has dropped work that another could do.
-enum class hand_back : std::uint8_t {
+enum class requeue : std::uint8_t {
   no,
   /// It is stopping, or has no room, which is nobody's fault.
   moved,
@@ -103,26 +103,26 @@ struct sequence_update {
   std::uint32_t cached_tokens = 0;
   /// The next positions, in order. None means that the prompt has advanced.
   std::vector<scored_token> tokens;
-  /// Why it was handed back; or else, if not empty, why it cannot run on any instance.
+  /// Why it was requeued; or else, if not empty, why it cannot run on any instance.
   std::string failure;
-  hand_back returned = hand_back::no;
+  requeue requeued = requeue::no;
   /// The instance that failed it, if not the sender.
   address culprit;
-  /// The sender is the sequence's `decoder`, and now has its keys and values.
+  /// The sender is the sequence's `decode_instance`, and now has its keys and values.
   bool taken_over = false;
 };
-TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, returned, culprit,
+TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, requeued, culprit,
                taken_over)
 
 struct batch_update {
   lease_id lease = 0;
   /// For the batch's next items, in order.
   std::vector<item_result> results;
-  /// Why it was handed back.
+  /// Why it was requeued.
   std::string failure;
-  hand_back returned = hand_back::no;
+  requeue requeued = requeue::no;
 };
-TROUPE_INSPECT(batch_update, lease, results, failure, returned)
+TROUPE_INSPECT(batch_update, lease, results, failure, requeued)
 
 /// The next part of an upstream engine's response.
 struct relay_update {
@@ -132,12 +132,12 @@ struct relay_update {
   std::string retry_after;
   std::string bytes;
   bool last = false;
-  /// Why it was handed back.
+  /// Why it was requeued.
   std::string failure;
-  hand_back returned = hand_back::no;
+  requeue requeued = requeue::no;
 };
 TROUPE_INSPECT(relay_update, lease, status, content_type, retry_after, bytes, last, failure,
-               returned)
+               requeued)
 
 /// All that one step of an instance made for one dispatcher.
 struct step_report {

@@ -121,7 +121,7 @@ struct instance_record {
   /// Whether it can be one stage among several.
   bool takes_stages = false;
   /// With `--layers auto`: for each layer, the end of the longest span from there that fits.
-  std::vector<std::uint32_t> reach;
+  std::vector<std::uint32_t> span_limits;
   /// From its node, if it holds only some of the layers.
   std::vector<round_trip_time> round_trips;
 
@@ -136,7 +136,7 @@ struct instance_record {
 };
 TROUPE_INSPECT(instance_record, id, instance, node_name, device, fingerprint, layers, context,
                batch_size, kv_total_tokens, state, problem, load, version, kind, role, model_layers,
-               precision, page_form, takes_stages, reach, round_trips, terms, value)
+               precision, page_form, takes_stages, span_limits, round_trips, terms, value)
 
 /// What one node's registry tells the others of its own records.
 struct record_news {

@@ -23,11 +23,11 @@ TROUPE_INSPECT(token_value, token, value)
 struct scored_token {
   token_id token = 0;
   wire_float log_probability;
-  std::vector<token_value> likeliest;
+  std::vector<token_value> top_logprobs;
 
   bool operator==(const scored_token&) const = default;
 };
-TROUPE_INSPECT(scored_token, token, log_probability, likeliest)
+TROUPE_INSPECT(scored_token, token, log_probability, top_logprobs)
 
 /// With the tokens so far, all that decides the next one.
 struct sampling_options {
@@ -45,7 +45,7 @@ struct sampling_options {
   wire_float frequency_penalty = 0;
   std::vector<token_value> logit_bias;
   bool log_probabilities = false;
-  std::uint32_t likeliest = 0;
+  std::uint32_t top_logprobs = 0;
   /// What the reply must look like, as `text/grammar/` writes it; empty for anything.
   std::string grammar;
 
@@ -55,7 +55,7 @@ struct sampling_options {
   }
 };
 TROUPE_INSPECT(sampling_options, seed, choice, temperature, top_k, top_p, min_p, repetition_penalty,
-               presence_penalty, frequency_penalty, logit_bias, log_probabilities, likeliest,
+               presence_penalty, frequency_penalty, logit_bias, log_probabilities, top_logprobs,
                grammar)
 
 /// One reply as work for an instance. A fresh request, a replay and an evicted sequence differ only

@@ -18,16 +18,16 @@ struct sequence_key {
 };
 TROUPE_INSPECT(sequence_key, dispatcher, lease)
 
-/// The stages before number `place` have given the sequence its memory.
+/// The stages before number `stage_index` have given the sequence its memory.
 struct stage_start {
   sequence_key key;
   route stages;
-  std::uint32_t place = 0;
+  std::uint32_t stage_index = 0;
   sequence work;
   /// The tokens that all of them have in their prefix caches.
   std::uint32_t cached = 0;
 };
-TROUPE_INSPECT(stage_start, key, stages, place, work, cached)
+TROUPE_INSPECT(stage_start, key, stages, stage_index, work, cached)
 
 /// From the last stage to the first: every stage has memory, and the first `cached` tokens.
 struct route_ready {

@@ -90,7 +90,7 @@ std::uint32_t layer_budget::end_from(std::uint32_t begin, std::uint32_t limit, d
   return limit;
 }
 
-std::vector<std::uint32_t> layer_budget::reach() const {
+std::vector<std::uint32_t> layer_budget::span_limits() const {
   const auto layers = static_cast<std::uint32_t>(bytes_before_.size() - 1);
   std::vector<std::uint32_t> ends(layers);
   bool any = false;

@@ -25,7 +25,7 @@ public:
   /// The end of the longest span from `begin`, within `limit`, that fills no more than `most`.
   [[nodiscard]] std::uint32_t end_from(std::uint32_t begin, std::uint32_t limit, double most) const;
   /// `end_from` each layer. Throws std::runtime_error if not one layer fits.
-  [[nodiscard]] std::vector<std::uint32_t> reach() const;
+  [[nodiscard]] std::vector<std::uint32_t> span_limits() const;
 
 private:
   [[nodiscard]] double weight_bytes(layer_range layers) const;

@@ -73,8 +73,8 @@ log_probabilities::log_probabilities(std::span<const float> logits) : logits_(lo
   log_total_ = highest + std::log(total);
 }
 
-scored_token log_probabilities::score(token_id token, std::size_t likeliest) const {
-  std::vector<token_id> best(std::min(likeliest, logits_.size()));
+scored_token log_probabilities::score(token_id token, std::size_t top_logprobs) const {
+  std::vector<token_id> best(std::min(top_logprobs, logits_.size()));
   std::ranges::partial_sort_copy(
       std::views::iota(token_id{0}, static_cast<token_id>(logits_.size())), best,
       [this](token_id left, token_id right) {
@@ -82,7 +82,7 @@ scored_token log_probabilities::score(token_id token, std::size_t likeliest) con
       });
   scored_token scored{token, of(token)};
   for (const token_id candidate : best)
-    scored.likeliest.push_back({candidate, of(candidate)});
+    scored.top_logprobs.push_back({candidate, of(candidate)});
   return scored;
 }
 

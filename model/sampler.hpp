@@ -34,8 +34,8 @@ class log_probabilities {
 public:
   explicit log_probabilities(std::span<const float> logits);
 
-  /// With the `likeliest` best tokens, best first.
-  [[nodiscard]] scored_token score(token_id token, std::size_t likeliest) const;
+  /// With the `top_logprobs` best tokens, best first.
+  [[nodiscard]] scored_token score(token_id token, std::size_t top_logprobs) const;
 
 private:
   [[nodiscard]] float of(token_id token) const {

@@ -64,7 +64,7 @@ device_plan plan_simulated_device(const service_settings& service, const model_f
     throw std::runtime_error(
         service.name() +
         ": not one layer fits; see --max-memory and the simulated device's memory_bytes");
-  plan.automatic = {service.name(), reach_of_spans(fitting, model.config.layers), load};
+  plan.automatic = {service.name(), uniform_span_limits(fitting, model.config.layers), load};
   return plan;
 }
 
@@ -183,7 +183,8 @@ device_plan plan_device(int device, const std::vector<engine_request>& engines,
                       plan.name, plan.automatic->service, engine.service));
     try {
       plan.automatic = {engine.service,
-                        layer_budget(*open_device(device, cpu), engine, engines).reach(), load};
+                        layer_budget(*open_device(device, cpu), engine, engines).span_limits(),
+                        load};
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(fmt::format("{}: {}", engine.service, error.what()));
     }

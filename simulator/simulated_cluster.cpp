@@ -145,7 +145,7 @@ struct simulated_cluster::state {
                      false,
                      {{model, pool.scheduling}}};
     if (pool.automatic_layers > 0)
-      plan.automatic = {model, reach_of_spans(pool.automatic_layers, whole.end), load};
+      plan.automatic = {model, uniform_span_limits(pool.automatic_layers, whole.end), load};
     return plan;
   }
 

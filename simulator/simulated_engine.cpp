@@ -201,12 +201,12 @@ private:
     if (!options.log_probabilities)
       return {token};
     scored_token scored{token, -std::log(static_cast<float>(alphabet_.size()))};
-    if (options.likeliest > 0)
-      scored.likeliest.push_back({token, scored.log_probability});
+    if (options.top_logprobs > 0)
+      scored.top_logprobs.push_back({token, scored.log_probability});
     for (auto other = alphabet_.begin();
-         other != alphabet_.end() && scored.likeliest.size() < options.likeliest; ++other)
+         other != alphabet_.end() && scored.top_logprobs.size() < options.top_logprobs; ++other)
       if (*other != token)
-        scored.likeliest.push_back({*other, scored.log_probability});
+        scored.top_logprobs.push_back({*other, scored.log_probability});
     return scored;
   }
 
@@ -266,11 +266,11 @@ std::uint32_t layers_that_fit(const simulated_pool& pool, std::uint32_t model_la
   return count_fitting(pool, imaginary_config(0, model_layers), {});
 }
 
-std::vector<std::uint32_t> reach_of_spans(std::uint32_t length, std::uint32_t model_layers) {
-  std::vector<std::uint32_t> reach(model_layers);
+std::vector<std::uint32_t> uniform_span_limits(std::uint32_t length, std::uint32_t model_layers) {
+  std::vector<std::uint32_t> span_limits(model_layers);
   for (std::uint32_t begin = 0; begin < model_layers; ++begin)
-    reach[begin] = std::min(begin + length, model_layers);
-  return reach;
+    span_limits[begin] = std::min(begin + length, model_layers);
+  return span_limits;
 }
 
 } // namespace troupe

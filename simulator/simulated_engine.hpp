@@ -86,6 +86,6 @@ std::uint32_t layers_that_fit(const simulated_pool& pool, const model_files& mod
 std::uint32_t layers_that_fit(const simulated_pool& pool, std::uint32_t model_layers);
 
 /// For each layer, the end of a span from there of up to `length` layers.
-std::vector<std::uint32_t> reach_of_spans(std::uint32_t length, std::uint32_t model_layers);
+std::vector<std::uint32_t> uniform_span_limits(std::uint32_t length, std::uint32_t model_layers);
 
 } // namespace troupe

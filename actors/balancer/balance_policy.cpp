@@ -216,8 +216,8 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
 lease_grant balance_policy::start(mixed_pool::sides sides, const lease_request& request,
                                   instant now) {
   const instance_record& first = sides.prefill->record;
-  const address decoder = sides.decode->record.instance;
-  lease& held = leases_[request.lease] = {now, {{first.instance}, {decoder}}, true};
+  const address decode_instance = sides.decode->record.instance;
+  lease& held = leases_[request.lease] = {now, {{first.instance}, {decode_instance}}, true};
   set_share(held.holdings.front(), {.work = {node_, 0, request.prompt_tokens, 0},
                                     .leases = 1,
                                     .booked_tokens = std::uint64_t{request.prompt_tokens} + 1,
@@ -225,7 +225,7 @@ lease_grant balance_policy::start(mixed_pool::sides sides, const lease_request& 
   set_share(held.holdings.back(), {.work = {node_, 1, 0, request.reply_tokens},
                                    .leases = 1,
                                    .booked_tokens = longest_length(request)});
-  return {request.lease, {{first.instance, service_.layers}}, decoder, first.precision};
+  return {request.lease, {{first.instance, service_.layers}}, decode_instance, first.precision};
 }
 
 std::vector<lease_grant> balance_policy::grant(instant now) {

@@ -46,7 +46,7 @@ private:
 
   struct lease {
     instant start;
-    /// The stages of a route; or a prefill instance, then its decoder.
+    /// The stages of a route; or a prefill instance, then its decode instance.
     std::vector<holding> holdings;
     bool has_decoder = false;
   };

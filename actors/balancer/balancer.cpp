@@ -48,8 +48,8 @@ private:
     for (lease_grant& grant : granted.grants) {
       for (const stage& part : grant.stages)
         grant.nodes.push_back(node_names_[part.instance.node]);
-      if (grant.decoder.is_set())
-        grant.nodes.push_back(node_names_[grant.decoder.node]);
+      if (grant.decode_instance.is_set())
+        grant.nodes.push_back(node_names_[grant.decode_instance.node]);
     }
     if (instances_changed) {
       service_capacity capacity = policy_.capacity(now);

@@ -15,7 +15,7 @@ using namespace std::chrono_literals;
 /// Small enough not to hold up tokens and heartbeats on the same connection.
 constexpr std::size_t chunk_bytes = 256 << 10;
 constexpr std::size_t max_card_bytes = 256 << 20;
-constexpr auto chunk_patience = 2s;
+constexpr auto chunk_timeout = 2s;
 
 class catalog {
 public:
@@ -89,7 +89,7 @@ private:
   }
 
   void ask(const std::string& fingerprint, download& state) {
-    state.give_up = self_->clock().now() + chunk_patience;
+    state.give_up = self_->clock().now() + chunk_timeout;
     self_->send(wiring_.link, card_request{wiring_.state.incarnation, state.source, fingerprint,
                                            state.bytes.size()});
   }

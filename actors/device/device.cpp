@@ -134,7 +134,7 @@ private:
     if (held_)
       alarm_.set(self_, held_->due);
     else if (turns_.has_waiting())
-      alarm_.set(self_, now() + fair_turns::patience);
+      alarm_.set(self_, now() + fair_turns::anticipation);
   }
 
   step_result run(run_step& order) {

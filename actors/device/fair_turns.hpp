@@ -13,7 +13,7 @@ class fair_turns {
 public:
   /// An instance plans its next step only once it has the last one's result. Without this short
   /// wait for it, turns would simply alternate, however unequal their lengths.
-  static constexpr duration patience = std::chrono::milliseconds(1);
+  static constexpr duration anticipation = std::chrono::milliseconds(1);
 
   explicit fair_turns(std::size_t engines) : engines_(engines) {}
 
@@ -26,11 +26,11 @@ public:
     return std::ranges::any_of(engines_, &account::waiting);
   }
 
-  /// The engine to run now. If there is none while some wait, ask again after `patience`.
+  /// The engine to run now. If there is none while some wait, ask again after `anticipation`.
   [[nodiscard]] std::optional<std::size_t> next(instant now) const {
     std::optional<std::size_t> least;
     for (std::size_t engine = 0; engine < engines_.size(); ++engine) {
-      const bool expected = engine == last_ && now < last_end_ + patience;
+      const bool expected = engine == last_ && now < last_end_ + anticipation;
       if ((engines_[engine].waiting || expected) &&
           (!least || engines_[engine].used < engines_[*least].used))
         least = engine;

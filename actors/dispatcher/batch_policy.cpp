@@ -213,9 +213,9 @@ void batch_policy::receive(step_report report, instant now) {
     for (const item_run& run : batch.runs)
       expected += run.count;
     std::ranges::move(update.results, std::back_inserter(batch.results));
-    if (update.returned == hand_back::moved) {
+    if (update.requeued == requeue::moved) {
       retry(update.lease, lease_outcome::cancelled, update.failure, false, now);
-    } else if (update.returned == hand_back::failed || batch.results.size() > expected) {
+    } else if (update.requeued == requeue::failed || batch.results.size() > expected) {
       retry(update.lease, lease_outcome::failure,
             update.failure.empty() ? "it gave more results than items" : update.failure, true, now);
     } else if (batch.results.size() == expected) {

@@ -69,7 +69,7 @@ void dispatch_policy::ask_for_lease(lease_id lease) {
   const generation& reply = choice.reply;
   const prompt& asked = state.request.prompts[waiting.choice / state.request.choices];
   // Room for the whole limit would tie every open-ended chat to the largest instance. One that is
-  // outgrown hands the sequence back.
+  // outgrown requeues the sequence.
   const std::uint32_t expected = expected_reply(reply.end() - reply.length());
   decisions_.leases.requests.push_back(
       {.lease = lease,
@@ -93,7 +93,7 @@ void dispatch_policy::start(const lease_grant& grant, instant) {
     return;
   choice_state& choice = granted.state->choices[granted.choice];
   granted.stages = grant.stages;
-  granted.decoder = grant.decoder;
+  granted.decode_instance = grant.decode_instance;
   granted.nodes = grant.nodes;
   granted.nodes.resize(grant.stages.size() + 1);
   choice.precision = grant.precision;
@@ -101,12 +101,12 @@ void dispatch_policy::start(const lease_grant& grant, instant) {
   sequence work = choice.reply.remaining_work(choice.credit);
   work.label = granted.state->label;
   orders_for(grant.stages.front().instance)
-      .starts.push_back({grant.lease, grant.stages, std::move(work), grant.decoder});
+      .starts.push_back({grant.lease, grant.stages, std::move(work), grant.decode_instance});
   // The others may be out of reach already, which an empty packet shows by bouncing.
   for (const stage& part : grant.stages)
     orders_for(part.instance);
-  if (grant.decoder.is_set())
-    orders_for(grant.decoder);
+  if (grant.decode_instance.is_set())
+    orders_for(grant.decode_instance);
 }
 
 void dispatch_policy::receive(step_report report, instant now) {
@@ -125,8 +125,8 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
   const request_id id = current.request;
   const std::uint32_t choice = current.choice;
   request_state& state = *current.state;
-  if (update.returned != hand_back::no) {
-    const bool fault = update.returned == hand_back::failed;
+  if (update.requeued != requeue::no) {
+    const bool fault = update.requeued == requeue::failed;
     if (update.culprit.is_set()) // It may be alive, and know nothing of this.
       orders_for(update.culprit).cancels.push_back(update.lease);
     replay({update.lease, fault ? lease_outcome::failure : lease_outcome::cancelled, 0,
@@ -138,12 +138,13 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
     fail(id, {cause::internal, update.failure});
     return;
   }
-  if (current.decoder.is_set() && from == current.decoder && !current.has_first_token) {
+  if (current.decode_instance.is_set() && from == current.decode_instance &&
+      !current.has_first_token) {
     current.early.push_back(std::move(update));
     return;
   }
   if (update.taken_over) {
-    current.stages.front().instance = std::exchange(current.decoder, {});
+    current.stages.front().instance = std::exchange(current.decode_instance, {});
     decisions_.leases.transfers.push_back(update.lease);
     state.sink->served_by(std::span(current.nodes).subspan(current.stages.size()));
   }
@@ -159,11 +160,11 @@ void dispatch_policy::follow(address from, sequence_update update, instant now) 
     state.sink->served_by(std::span(current.nodes).first(current.stages.size()));
     early.swap(current.early);
   }
-  const address decoder = current.decoder;
+  const address decode_instance = current.decode_instance;
   advance(id, state, choice, std::move(update.tokens));
   finish_if_done(id, state);
   for (sequence_update& held : early)
-    follow(decoder, std::move(held), now);
+    follow(decode_instance, std::move(held), now);
 }
 
 void dispatch_policy::advance(request_id id, request_state& state, std::uint32_t choice,
@@ -219,7 +220,7 @@ void dispatch_policy::end_attempt(choice_state& choice, lease_end ending) {
   // Only the dispatcher knows of stop strings, so any end short of the limit is passed on.
   const bool ran_out = ending.outcome == lease_outcome::success && !choice.reply.needs_instance();
   if (!was.stages.empty() && !ran_out)
-    for (const address holder : {was.stages.front().instance, was.decoder})
+    for (const address holder : {was.stages.front().instance, was.decode_instance})
       if (holder.is_set() && (ending.outcome != lease_outcome::failure || holder != ending.culprit))
         orders_for(holder).cancels.push_back(ended.key());
   ending.lease = ended.key();
@@ -262,7 +263,7 @@ void dispatch_policy::lose_instances(address lost, bool bounced, instant) {
     for (const stage& part : each.stages)
       if (lost.covers(part.instance))
         return part.instance;
-    return lost.covers(each.decoder) ? each.decoder : address{};
+    return lost.covers(each.decode_instance) ? each.decode_instance : address{};
   };
   for (const lease_id lease :
        leases_where([&lost_part](const attempt& each) { return lost_part(each).is_set(); }))

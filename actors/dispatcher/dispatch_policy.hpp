@@ -66,8 +66,8 @@ private:
     /// Empty until it is granted. The first takes credit, and passes a cancellation on.
     route stages;
     /// Set until it has taken the sequence over.
-    address decoder;
-    /// From the decoder, whose packets can overtake the first token.
+    address decode_instance;
+    /// From the decode instance, whose packets can overtake the first token.
     std::vector<sequence_update> early;
     bool has_first_token = false;
     /// As in `lease_grant`.

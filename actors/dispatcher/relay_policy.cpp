@@ -104,7 +104,7 @@ void relay_policy::advance(request_state& state, const relay_update& update, ins
   if (response.too_long())
     fail(state, {cause::internal, "The upstream engine sent a body or an event of more than " +
                                       format_size(engine_response::max_bytes) + "."});
-  else if (update.last || update.returned != hand_back::no)
+  else if (update.last || update.requeued != requeue::no)
     conclude(state, update, now);
   else
     top_up(state);
@@ -120,7 +120,7 @@ void relay_policy::conclude(request_state& state, const relay_update& update, in
   if (response.streamed() && (response.closed() || (update.last && response.finished()))) {
     state.request.client->stream({}, true);
     remove(state);
-  } else if (update.returned == hand_back::moved) {
+  } else if (update.requeued == requeue::moved) {
     end_attempt(state, lease_outcome::cancelled);
     retry(state, update.failure, now);
   } else if (response.streamed() || !update.last) {
@@ -160,7 +160,7 @@ void relay_policy::retry(request_state& state, const std::string& reason, instan
     fail(state, {cause::unavailable, "The upstream engine's reply broke off: " + reason + "."});
   } else if (state.failures <= max_retries) {
     if (state.refusal) {
-      state.refusal_due = now + refusal_patience;
+      state.refusal_due = now + refusal_timeout;
       refusals_due_.emplace(state.refusal_due, state.request.id);
     }
     begin_attempt(state);

@@ -13,7 +13,7 @@ public:
   /// What an engine may send beyond what the client has taken.
   static constexpr std::uint32_t credit_window_kib = 256;
   /// How long one engine's refusal is kept from the client while another engine is sought.
-  static constexpr duration refusal_patience = std::chrono::milliseconds(250);
+  static constexpr duration refusal_timeout = std::chrono::milliseconds(250);
 
   relay_policy(std::string service, address self, const admission_settings& settings);
   /// Answers every client that is left.

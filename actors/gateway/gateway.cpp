@@ -149,14 +149,14 @@ private:
 
   /// An actor that does not answer in time is reported as it was last known.
   void gather(const std::shared_ptr<pending_report>& report) {
-    constexpr std::chrono::seconds patience{2};
+    constexpr std::chrono::seconds timeout{2};
     const auto count_one = [this, report] {
       if (--report->unanswered == 0)
         router_.answer_report(report->wanted, *report->client);
     };
     const auto do_without = [count_one](const caf::error&) { count_one(); };
     report->unanswered = wiring_.services.size() + 1;
-    self_->request(wiring_.updater, patience, survey{})
+    self_->request(wiring_.updater, timeout, survey{})
         .then(
             [this, count_one](cluster_view& live) {
               see(std::move(live));
@@ -164,7 +164,7 @@ private:
             },
             do_without);
     for (const auto& [service, actors] : wiring_.services)
-      self_->request(actors.dispatcher, patience, survey{})
+      self_->request(actors.dispatcher, timeout, survey{})
           .then(
               [this, count_one, owner = service](service_totals& totals) {
                 router_.known().set_totals(owner, std::move(totals));

@@ -33,7 +33,7 @@ void log_arrivals(const orders& received, std::string_view place) {
 void log_arrivals(const instance_traffic& received, std::string_view place) {
   for (const stage_start& order : received.starts)
     log_sequence(level_for(order.key.dispatcher, received.to), place, order.work, order.stages,
-                 order.place);
+                 order.stage_index);
   for (const kv_offer& offer : received.offers)
     log_request(level_for(offer.key.dispatcher, received.to), offer.work.label,
                 "{}: takes over at token {}", place, offer.work.tokens.size());

@@ -18,9 +18,9 @@ void batcher::drop(address lost) {
   std::erase_if(batches_, [lost](const batch& each) { return lost.covers(each.key.dispatcher); });
 }
 
-void batcher::drop_all(hand_back how, const std::string& reason) {
+void batcher::drop_all(requeue how, const std::string& reason) {
   for (const batch& each : std::exchange(batches_, {}))
-    if (how != hand_back::no)
+    if (how != requeue::no)
       mail_.reports[each.key.dispatcher].batches.push_back({each.key.lease, {}, reason, how});
 }
 

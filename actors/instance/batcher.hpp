@@ -15,7 +15,7 @@ public:
 
   void apply(orders received) override;
   void drop(address lost) override;
-  void drop_all(hand_back how, const std::string& reason) override;
+  void drop_all(requeue how, const std::string& reason) override;
   step next_step() override;
   void complete(step_result result) override;
   [[nodiscard]] bool idle() const override { return batches_.empty(); }

@@ -28,13 +28,13 @@ private:
 
   [[nodiscard]] bool takes_stages() const override { return true; }
 
-  [[nodiscard]] bool has_place() const {
+  [[nodiscard]] bool has_slot() const {
     return running_.size() + receiver_.size() < limits_.batch_size;
   }
 
   /// A spare page for each running sequence keeps a newcomer from being evicted at once.
   bool reserve(job& incoming) override {
-    return has_place() && pool_.grow(incoming.chain, incoming.target(), running_.size());
+    return has_slot() && pool_.grow(incoming.chain, incoming.target(), running_.size());
   }
 
   /// The stages of a route work at the same time only on different groups of its sequences, so a
@@ -79,7 +79,7 @@ private:
   }
 
   void admit_what_fits() {
-    while (!waiting_.empty() && has_place()) {
+    while (!waiting_.empty() && has_slot()) {
       job& oldest = jobs_.at(*waiting_.begin());
       pool_.take_cached(oldest.chain, oldest.reusable());
       if (!reserve(oldest)) {

@@ -59,7 +59,7 @@ public:
     return {[this](const wiring& current) {
               // The dispatchers replay all that a lost link may have garbled.
               if (std::exchange(link_, current.link) != current.link)
-                policy().drop_all(hand_back::no, "");
+                policy().drop_all(requeue::no, "");
               updater_ = current.updater;
               phase_ = current.state.phase;
               if (phase_ != draining::no)
@@ -197,9 +197,9 @@ private:
 
   void proceed() {
     if (!record_.problem.empty())
-      policy_->drop_all(hand_back::failed, record_.problem);
+      policy_->drop_all(requeue::failed, record_.problem);
     else if (phase_ == draining::leaving)
-      policy_->drop_all(hand_back::moved, "its node is stopping");
+      policy_->drop_all(requeue::moved, "its node is stopping");
     start_step(); // First, so that the device works while the results travel.
     send_mail();
     unpublished_ = true;

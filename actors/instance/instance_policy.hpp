@@ -36,7 +36,7 @@ public:
   /// Drops the work that cannot go on without the actors that `lost` covers.
   virtual void drop(address lost) = 0;
   /// Drops all, and unless `how` is `no`, says so to its dispatchers.
-  virtual void drop_all(hand_back how, const std::string& reason) = 0;
+  virtual void drop_all(requeue how, const std::string& reason) = 0;
 
   /// Has the next step discard about `bytes` of memory that no work needs. Returns how many it
   /// will.

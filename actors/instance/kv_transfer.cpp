@@ -6,7 +6,7 @@
 namespace troupe {
 
 void kv_sender::begin(transfer_plan plan, instant now) {
-  transfers_.push_back({std::move(plan), {}, now + offer_patience});
+  transfers_.push_back({std::move(plan), {}, now + offer_timeout});
 }
 
 bool kv_sender::acknowledge(address from, const kv_receipt& receipt, instant now) {
@@ -15,7 +15,7 @@ bool kv_sender::acknowledge(address from, const kv_receipt& receipt, instant now
     return false;
   if (!std::exchange(found->accepted, true)) {
     found->read = found->sent = std::min(receipt.offset, total(*found));
-    found->expiry = now + simulated_time(*found) + transfer_patience;
+    found->expiry = now + simulated_time(*found) + transfer_timeout;
     if (page_bytes_ == 0)
       found->wake = now + simulated_time(*found);
   }
@@ -75,7 +75,7 @@ void kv_receiver::begin(transfer_plan plan, std::size_t cached, instant now) {
   const std::uint64_t skipped = cached * page_bytes_;
   transfer& begun = transfers_.emplace_back(transfer{std::move(plan), {now, skipped, skipped}});
   begun.complete = page_bytes_ > 0 && skipped == total(begun);
-  begun.expiry = now + simulated_time(begun) + transfer_patience;
+  begun.expiry = now + simulated_time(begun) + transfer_timeout;
 }
 
 void kv_receiver::take(address from, const kv_chunk& chunk, instant now) {

@@ -14,9 +14,9 @@
 namespace troupe {
 
 /// A transfer that stands still for this long is given up, and its pages are freed.
-inline constexpr duration transfer_patience = std::chrono::seconds(10);
-/// How long a finished prompt waits for its decoder to have room.
-inline constexpr duration offer_patience = std::chrono::seconds(30);
+inline constexpr duration transfer_timeout = std::chrono::seconds(10);
+/// How long a finished prompt waits for its decode instance to have room.
+inline constexpr duration offer_timeout = std::chrono::seconds(30);
 
 struct transfer_plan {
   sequence_key key;
@@ -70,7 +70,7 @@ protected:
   void note_progress(address peer, instant now) {
     for (transfer& each : transfers_)
       if (each.peer == peer)
-        each.expiry = std::max(each.expiry, now + transfer_patience);
+        each.expiry = std::max(each.expiry, now + transfer_timeout);
   }
 
   [[nodiscard]] std::uint64_t total(const transfer& of) const {

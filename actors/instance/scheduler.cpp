@@ -55,23 +55,25 @@ scheduler::job_id scheduler::find(const sequence_key& key) const {
   return found == by_key_.end() ? 0 : found->second;
 }
 
-void scheduler::start(stage_start order, address decoder) {
+void scheduler::start(stage_start order, address decode_instance) {
   const bool whole = order.stages.size() == 1;
-  const layer_range layers =
-      order.place < order.stages.size() ? order.stages[order.place].layers : layer_range{};
-  const bool fits = whole ? layers == limits_.layers
-                          : takes_stages() && limits_.layers.contains(layers) && !decoder.is_set();
-  if (const char* problem = fits && (layers.begin == 0) == (order.place == 0)
+  const layer_range layers = order.stage_index < order.stages.size()
+                                 ? order.stages[order.stage_index].layers
+                                 : layer_range{};
+  const bool fits =
+      whole ? layers == limits_.layers
+            : takes_stages() && limits_.layers.contains(layers) && !decode_instance.is_set();
+  if (const char* problem = fits && (layers.begin == 0) == (order.stage_index == 0)
                                 ? problem_with(order.work)
                                 : "The route does not match the layers of its instance.") {
     mail_.reports[order.key.dispatcher].updates.push_back(
         {.lease = order.key.lease, .failure = problem});
   } else if (const job_id id = add_job(order.key, std::move(order.work), layers)) {
     job& added = jobs_.at(id);
-    added.partner = decoder;
+    added.partner = decode_instance;
     if (!whole)
       added.split =
-          std::make_unique<stage_state>(std::move(order.stages), order.place, order.cached);
+          std::make_unique<stage_state>(std::move(order.stages), order.stage_index, order.cached);
     enqueue(id);
   }
 }
@@ -79,7 +81,7 @@ void scheduler::start(stage_start order, address decoder) {
 void scheduler::apply(orders received) {
   for (sequence_start& order : received.starts)
     start({{received.from, order.lease}, std::move(order.stages), 0, std::move(order.work)},
-          order.decoder);
+          order.decode_instance);
   for (const auto& [lease, credit] : received.credits)
     if (const job_id id = find({received.from, lease})) {
       job& credited = jobs_.at(id);
@@ -129,20 +131,19 @@ void scheduler::drop(address lost) {
     if (lost.covers(key.dispatcher))
       remove(id);
     else if (needed.is_set())
-      hand_back_job(id, hand_back::failed, "another instance of its route lost touch with it",
-                    needed);
+      requeue_job(id, requeue::failed, "another instance of its route lost touch with it", needed);
   }
   move_transfers();
 }
 
-void scheduler::drop_all(hand_back how, const std::string& reason) {
+void scheduler::drop_all(requeue how, const std::string& reason) {
   while (!by_key_.empty())
-    hand_back_job(by_key_.begin()->second, how, reason);
+    requeue_job(by_key_.begin()->second, how, reason);
 }
 
-void scheduler::hand_back_job(job_id id, hand_back how, std::string reason, address culprit) {
-  if (how != hand_back::no)
-    report(jobs_.at(id), {.failure = std::move(reason), .returned = how, .culprit = culprit});
+void scheduler::requeue_job(job_id id, requeue how, std::string reason, address culprit) {
+  if (how != requeue::no)
+    report(jobs_.at(id), {.failure = std::move(reason), .requeued = how, .culprit = culprit});
   remove(id);
 }
 
@@ -217,7 +218,7 @@ void scheduler::set_aside(job_id id) {
 void scheduler::evict(job_id id) {
   ++preemptions_;
   if (jobs_.at(id).split) { // Only the dispatcher knows how far it has got.
-    hand_back_job(id, hand_back::moved, "a stage ran out of KV memory");
+    requeue_job(id, requeue::moved, "a stage ran out of KV memory");
     return;
   }
   set_aside(id);
@@ -244,22 +245,22 @@ void scheduler::take_cached(job& taker) {
 step_entry scheduler::entry_for(job& source, std::uint32_t tokens) const {
   const sequence& work = source.work;
   const auto known = static_cast<std::uint32_t>(work.tokens.size());
-  const std::uint32_t reach = source.computed + tokens;
+  const std::uint32_t end = source.computed + tokens;
   const auto between = [&work](std::uint32_t first, std::uint32_t last) {
     return std::vector(work.tokens.begin() + std::min(first, last), work.tokens.begin() + last);
   };
   step_entry entry{.layers = source.chain.layers,
                    .position = source.computed,
-                   .tokens = between(source.computed, reach),
+                   .tokens = between(source.computed, end),
                    .pages = source.chain.pages,
                    .sampling = source.sampling,
                    .prompt_tokens = work.prompt_tokens};
-  if (source.split && source.split->place > 0)
+  if (source.split && source.split->stage_index > 0)
     entry.activations = take_input(*source.split, tokens);
   if (source.split && !source.split->is_last())
     return entry;
-  entry.successors = between(work.reported, std::min(reach + 1, known));
-  entry.samples = reach == known;
+  entry.successors = between(work.reported, std::min(end + 1, known));
+  entry.samples = end == known;
   if (entry.samples && source.sampling->needs_history())
     entry.history = work.tokens;
   return entry;
@@ -355,7 +356,7 @@ void scheduler::finish_piece(const piece& done, entry_result result) {
 void scheduler::go_on(job_id id) {
   job& next = jobs_.at(id);
   if (next.work.reported >= limits_.context) { // A larger instance can go on with it.
-    hand_back_job(id, hand_back::moved, "");
+    requeue_job(id, requeue::moved, "");
   } else if (next.split && next.split->is_last()) {
     mail_.traffic[next.split->stages.front().instance].drawn.push_back(
         {next.key, next.work.tokens.back()});

@@ -21,7 +21,7 @@ public:
   void apply(orders received) final;
   void receive(instance_traffic&& received) final;
   void drop(address lost) final;
-  void drop_all(hand_back how, const std::string& reason) final;
+  void drop_all(requeue how, const std::string& reason) final;
   std::uint64_t give_back(std::uint64_t bytes) final;
   step next_step() final;
   void complete(step_result result) final;
@@ -36,7 +36,7 @@ protected:
   /// A job's part in a route of several stages.
   struct stage_state {
     route stages;
-    std::uint32_t place = 0;
+    std::uint32_t stage_index = 0;
     /// What the stages before it have cached.
     std::uint32_t cached_before = 0;
     bool told_next = false;
@@ -49,7 +49,7 @@ protected:
     /// Orders the jobs by when their input came.
     std::uint64_t ready_since = 0;
 
-    [[nodiscard]] bool is_last() const { return place + 1 == stages.size(); }
+    [[nodiscard]] bool is_last() const { return stage_index + 1 == stages.size(); }
   };
 
   enum class transfer_side : std::uint8_t { none, sending, offered, receiving };
@@ -78,13 +78,13 @@ protected:
     [[nodiscard]] std::uint32_t ready() const {
       if (split && !split->flowing)
         return 0;
-      return split && split->place > 0 ? split->supplied - computed : gap();
+      return split && split->stage_index > 0 ? split->supplied - computed : gap();
     }
     /// The row before the next position to report must be computed, to have its logits.
     [[nodiscard]] std::span<const token_id> reusable() const {
       const std::uint32_t most = work.reported - 1;
       return std::span(work.tokens)
-          .first(split && split->place > 0 ? std::min(most, split->cached_before) : most);
+          .first(split && split->stage_index > 0 ? std::min(most, split->cached_before) : most);
     }
   };
 
@@ -129,7 +129,7 @@ private:
   job_id add_job(const sequence_key& key, sequence work, layer_range layers);
   /// 0 for none.
   [[nodiscard]] job_id find(const sequence_key& key) const;
-  void start(stage_start order, address decoder);
+  void start(stage_start order, address decode_instance);
   [[nodiscard]] step_entry entry_for(job& source, std::uint32_t tokens) const;
   void report(const job& source, sequence_update update);
   void finish_piece(const piece& done, entry_result result);
@@ -140,7 +140,7 @@ private:
   void unschedule(job_id id);
   void set_aside(job_id id);
   void remove(job_id id);
-  void hand_back_job(job_id id, hand_back how, std::string reason, address culprit = {});
+  void requeue_job(job_id id, requeue how, std::string reason, address culprit = {});
 
   // scheduler_stages.cpp
   void pass_start_on(job& admitted);

@@ -18,8 +18,8 @@ void scheduler::pass_start_on(job& admitted) {
     return;
   }
   split.told_next = true;
-  mail_.traffic[split.stages[split.place + 1].instance].starts.push_back(
-      {admitted.key, split.stages, split.place + 1, admitted.work, cached});
+  mail_.traffic[split.stages[split.stage_index + 1].instance].starts.push_back(
+      {admitted.key, split.stages, split.stage_index + 1, admitted.work, cached});
 }
 
 /// A stage that has more cached than the route does computes it again, for the stages after it. It
@@ -29,7 +29,7 @@ void scheduler::take_ready(const route_ready& ready) {
   if (!running_.contains(id))
     return;
   job& first = jobs_.at(id);
-  if (!first.split || first.split->place != 0 || first.split->flowing ||
+  if (!first.split || first.split->stage_index != 0 || first.split->flowing ||
       ready.cached > first.chain.sealed * limits_.page_tokens)
     return;
   first.computed = ready.cached;
@@ -51,14 +51,14 @@ void scheduler::take_rows(stage_rows rows) {
   // Only a decode brings a token that is new, and only one.
   const bool is_new =
       end == work.tokens.size() + 1 && rows.tokens.size() == 1 && taker.computed == rows.position;
-  if (split.place == 0 || rows.position != split.supplied || end >= work.end ||
+  if (split.stage_index == 0 || rows.position != split.supplied || end >= work.end ||
       (end > work.tokens.size() && !is_new) ||
       rows.activations.size() != rows.tokens.size() * limits_.width * sizeof(float)) {
-    hand_back_job(id, hand_back::failed, "its stages disagree about the activations");
+    requeue_job(id, requeue::failed, "its stages disagree about the activations");
     return;
   }
   if (end > limits_.context) {
-    hand_back_job(id, hand_back::moved, "");
+    requeue_job(id, requeue::moved, "");
     return;
   }
   if (is_new)
@@ -76,7 +76,7 @@ void scheduler::take_token(const drawn_token& drawn) {
   if (!running_.contains(id))
     return;
   job& first = jobs_.at(id);
-  if (!first.split || first.split->place != 0 || first.gap() != 0 ||
+  if (!first.split || first.split->stage_index != 0 || first.gap() != 0 ||
       static_cast<std::uint32_t>(drawn.token) >= limits_.vocabulary)
     return;
   first.work.tokens.push_back(drawn.token);
@@ -98,7 +98,7 @@ std::vector<float> scheduler::take_input(stage_state& split, std::uint32_t token
 void scheduler::pass_rows_on(const job& source, std::uint32_t tokens,
                              const std::vector<float>& made) {
   const auto end = source.work.tokens.begin() + source.computed;
-  mail_.traffic[source.split->stages[source.split->place + 1].instance].rows.push_back(
+  mail_.traffic[source.split->stages[source.split->stage_index + 1].instance].rows.push_back(
       {source.key,
        source.computed - tokens,
        {end - tokens, end},
@@ -118,7 +118,7 @@ void scheduler::take_pause(const sequence_key& key) {
 
 void scheduler::pass_pause_on(job& paused) {
   if (paused.split && std::exchange(paused.split->told_next, false))
-    mail_.traffic[paused.split->stages[paused.split->place + 1].instance].pauses.push_back(
+    mail_.traffic[paused.split->stages[paused.split->stage_index + 1].instance].pauses.push_back(
         paused.key);
 }
 
@@ -126,7 +126,7 @@ void scheduler::pass_pause_on(job& paused) {
 void scheduler::leave_route(job& leaving) {
   stage_state& split = *leaving.split;
   if (std::exchange(split.told_next, false))
-    mail_.traffic[split.stages[split.place + 1].instance].ends.push_back(leaving.key);
+    mail_.traffic[split.stages[split.stage_index + 1].instance].ends.push_back(leaving.key);
   split.flowing = false;
 }
 
@@ -135,7 +135,7 @@ address scheduler::lost_neighbour(const job& part, address lost) {
     return {};
   const route& ring = part.split->stages;
   for (const std::size_t offset : {std::size_t{1}, ring.size() - 1})
-    if (const address other = ring[(part.split->place + offset) % ring.size()].instance;
+    if (const address other = ring[(part.split->stage_index + offset) % ring.size()].instance;
         lost.covers(other))
       return other;
   return {};

@@ -36,8 +36,8 @@ void scheduler::take_offer(address from, kv_offer offered) {
       offered.work.reported != offered.work.tokens.size()) {
     mail_.reports[offered.key.dispatcher].updates.push_back(
         {.lease = offered.key.lease,
-         .failure = "its keys and values do not fit its decoder",
-         .returned = hand_back::moved});
+         .failure = "its keys and values do not fit its decode instance",
+         .requeued = requeue::moved});
   } else if (const job_id id = add_job(offered.key, std::move(offered.work), limits_.layers)) {
     jobs_.at(id).partner = from;
     jobs_.at(id).transfer = transfer_side::offered;
@@ -104,7 +104,7 @@ void scheduler::finish_copies(step_result result) {
   receiver_.finish_writes();
   for (auto place = by_key_.begin(); !result.failure.empty() && place != by_key_.end();)
     if (const job_id id = (place++)->second; jobs_.at(id).transfer != transfer_side::none)
-      hand_back_job(id, hand_back::failed, result.failure);
+      requeue_job(id, requeue::failed, result.failure);
 }
 
 void scheduler::leave_transfer(job_id id) {
@@ -124,7 +124,7 @@ void scheduler::advance(instant now) {
     return;
   for (const auto& keys : {sender_.overdue(now), receiver_.overdue(now)})
     for (const sequence_key& key : keys)
-      hand_back_job(find(key), hand_back::moved, "its KV transfer stood still");
+      requeue_job(find(key), requeue::moved, "its KV transfer stood still");
   move_transfers();
 }
 

@@ -111,7 +111,7 @@ private:
     std::optional<layer_range> layers;
     /// Set while it moves.
     std::optional<layer_range> former_layers;
-    /// Its instances are handing their work back, for a move.
+    /// Its instances are requeuing their work, for a move.
     bool is_vacating = false;
   };
 
@@ -327,7 +327,7 @@ private:
                            .model_layers = service.card ? service.card->layers : 0,
                            .terms = service.terms()};
     if (plan.automatic && plan.automatic->service == service.name)
-      record.reach = plan.automatic->reach;
+      record.span_limits = plan.automatic->span_limits;
     return record;
   }
 

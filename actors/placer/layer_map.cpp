@@ -31,7 +31,7 @@ public:
       : holders_(holders), layers_(layers), chain_(holders.size()) {
     for (const holder& each : holders) {
       std::uint32_t longest = each.layers.end - each.layers.begin;
-      for (const layer_range window : windows_of(each.reach))
+      for (const layer_range window : windows_of(each.span_limits))
         longest = std::max(longest, window.end - window.begin);
       longest_.push_back(longest);
     }
@@ -56,16 +56,16 @@ private:
     for (std::size_t who = 0; who < holders_.size(); ++who) {
       const holder& each = holders_[who];
       const bool repeats = who > 0 && !chain_[who - 1] && holders_[who - 1].layers == each.layers &&
-                           std::ranges::equal(holders_[who - 1].reach, each.reach);
+                           std::ranges::equal(holders_[who - 1].span_limits, each.span_limits);
       if (chain_[who] || repeats)
         continue;
       if (has_layer(each.layers, layer))
         links.push_back({who, each.layers});
-      if (each.reach.empty() ||
-          each.reach[layer] <= (has_layer(each.layers, layer) ? each.layers.end : layer))
+      if (each.span_limits.empty() ||
+          each.span_limits[layer] <= (has_layer(each.layers, layer) ? each.layers.end : layer))
         continue;
-      layer_range window{layer, each.reach[layer]};
-      while (window.begin > 0 && each.reach[window.begin - 1] >= window.end)
+      layer_range window{layer, each.span_limits[layer]};
+      while (window.begin > 0 && each.span_limits[window.begin - 1] >= window.end)
         --window.begin;
       links.push_back({who, window, each.is_placed() ? 1U : 0U});
     }
@@ -106,11 +106,11 @@ private:
 
 } // namespace
 
-std::vector<layer_range> windows_of(std::span<const std::uint32_t> reach) {
+std::vector<layer_range> windows_of(std::span<const std::uint32_t> span_limits) {
   std::vector<layer_range> windows;
-  for (std::uint32_t begin = 0; begin < reach.size(); ++begin)
-    if (reach[begin] > begin && (windows.empty() || reach[begin] > windows.back().end))
-      windows.push_back({begin, reach[begin]});
+  for (std::uint32_t begin = 0; begin < span_limits.size(); ++begin)
+    if (span_limits[begin] > begin && (windows.empty() || span_limits[begin] > windows.back().end))
+      windows.push_back({begin, span_limits[begin]});
   return windows;
 }
 
@@ -161,7 +161,7 @@ std::vector<double> layer_map::sorted_after(std::size_t who, layer_range layers)
 /// It has the first of the weakest layers that the holder can take, so that an empty model is
 /// filled from one end, without gaps.
 layer_range layer_map::weakest_window(std::size_t who) const {
-  const std::vector<layer_range> windows = windows_of(holders_[who].reach);
+  const std::vector<layer_range> windows = windows_of(holders_[who].span_limits);
   std::size_t weakest = windows.front().begin;
   for (const layer_range window : windows)
     for (std::size_t layer = window.begin; layer < window.end; ++layer)
@@ -226,7 +226,7 @@ std::optional<layer_map::move> layer_map::raise_weakest(std::size_t who) const {
     return std::exp(weakness_sharpness * (lowest - tokens) / mean);
   };
   std::optional<move> best;
-  for (const layer_range window : windows_of(holders_[who].reach)) {
+  for (const layer_range window : windows_of(holders_[who].span_limits)) {
     const double brought = throughput(who, window);
     bool is_clear = has_layer(window, weakest) && lowest + brought >= clearly_more;
     double relief = 0;

@@ -9,17 +9,17 @@
 namespace troupe {
 
 /// For each layer, the end of the longest span from there that fits a device.
-using layer_reach = std::vector<std::uint32_t>;
+using layer_span_limits = std::vector<std::uint32_t>;
 
-/// The spans that are as long as `reach` allows, and part of no longer one.
-std::vector<layer_range> windows_of(std::span<const std::uint32_t> reach);
+/// The spans that are as long as `span_limits` allows, and part of no longer one.
+std::vector<layer_range> windows_of(std::span<const std::uint32_t> span_limits);
 
 /// A device's part in a model.
 struct holder {
   /// Empty while it has yet to choose.
   layer_range layers;
-  /// Its `layer_reach`; empty unless it chooses for itself.
-  std::span<const std::uint32_t> reach;
+  /// Its `layer_span_limits`; empty unless it chooses for itself.
+  std::span<const std::uint32_t> span_limits;
   /// Tokens a second through one layer; 0 until measured.
   double speed = 0;
   /// It has loaded its layers.

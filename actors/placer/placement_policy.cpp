@@ -14,7 +14,7 @@ constexpr duration longest_choice = 10s;
 constexpr duration look_period = 1s;
 /// A node that restarts, or a speed that is off for a moment, moves nobody. Up to half as much
 /// again is added at random, so that proposals seldom meet.
-constexpr duration move_patience = 8s;
+constexpr duration move_timeout = 8s;
 constexpr duration longest_yield = 20s;
 constexpr duration rest_after_failure = 10min;
 /// Speeds are compared at this many sequences in a step.
@@ -37,15 +37,15 @@ bool is_same_device(const instance_record& left, const instance_record& right) {
 using turn = std::pair<std::int64_t, address>;
 
 turn turn_of(const instance_record& record) {
-  return {-std::accumulate(record.reach.begin(), record.reach.end(), std::int64_t{0}),
+  return {-std::accumulate(record.span_limits.begin(), record.span_limits.end(), std::int64_t{0}),
           record.instance};
 }
 
 holder holder_of(const instance_record& record, double head_layers) {
   holder made{record.layers, {}, 0, record.state == instance_state::online};
-  if (record.reach.size() == record.model_layers &&
-      std::ranges::max(record.reach) <= record.model_layers)
-    made.reach = record.reach;
+  if (record.span_limits.size() == record.model_layers &&
+      std::ranges::max(record.span_limits) <= record.model_layers)
+    made.span_limits = record.span_limits;
   if (const double seconds = record.load.step_seconds / typical_batch + record.load.token_seconds;
       seconds > 0)
     made.speed = weight_of(record.layers, record.model_layers, head_layers) / seconds;
@@ -57,7 +57,7 @@ holder holder_of(const instance_record& record, double head_layers) {
 placement_policy::placement_policy(placement_task task, std::uint64_t seed, instant now)
     : task_(std::move(task)), random_(seed),
       phase_(task_.layers ? phase::loading : phase::choosing),
-      claimed_(task_.layers.value_or(windows_of(task_.claim.reach).front())),
+      claimed_(task_.layers.value_or(windows_of(task_.claim.span_limits).front())),
       due_(now + settling_time), choose_by_(now + longest_choice), last_review_(now) {}
 
 placement_policy::survey placement_policy::read(std::span<const instance_record> records) const {
@@ -92,7 +92,7 @@ placement_policy::survey placement_policy::read(std::span<const instance_record>
       is_behind = false;
     } else if (record->value == is_moving) {
       seen.other_moves = true;
-    } else if (record->value == is_choosing && !windows_of(added.reach).empty()) {
+    } else if (record->value == is_choosing && !windows_of(added.span_limits).empty()) {
       added.layers = {};
       seen.choosers.push_back(record->instance);
       seen.must_yield = seen.must_yield || is_behind;
@@ -126,7 +126,7 @@ std::optional<layer_range> placement_policy::choose(survey seen, std::size_t pee
   if (seen_choosers_.size() > known || peers > most_peers_ || (task_.expects_peers && peers == 0))
     due_ = std::min(now + settling_time, choose_by_);
   most_peers_ = std::max(most_peers_, peers);
-  const bool has_no_choice = windows_of(task_.claim.reach).size() == 1;
+  const bool has_no_choice = windows_of(task_.claim.span_limits).size() == 1;
   const bool yields = seen.must_yield && now < choose_by_ + longest_choice;
   if (!has_no_choice && (now < due_ || yields))
     return std::nullopt;
@@ -148,7 +148,7 @@ void placement_policy::consider_moving(survey seen, instant now) {
   if (!place)
     move_at_.reset();
   else if (!move_at_)
-    move_at_ = now + move_patience + move_patience * static_cast<int>(random_() % 500) / 1000;
+    move_at_ = now + move_timeout + move_timeout * static_cast<int>(random_() % 500) / 1000;
   if (!place || now < *move_at_ || seen.other_moves || !seen.choosers.empty()) {
     yields_until_ = now + longest_yield;
     return;

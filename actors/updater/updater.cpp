@@ -12,7 +12,7 @@ constexpr auto period = 1s;
 constexpr auto lifetime = 5s;
 /// Loads change with every step; other nodes hear of them this often at most.
 constexpr auto load_period = 100ms;
-constexpr auto registry_patience = 2s;
+constexpr auto registry_timeout = 2s;
 
 bool is_well_formed(const instance_record& record) {
   const auto is_time = [](float seconds) { return seconds >= 0 && seconds < 1e6F; };
@@ -119,7 +119,7 @@ private:
       mirror_(declaration.records);
     // A refusal or a silence is mended by the next period's declaration.
     if (wiring_.registry && !declaration.records.empty())
-      self_->request(wiring_.registry, registry_patience, std::move(declaration))
+      self_->request(wiring_.registry, registry_timeout, std::move(declaration))
           .then([](const declared&) {}, [](const caf::error&) {});
   }
 
@@ -140,7 +140,7 @@ private:
 
   template <class Use, class Fail>
   void with_view(Use use, Fail fail) {
-    self_->request(wiring_.registry, registry_patience, list_records{})
+    self_->request(wiring_.registry, registry_timeout, list_records{})
         .then(
             [this, use](record_list& live) mutable {
               std::erase_if(live.records, [this](const auto& each) { return !is_usable(each); });

@@ -101,7 +101,7 @@ void upstream_policy::follow(const node_state& node) {
     return;
   for (const auto& [id, each] : relays_)
     report(each.dispatcher,
-           {.lease = each.lease, .failure = "its node is stopping", .returned = hand_back::moved});
+           {.lease = each.lease, .failure = "its node is stopping", .requeued = requeue::moved});
   drop(std::nullopt);
 }
 
@@ -130,7 +130,7 @@ void upstream_policy::start(address dispatcher, const relay_start& order) {
   if (phase_ == draining::leaving || found == models_.end()) {
     report(dispatcher, {.lease = order.lease,
                         .failure = "it no longer serves the model",
-                        .returned = hand_back::moved});
+                        .requeued = requeue::moved});
     return;
   }
   if (!endpoint_.routes.contains(order.path)) {
@@ -180,7 +180,7 @@ void upstream_policy::forward(net::transfer_id id, const net::transfer_progress&
   update.failure = update.last && is_engine_fault(each.status)
                        ? fmt::format("it answered with status {}", each.status)
                        : progress.failure;
-  update.returned = update.failure.empty() ? hand_back::no : hand_back::failed;
+  update.requeued = update.failure.empty() ? requeue::no : requeue::failed;
   if (update.last && each.status / 100 == 2)
     ++served_[each.service];
   report(each.dispatcher, std::move(update));
@@ -214,11 +214,11 @@ void upstream_policy::forget(net::transfer_id id) {
 void upstream_policy::check_health(instant now) {
   if (health_check_ != 0) {
     end_health_check(
-        fmt::format("/v1/models did not answer within {}", format_duration(health_patience)), now);
+        fmt::format("/v1/models did not answer within {}", format_duration(health_timeout)), now);
     return;
   }
   health_check_ = ++last_transfer_;
-  health_due_ = now + health_patience;
+  health_due_ = now + health_timeout;
   decisions_.transfers.starts[health_check_] = request_for("/v1/models");
   decisions_.transfers.allowances[health_check_] = max_listing_bytes;
 }

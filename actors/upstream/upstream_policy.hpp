@@ -33,7 +33,7 @@ struct upstream_decisions {
 class upstream_policy {
 public:
   static constexpr duration health_period = std::chrono::seconds(2);
-  static constexpr duration health_patience = std::chrono::seconds(5);
+  static constexpr duration health_timeout = std::chrono::seconds(5);
   /// The least time between announcements of a load that is not zero.
   static constexpr duration load_period = std::chrono::milliseconds(100);
 

@@ -23,7 +23,7 @@ namespace json = boost::json;
 
 constexpr std::int64_t largest = std::numeric_limits<std::int32_t>::max();
 constexpr std::int64_t max_n = 128;
-constexpr std::int64_t max_likeliest = 20;
+constexpr std::int64_t max_top_logprobs = 20;
 constexpr std::size_t max_stops = 64;
 constexpr std::size_t max_stop_bytes = 1024;
 constexpr std::size_t max_biases = 1024;
@@ -70,12 +70,13 @@ void read_log_probabilities(const request_fields& body, endpoint route, sampling
   const char* key = chat ? "top_logprobs" : "logprobs";
   // Clients that share one set of defaults between the routes say false for none.
   const bool declined = body.find(key) != nullptr && *body.find(key) == false;
-  const auto likeliest = declined ? std::nullopt : body.whole(key, 0, max_likeliest);
-  options.log_probabilities = chat ? body.flag("logprobs").value_or(false) : likeliest.has_value();
-  options.likeliest = static_cast<std::uint32_t>(likeliest.value_or(0));
-  if (options.likeliest > 0 && !options.log_probabilities)
+  const auto top_logprobs = declined ? std::nullopt : body.whole(key, 0, max_top_logprobs);
+  options.log_probabilities =
+      chat ? body.flag("logprobs").value_or(false) : top_logprobs.has_value();
+  options.top_logprobs = static_cast<std::uint32_t>(top_logprobs.value_or(0));
+  if (options.top_logprobs > 0 && !options.log_probabilities)
     body.refuse("top_logprobs", "needs 'logprobs' to be true");
-  if (!chat && body.whole("top_logprobs", 0, max_likeliest).value_or(0) > 0)
+  if (!chat && body.whole("top_logprobs", 0, max_top_logprobs).value_or(0) > 0)
     body.refuse("top_logprobs", "is for chats; here, give the number as 'logprobs'");
 }
 
@@ -174,7 +175,7 @@ void limit_scores(const request_fields& body, const generation_request& request)
   std::uint64_t positions = 0;
   for (const prompt& each : request.prompts)
     positions += each.max_tokens + (request.score_prompts ? each.tokens.size() : 0);
-  const std::uint64_t scores = positions * request.choices * (request.sampling.likeliest + 1);
+  const std::uint64_t scores = positions * request.choices * (request.sampling.top_logprobs + 1);
   // One reply to one prompt is bounded by the context.
   if (request.sampling.log_probabilities && request.prompts.size() * request.choices > 1 &&
       scores > max_scores)

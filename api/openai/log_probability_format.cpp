@@ -42,11 +42,11 @@ json::object chat_entry(token_id token, float log_probability, const tokenizer& 
 json::object chat_log_probabilities(std::span<const scored_token> scored, const tokenizer& tokens) {
   json::array content;
   for (const scored_token& each : scored) {
-    json::array likeliest;
-    for (const auto& [token, value] : each.likeliest)
-      likeliest.push_back(chat_entry(token, value, tokens));
+    json::array top_logprobs;
+    for (const auto& [token, value] : each.top_logprobs)
+      top_logprobs.push_back(chat_entry(token, value, tokens));
     json::object entry = chat_entry(each.token, each.log_probability, tokens);
-    entry["top_logprobs"] = std::move(likeliest);
+    entry["top_logprobs"] = std::move(top_logprobs);
     content.push_back(std::move(entry));
   }
   return {{"content", std::move(content)}, {"refusal", nullptr}};
@@ -73,7 +73,7 @@ json::object completion_log_probabilities(std::optional<token_id> unscored,
   };
   const auto add_scored = [&](const scored_token& each, bool shown) {
     json::object top;
-    for (const auto& [token, value] : each.likeliest)
+    for (const auto& [token, value] : each.top_logprobs)
       top.emplace(spelling(tokens.bytes(token)), as_number(value));
     top.emplace(spelling(tokens.bytes(each.token)), as_number(each.log_probability));
     add(each.token, as_number(each.log_probability), std::move(top), shown);

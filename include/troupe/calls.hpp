@@ -92,7 +92,7 @@ public:
   ~call_handle() { cancel(); }
 
   void cancel() const noexcept;
-  [[nodiscard]] bool wait_for(std::chrono::nanoseconds patience) const;
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const;
   [[nodiscard]] batch_answer take_answer() const;
   /// Throws if the handle has been moved from.
   [[nodiscard]] call_state& state() const;
@@ -123,8 +123,8 @@ public:
   }
 
   /// Whether `get` would now return at once.
-  [[nodiscard]] bool wait_for(std::chrono::nanoseconds patience) const {
-    return handle_.wait_for(patience);
+  [[nodiscard]] bool wait_for(std::chrono::nanoseconds timeout) const {
+    return handle_.wait_for(timeout);
   }
 
   /// From any thread, even while another is in `get`.

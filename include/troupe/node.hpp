@@ -51,7 +51,7 @@ public:
   void run_until_signal();
 
   /// Whether that model or function could be called before the time was up.
-  [[nodiscard]] bool wait_for_service(const std::string& name, std::chrono::nanoseconds patience);
+  [[nodiscard]] bool wait_for_service(const std::string& name, std::chrono::nanoseconds timeout);
 
   /// Starts a call to a function anywhere in the cluster.
   template <class Output, class Input>

@@ -212,7 +212,7 @@ private:
       output.result->tokens.push_back(
           copies[i].empty()
               ? scored_token{token}
-              : log_probabilities(copies[i]).score(token, output.entry->sampling->likeliest));
+              : log_probabilities(copies[i]).score(token, output.entry->sampling->top_logprobs));
     }
   }
 

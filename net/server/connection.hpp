@@ -55,7 +55,7 @@ public:
     find_seat();
     await_request();
     if (server_.protection.tls)
-      expire_after(handshake_patience);
+      expire_after(handshake_timeout);
     read();
   }
 
@@ -133,7 +133,7 @@ public:
   }
 
 private:
-  static constexpr std::chrono::seconds handshake_patience{10};
+  static constexpr std::chrono::seconds handshake_timeout{10};
   /// Unsent bytes past which a client counts as lagging.
   static constexpr std::size_t backlog_limit = 64 << 10;
 
@@ -183,7 +183,7 @@ private:
       return;
     if (reader_.got_some())
       refuse(server_.error(408, fmt::format("The request was not sent in full within {}.",
-                                            format_duration(server_.limits.patience))));
+                                            format_duration(server_.limits.idle_timeout))));
     else // An idle client would take any response for the answer to its next request.
       close();
   }
@@ -193,8 +193,8 @@ private:
     head_only_ = false;
     label_.clear();
     screened_ = {};
-    expire_after(server_.limits.patience);
-    server_.seats.note_idle(place_, deadline_.expiry() - server_.limits.patience);
+    expire_after(server_.limits.idle_timeout);
+    server_.seats.note_idle(place_, deadline_.expiry() - server_.limits.idle_timeout);
     within_memory([this] { parse(); });
   }
 
@@ -250,7 +250,7 @@ private:
       tls_.emplace(server_.protection.tls->current(), tls_session::role::server);
     const bool alive = tls_->receive(bytes, reader_.input());
     if (tls_->established() && !std::exchange(shaken_hands_, true))
-      expire_after(server_.limits.patience);
+      expire_after(server_.limits.idle_timeout);
     if (tls_->has_output())
       write();
     if (!alive)
@@ -271,7 +271,7 @@ private:
     if (!reader_.reading() || reader_.got_some())
       server_.seats.note_busy(place_);
     if (reader_.got_some() && !had_begun) // The time that it stood idle does not count.
-      expire_after(server_.limits.patience);
+      expire_after(server_.limits.idle_timeout);
   }
 
   void go_on(bool new_head) {
@@ -376,7 +376,7 @@ private:
     answering_ = streaming_ = lagging_ = false;
     events_ = {};
     ending_ = true;
-    expire_after(server_.limits.patience);
+    expire_after(server_.limits.idle_timeout);
     write();
   }
 
@@ -429,7 +429,7 @@ private:
       // Closing on unread input would reset the connection, and could lose the response.
       error_code ignored;
       std::ignore = socket_.shutdown(tcp::socket::shutdown_send, ignored);
-      expire_after(may_be_uploading_ ? server_.limits.patience : server_.limits.parting_patience);
+      expire_after(may_be_uploading_ ? server_.limits.idle_timeout : server_.limits.linger_timeout);
     } else if (events_.caught_up && std::exchange(lagging_, false)) {
       events_.caught_up();
     }

@@ -25,9 +25,9 @@ struct http_limits {
   /// Of the requests that are not answered yet, and the responses that clients have not taken.
   std::size_t held_bytes = 512 << 20;
   /// For a client to begin a request, to send it, or to take the end of a response.
-  std::chrono::milliseconds patience = std::chrono::minutes(2);
+  std::chrono::milliseconds idle_timeout = std::chrono::minutes(2);
   /// For a client that has nothing more to send to hang up, after its last response.
-  std::chrono::milliseconds parting_patience = std::chrono::seconds(5);
+  std::chrono::milliseconds linger_timeout = std::chrono::seconds(5);
 };
 
 /// HTTP/1.1 on a thread of its own. It answers `GET /health` itself, however busy its handler is.

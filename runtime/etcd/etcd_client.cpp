@@ -20,11 +20,11 @@ using namespace std::chrono_literals;
 
 // A member that hangs must be given up while the lease can still be renewed at another. Calls that
 // wait for etcd's disks get longer.
-constexpr duration renewal_patience = 1500ms;
-constexpr duration call_patience = 2500ms;
-constexpr duration farewell_patience = 500ms;
+constexpr duration renewal_timeout = 1500ms;
+constexpr duration call_timeout = 2500ms;
+constexpr duration farewell_timeout = 500ms;
 /// A quiet watch looks like one whose connection a firewall has forgotten, so it is begun anew.
-constexpr duration watch_patience = 60s;
+constexpr duration watch_timeout = 60s;
 constexpr std::size_t watch_line_bytes_max = std::size_t{64} << 20;
 
 void check_url(const std::string& text, bool has_tls_files) {
@@ -158,19 +158,19 @@ etcd_client::etcd_client(const std::string& url, const cluster_settings& setting
       tls_{settings.etcd_ca, settings.etcd_cert, settings.etcd_key}, stop_(std::move(stop)) {}
 
 http_request etcd_client::request(std::string_view path, const json::object& body,
-                                  duration patience) const {
+                                  duration timeout) const {
   return {.method = "POST",
           .url = fmt::format("{}/v3/{}", url_, path),
           // A member that is cut off from its leader then refuses at once, and ends its watches.
           .headers = {{"Content-Type", "application/json"}, {"Grpc-Metadata-Hasleader", "true"}},
           .body = serialize(body),
           .follow_redirects = false,
-          .stall_timeout = patience,
+          .stall_timeout = timeout,
           .tls = tls_};
 }
 
-json::object etcd_client::call(std::string_view path, const json::object& body, duration patience) {
-  const http_response reply = http_.send(request(path, body, patience), stop_);
+json::object etcd_client::call(std::string_view path, const json::object& body, duration timeout) {
+  const http_response reply = http_.send(request(path, body, timeout), stop_);
   if (reply.status == 404 && path == "lease/grant")
     throw http_error("it has no v3 JSON gateway, which needs etcd 3.4 or later with "
                      "enable-grpc-gateway, at its client port",
@@ -184,34 +184,34 @@ json::object etcd_client::call(std::string_view path, const json::object& body, 
 
 std::int64_t etcd_client::grant_lease(std::chrono::seconds lifetime) {
   const std::int64_t lease =
-      number_in(call("lease/grant", {{"TTL", lifetime.count()}}, call_patience), "ID");
+      number_in(call("lease/grant", {{"TTL", lifetime.count()}}, call_timeout), "ID");
   if (lease == 0)
     refuse_reply();
   return lease;
 }
 
 bool etcd_client::renew_lease(std::int64_t lease) {
-  return number_in(call("lease/keepalive", {{"ID", std::to_string(lease)}}, renewal_patience),
+  return number_in(call("lease/keepalive", {{"ID", std::to_string(lease)}}, renewal_timeout),
                    "TTL") > 0;
 }
 
 void etcd_client::revoke_lease(std::int64_t lease) {
-  call("lease/revoke", {{"ID", std::to_string(lease)}}, farewell_patience);
+  call("lease/revoke", {{"ID", std::to_string(lease)}}, farewell_timeout);
 }
 
 std::int64_t etcd_client::put(std::string_view key, std::string_view value, std::int64_t lease) {
   return revision_of(
       call("kv/put",
            {{"key", to_base64(key)}, {"value", to_base64(value)}, {"lease", std::to_string(lease)}},
-           call_patience));
+           call_timeout));
 }
 
 std::int64_t etcd_client::erase(std::string_view key) {
-  return revision_of(call("kv/deleterange", {{"key", to_base64(key)}}, call_patience));
+  return revision_of(call("kv/deleterange", {{"key", to_base64(key)}}, call_timeout));
 }
 
 etcd_listing etcd_client::list(std::string_view folder) {
-  const json::object reply = call("kv/range", keys_in(folder), call_patience);
+  const json::object reply = call("kv/range", keys_in(folder), call_timeout);
   etcd_listing listing{.revision = revision_of(reply)};
   for (const json::value& pair : list_in(reply, "kvs"))
     listing.entries.push_back(read_entry(as_object(&pair)));
@@ -225,7 +225,7 @@ void etcd_client::watch(std::string_view folder, std::int64_t revision) {
   changes_.clear();
   watching_ = true;
   http_.start(
-      request("watch", {{"create_request", wanted}}, watch_patience),
+      request("watch", {{"create_request", wanted}}, watch_timeout),
       {[](const http_head&) {}, [this](std::string_view bytes) { read_watch(bytes); }},
       [this](const std::exception_ptr&) { watching_ = false; }, stop_);
 }

@@ -52,9 +52,9 @@ public:
 
 private:
   [[nodiscard]] http_request request(std::string_view path, const boost::json::object& body,
-                                     duration patience) const;
+                                     duration timeout) const;
   boost::json::object call(std::string_view path, const boost::json::object& body,
-                           duration patience);
+                           duration timeout);
   void read_watch(std::string_view bytes);
 
   std::string url_;

@@ -210,9 +210,9 @@ void call_state::wait(std::unique_lock<std::mutex>& lock, Condition is_met) {
   keep_deadline();
 }
 
-bool call_state::wait_for(duration patience) {
+bool call_state::wait_for(duration timeout) {
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, within_reason(patience), [this] { return ended_; });
+  return changed_.wait_for(lock, within_reason(timeout), [this] { return ended_; });
 }
 
 batch_answer call_state::take_answer() {
@@ -259,8 +259,8 @@ void call_handle::cancel() const noexcept {
     state_->cancel();
 }
 
-bool call_handle::wait_for(std::chrono::nanoseconds patience) const {
-  return state().wait_for(patience);
+bool call_handle::wait_for(std::chrono::nanoseconds timeout) const {
+  return state().wait_for(timeout);
 }
 
 batch_answer call_handle::take_answer() const {

@@ -24,7 +24,7 @@ public:
 
   /// For the caller. Those that take something wait for it, and throw `call_error`.
   void cancel();
-  bool wait_for(duration patience);
+  bool wait_for(duration timeout);
   batch_answer take_answer();
   std::string take_text();
   /// Nothing after the last line.

@@ -144,16 +144,16 @@ void node::run_until_signal() {
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
-  const timespec patience{0, duration(250ms).count()};
-  while (!runner_->wait_for_end({}) && sigtimedwait(&signals, nullptr, &patience) < 0) {
+  const timespec timeout{0, duration(250ms).count()};
+  while (!runner_->wait_for_end({}) && sigtimedwait(&signals, nullptr, &timeout) < 0) {
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr); // So that a second signal cuts the drain short.
   stop();
   runner_->throw_failure();
 }
 
-bool node::wait_for_service(const std::string& name, std::chrono::nanoseconds patience) {
-  const instant end = std::chrono::steady_clock::now() + within_reason(patience);
+bool node::wait_for_service(const std::string& name, std::chrono::nanoseconds timeout) {
+  const instant end = std::chrono::steady_clock::now() + within_reason(timeout);
   while (!succeeds([&] { std::ignore = start_function(*runner_, {name}).take_answer(); }))
     if (std::chrono::steady_clock::now() >= end || runner_->wait_for_end(glance_period))
       return false;

@@ -125,9 +125,9 @@ std::unique_lock<std::mutex> node::runner::lock_door() {
   return lock;
 }
 
-bool node::runner::wait_for_end(duration patience) {
+bool node::runner::wait_for_end(duration timeout) {
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, patience, [this] { return ended_; });
+  return changed_.wait_for(lock, timeout, [this] { return ended_; });
 }
 
 void node::runner::throw_failure() {

@@ -24,7 +24,7 @@ public:
 
   void request_stop() { thread_.request_stop(); }
   /// Whether the node has ended in that time.
-  bool wait_for_end(duration patience);
+  bool wait_for_end(duration timeout);
   /// Throws std::runtime_error with the cause, if the node has given up.
   void throw_failure();
   [[nodiscard]] node_addresses addresses();

@@ -261,10 +261,10 @@ TEST_CASE("every kind of frame comes through whole, infinities included") {
   CHECK(sent.relays.at(0).body == "{}");
 
   const std::vector<scored_token> tokens{{7, -INFINITY, {{8, -1.5F}}}};
-  const step_report report = round_trip(step_report{
-      .updates = {{1, 2, tokens, "x", hand_back::moved}}, .relayed = {{.status = 429}}});
+  const step_report report = round_trip(
+      step_report{.updates = {{1, 2, tokens, "x", requeue::moved}}, .relayed = {{.status = 429}}});
   CHECK((report.updates.at(0).tokens == tokens));
-  CHECK(report.updates.at(0).returned == hand_back::moved);
+  CHECK(report.updates.at(0).requeued == requeue::moved);
   CHECK(report.relayed.at(0).status == 429);
 
   const instance_record record{.id = {"a/b.c", {1, 2}},

@@ -9,15 +9,16 @@
 namespace troupe::test {
 
 /// Room for `layers` of a model's layers, less `end_cost` for each of its two ends.
-inline layer_reach reach_of(std::uint32_t model_layers, double layers, double end_cost = 0) {
-  layer_reach reach(model_layers);
+inline layer_span_limits span_limits_of(std::uint32_t model_layers, double layers,
+                                        double end_cost = 0) {
+  layer_span_limits span_limits(model_layers);
   for (std::uint32_t begin = 0; begin < model_layers; ++begin) {
     std::uint32_t end = model_layers;
     while (end > begin && end - begin + end_cost * ((begin == 0) + (end == model_layers)) > layers)
       --end;
-    reach[begin] = end;
+    span_limits[begin] = end;
   }
-  return reach;
+  return span_limits;
 }
 
 /// A production policy for each node, without the actors. Every node sees the records as they were
@@ -38,12 +39,13 @@ public:
       : layers_(layers), load_time_(load_time), random_(seed) {}
 
   /// With `held`, it has those layers already.
-  std::uint64_t join(layer_reach reach, double speed = 1, std::optional<layer_range> held = {}) {
+  std::uint64_t join(layer_span_limits span_limits, double speed = 1,
+                     std::optional<layer_range> held = {}) {
     const std::uint64_t id = random_();
     const instance_record claim{.id = {"m", {0, 0}},
                                 .instance = {id, 1000},
                                 .model_layers = layers_,
-                                .reach = std::move(reach)};
+                                .span_limits = std::move(span_limits)};
     nodes.emplace(id, node{{{.claim = claim, .layers = held}, id, now},
                            speed,
                            held.value_or(layer_range{}),
@@ -122,7 +124,7 @@ inline double best_central_placement(const placement_lab& lab, std::uint32_t lay
   std::vector<candidate> all;
   double mean = 0;
   for (const auto& [id, each] : lab.nodes) {
-    all.push_back({each.speed, windows_of(each.policy.task().claim.reach)});
+    all.push_back({each.speed, windows_of(each.policy.task().claim.span_limits)});
     mean += each.speed / layers;
   }
   double best = 0;
@@ -175,8 +177,9 @@ inline churn_result run_churn(std::size_t count, std::uint32_t layers, int minut
   placement_lab lab(layers, 20s, seed);
   const auto uniform = [&random] { return static_cast<double>(random() >> 11) * 0x1p-53; };
   const auto join = [&] {
-    layer_reach reach = reach_of(layers, layers / 20.0 * std::pow(8, uniform()), layers / 80.0);
-    lab.join(std::move(reach), 100 * std::pow(8, uniform()));
+    layer_span_limits span_limits =
+        span_limits_of(layers, layers / 20.0 * std::pow(8, uniform()), layers / 80.0);
+    lab.join(std::move(span_limits), 100 * std::pow(8, uniform()));
   };
   while (lab.nodes.size() < count)
     join();

@@ -11,13 +11,13 @@ namespace {
 
 /// Nodes that cover the model exactly in one order, but perhaps in no other, since the ends cost
 /// memory too.
-std::vector<layer_reach> barely_enough(std::uint32_t layers, std::mt19937& random) {
+std::vector<layer_span_limits> barely_enough(std::uint32_t layers, std::mt19937& random) {
   constexpr double end_cost = 2.5;
-  std::vector<layer_reach> nodes;
+  std::vector<layer_span_limits> nodes;
   for (std::uint32_t begin = 0, end = 0; begin < layers; begin = end) {
     end = std::min(layers, begin + 3 + static_cast<std::uint32_t>(random() % 9));
-    nodes.push_back(
-        reach_of(layers, end - begin + (begin == 0 || end == layers ? end_cost : 0), end_cost));
+    nodes.push_back(span_limits_of(
+        layers, end - begin + (begin == 0 || end == layers ? end_cost : 0), end_cost));
   }
   std::ranges::shuffle(nodes, random);
   return nodes;
@@ -27,12 +27,12 @@ std::vector<layer_reach> barely_enough(std::uint32_t layers, std::mt19937& rando
 
 TEST_CASE("a joining node takes the weakest window, counting nodes that are still loading") {
   placement_lab lab(12, 1min);
-  lab.join(reach_of(12, 4), 3, layer_range{0, 4});
-  lab.join(reach_of(12, 4), 1, layer_range{4, 8});
-  lab.join(reach_of(12, 4), 1.5, layer_range{8, 12});
-  const auto first = lab.join(reach_of(12, 4));
+  lab.join(span_limits_of(12, 4), 3, layer_range{0, 4});
+  lab.join(span_limits_of(12, 4), 1, layer_range{4, 8});
+  lab.join(span_limits_of(12, 4), 1.5, layer_range{8, 12});
+  const auto first = lab.join(span_limits_of(12, 4));
   lab.pass(5s);
-  const auto second = lab.join(reach_of(12, 4));
+  const auto second = lab.join(span_limits_of(12, 4));
   lab.pass(5s);
   CHECK(lab.nodes.at(first).layers == layer_range{4, 8});
   CHECK(lab.nodes.at(second).layers == layer_range{8, 12});
@@ -40,7 +40,7 @@ TEST_CASE("a joining node takes the weakest window, counting nodes that are stil
 
 TEST_CASE("a node with room for the whole model takes it without waiting") {
   placement_lab lab(12, 1min);
-  const auto node = lab.join(reach_of(12, 20));
+  const auto node = lab.join(span_limits_of(12, 20));
   lab.pass(placement_lab::step);
   CHECK(lab.nodes.at(node).layers == layer_range{0, 12});
 }
@@ -53,8 +53,8 @@ TEST_CASE(
     CAPTURE(seed, together);
     std::mt19937 random(seed);
     placement_lab lab(30, 3s, seed);
-    for (const layer_reach& reach : barely_enough(30, random)) {
-      lab.join(reach);
+    for (const layer_span_limits& span_limits : barely_enough(30, random)) {
+      lab.join(span_limits);
       lab.pass(together ? random() % 3 * placement_lab::step : 10s);
     }
     lab.pass(together ? 20s : 2min);
@@ -66,18 +66,18 @@ TEST_CASE(
 
 TEST_CASE("a gap is filled by a node whose layers others have, or else by shifting neighbours") {
   placement_lab lab(12, 5s);
-  lab.join(reach_of(12, 4), 1, layer_range{0, 4});
-  lab.join(reach_of(12, 4), 1, layer_range{8, 12});
+  lab.join(span_limits_of(12, 4), 1, layer_range{0, 4});
+  lab.join(span_limits_of(12, 4), 1, layer_range{8, 12});
   SECTION("a spare") {
-    lab.join(reach_of(12, 4), 1, layer_range{0, 4});
+    lab.join(span_limits_of(12, 4), 1, layer_range{0, 4});
     lab.pass(5s);
     CHECK(lab.moves == 0); // The node that had them may only be restarting.
     lab.pass(1min);
     CHECK(lab.moves == 1);
   }
   SECTION("shifting") {
-    lab.join(reach_of(12, 2), 1, layer_range{3, 5});
-    lab.join(reach_of(12, 2), 1, layer_range{7, 9});
+    lab.join(span_limits_of(12, 2), 1, layer_range{3, 5});
+    lab.join(span_limits_of(12, 2), 1, layer_range{7, 9});
     lab.pass(1min);
     CHECK(lab.moves == 2);
   }
@@ -87,8 +87,8 @@ TEST_CASE("a gap is filled by a node whose layers others have, or else by shifti
 
 TEST_CASE("nobody moves while the model cannot be covered anyway") {
   placement_lab lab(12, 5s);
-  lab.join(reach_of(12, 4), 1, layer_range{0, 4});
-  lab.join(reach_of(12, 4), 1, layer_range{2, 6});
+  lab.join(span_limits_of(12, 4), 1, layer_range{0, 4});
+  lab.join(span_limits_of(12, 4), 1, layer_range{2, 6});
   lab.pass(2min);
   CHECK(lab.moves == 0);
 }
@@ -97,8 +97,8 @@ TEST_CASE("crowded nodes move one at a time, leave no layer unserved, and come t
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     placement_lab lab(12, 5s, seed);
     for (int node = 0; node < 7; ++node)
-      lab.join(reach_of(12, 6), 6, layer_range{0, 6});
-    lab.join(reach_of(12, 6), 6, layer_range{6, 12});
+      lab.join(span_limits_of(12, 6), 6, layer_range{0, 6});
+    lab.join(span_limits_of(12, 6), 6, layer_range{6, 12});
     lab.pass(5min);
     CHECK(lab.weakest() == Approx(4));
     CHECK(lab.lowest_weakest == Approx(1));
@@ -109,7 +109,7 @@ TEST_CASE("crowded nodes move one at a time, leave no layer unserved, and come t
 
 TEST_CASE("a node stays if the gain is slight, or only a loading node would have its layers") {
   const auto moves = [](double neighbour_speed, bool neighbour_serves) {
-    return layer_map({{{0, 6}, reach_of(12, 6), 10, true},
+    return layer_map({{{0, 6}, span_limits_of(12, 6), 10, true},
                       {{0, 6}, {}, neighbour_speed, neighbour_serves},
                       {{6, 12}, {}, 5, true}},
                      12, 0)

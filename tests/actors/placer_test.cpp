@@ -29,10 +29,11 @@ struct automatic_nodes : virtual_cluster {
       return engines;
     };
     while (planned.devices.size() < devices)
-      planned.devices.push_back({.name = fmt::format("d{}", planned.devices.size()),
-                                 .services = {"m"},
-                                 .own_thread = false,
-                                 .automatic = {{"m", reach_of(scripted_layers, room), load}}});
+      planned.devices.push_back(
+          {.name = fmt::format("d{}", planned.devices.size()),
+           .services = {"m"},
+           .own_thread = false,
+           .automatic = {{"m", span_limits_of(scripted_layers, room), load}}});
     nodes.try_emplace(name, world, std::move(plan)).first->second.deploy_plan(planned);
   }
 

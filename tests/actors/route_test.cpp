@@ -92,8 +92,8 @@ struct pools : spans {
                                        .reply_limit = reply,
                                        .keeps_together = replay});
     nodes used{granted.stages.at(0).instance.node};
-    if (granted.decoder.is_set())
-      used.push_back(granted.decoder.node);
+    if (granted.decode_instance.is_set())
+      used.push_back(granted.decode_instance.node);
     return used;
   }
 };

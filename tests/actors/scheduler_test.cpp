@@ -320,5 +320,5 @@ TEST_CASE("a device waits only a moment for an instance that has gone idle") {
   turns.record(1, start + 50ms, start + 51ms);
   turns.ask(0);
   CHECK(!turns.next(start + 51ms));
-  CHECK(turns.next(start + 51ms + fair_turns::patience) == 0);
+  CHECK(turns.next(start + 51ms + fair_turns::anticipation) == 0);
 }

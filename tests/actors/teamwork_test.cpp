@@ -275,7 +275,7 @@ TEST_CASE("a transfer that stands still expires, bans nobody, and is replayed") 
   rig.hold_chunks();
   const auto reply = rig.ask(prompt_of(50), 10);
   rig.run();
-  rig.pass(transfer_patience - 1ms);
+  rig.pass(transfer_timeout - 1ms);
   CHECK(reply->text.size() == 1);
   rig.pass(1ms);
   CHECK((reply->text == expected_text(prompt_of(50), 10) && rig.is_clean()));
@@ -301,7 +301,7 @@ TEST_CASE("instances that hand prompts to each other on small pools finish every
       rig.run(rig.random() % 10);
     }
     for (int round = 0; round < 12 && !rig.door.idle(); ++round)
-      rig.pass(offer_patience);
+      rig.pass(offer_timeout);
     CAPTURE(seed);
     REQUIRE(std::ranges::all_of(asked, [](auto& each) { return each.first->text == each.second; }));
     REQUIRE(rig.is_clean());
@@ -341,8 +341,8 @@ TEST_CASE("many rows, and many results, cross the wire in frames of a bounded si
   CHECK((joined == activations));
 
   const item_result large{std::string(bulk_frame_bytes, 'r')};
-  const auto reports = cut_for_wire(
-      step_report{.batches = {{3, {large, large}}, {4, {}, "gone", hand_back::failed}}});
+  const auto reports =
+      cut_for_wire(step_report{.batches = {{3, {large, large}}, {4, {}, "gone", requeue::failed}}});
   REQUIRE(reports.size() == 2);
   CHECK((reports[1].batches.at(0).lease == 3 && reports[1].batches.at(1).failure == "gone"));
 }

@@ -22,8 +22,11 @@ std::vector<std::string> empty_frames(std::index_sequence<Index...>) {
 
 std::vector<std::string> seeds() {
   auto inputs = empty_frames(std::make_index_sequence<std::variant_size_v<frame>>());
-  const instance_record first{
-      .id = {"model", {0, 1}}, .instance = {7, 1}, .node_name = "a", .version = 2, .reach = {3, 4}};
+  const instance_record first{.id = {"model", {0, 1}},
+                              .instance = {7, 1},
+                              .node_name = "a",
+                              .version = 2,
+                              .span_limits = {3, 4}};
   instance_record second = first;
   second.instance.node = 8;
   instance_traffic traffic;

@@ -132,7 +132,7 @@ void check_parsing(const reply_markup& markup, std::string_view text) {
 
 void write_reply(reply_sink& sink, const generation_request& work, std::string_view text) {
   const token_id token = work.prompts[0].tokens[0];
-  const scored_token scored{token, -1, {work.sampling.likeliest, token_value{token, -2}}};
+  const scored_token scored{token, -1, {work.sampling.top_logprobs, token_value{token, -2}}};
   reply_text reply(work);
   choice_delta delta{.tokens = {scored}};
   for (const std::string_view piece : cut(text, text.size() / 4 + 1))

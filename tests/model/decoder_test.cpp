@@ -22,9 +22,9 @@ double distance(const scored_token& scored, const std::vector<double>& logits) {
   for (const double logit : logits)
     total += std::exp(logit);
   double furthest = 0;
-  for (const auto& [token, value] : scored.likeliest)
+  for (const auto& [token, value] : scored.top_logprobs)
     furthest = std::max(furthest, std::abs(value - (logits.at(token) - std::log(total))));
-  return scored.likeliest.size() == logits.size() ? furthest : INFINITY;
+  return scored.top_logprobs.size() == logits.size() ? furthest : INFINITY;
 }
 
 std::shared_ptr<gpu::backend> test_device(gpu::cpu_products products = gpu::cpu_products::fastest) {

@@ -49,7 +49,7 @@ inline step_entry scoring(const engine& target, const std::vector<token_id>& tok
                    .pages = std::vector<std::uint32_t>(pages_per_sequence),
                    .successors = std::vector<token_id>(last - first, 0),
                    .sampling = std::make_shared<sampling_options>(sampling_options{
-                       .log_probabilities = true, .likeliest = target.limits().vocabulary})};
+                       .log_probabilities = true, .top_logprobs = target.limits().vocabulary})};
   std::iota(entry.pages.rbegin(), entry.pages.rend(), slot * pages_per_sequence);
   return entry;
 }

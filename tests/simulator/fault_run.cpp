@@ -246,8 +246,8 @@ private:
   }
 
   template <class Condition>
-  void await(duration patience, Condition holds, const char* otherwise) {
-    for (const duration limit = now() + patience; !holds(); cluster_->run_until(now() + 500ms))
+  void await(duration timeout, Condition holds, const char* otherwise) {
+    for (const duration limit = now() + timeout; !holds(); cluster_->run_until(now() + 500ms))
       if (now() >= limit)
         throw std::runtime_error(otherwise);
   }

@@ -108,15 +108,15 @@ TEST_CASE("a replay goes on with the same text, which is printable") {
 }
 
 TEST_CASE("known successors are scored, with distinct alternatives") {
-  step_entry work = entry({1, 2, 3, 4, 5}, 0, {.log_probabilities = true, .likeliest = 3});
+  step_entry work = entry({1, 2, 3, 4, 5}, 0, {.log_probabilities = true, .top_logprobs = 3});
   work.successors = {2, 3, 4, 5};
   const std::vector<scored_token> made = make()->run({{work}}).entries.at(0).tokens;
   REQUIRE(made.size() == 5);
   CHECK(made[3].token == 5);
   CHECK(made[4].log_probability < 0);
-  REQUIRE(made[4].likeliest.size() == 3);
-  CHECK(made[4].likeliest[0].token == made[4].token);
-  CHECK(made[4].likeliest[1].token != made[4].token);
+  REQUIRE(made[4].top_logprobs.size() == 3);
+  CHECK(made[4].top_logprobs[0].token == made[4].token);
+  CHECK(made[4].top_logprobs[1].token != made[4].token);
 }
 
 TEST_CASE("limits come from a scenario's first pool and its model, and flags win") {
@@ -176,7 +176,7 @@ TEST_CASE("automatic placement leaves room for 2,048 tokens, or a tenth of the w
   CHECK(layers_that_fit(pool, 10) == 4);
   pool.memory_bytes = 439'000;
   CHECK(layers_that_fit(pool, 10) == 3);
-  CHECK(reach_of_spans(2, 4) == std::vector<std::uint32_t>{2, 3, 4, 4});
+  CHECK(uniform_span_limits(2, 4) == std::vector<std::uint32_t>{2, 3, 4, 4});
 }
 
 TEST_CASE("keys and values move at the speed of the scenario's link") {

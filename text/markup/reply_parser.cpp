@@ -39,7 +39,7 @@ bool reply_parser::json_extent::ends_with(char c) {
 }
 
 reply_parser::reply_parser(const reply_markup& markup)
-    : markup_(&markup), place_(markup.thought == reasoning::none ? place::text : place::start) {}
+    : markup_(&markup), state_(markup.thought == reasoning::none ? state::text : state::start) {}
 
 void reply_parser::read(std::string_view text, reply_parts& into) {
   for (std::size_t next = 0; next < text.size();)
@@ -47,42 +47,42 @@ void reply_parser::read(std::string_view text, reply_parts& into) {
 }
 
 void reply_parser::finish(reply_parts& into) {
-  if (place_ == place::start && markup_->thought == reasoning::begun) {
-    place_ = place::reasoning;
+  if (state_ == state::start && markup_->thought == reasoning::begun) {
+    state_ = state::reasoning;
     has_reasoned_ = true;
   }
   // The rest of a call that was cut short after its arguments is only markup.
-  if (place_ == place::text || !call_.announced)
+  if (state_ == state::text || !call_.announced)
     write(std::exchange(held_, {}), into);
-  if (calls_ == 0 && (!has_reasoned_ || (has_written_ && place_ != place::reasoning)))
+  if (calls_ == 0 && (!has_reasoned_ || (has_written_ && state_ != state::reasoning)))
     into.content += std::exchange(blank_, {});
 }
 
 bool reply_parser::take(char c, reply_parts& into) {
-  switch (place_) {
-  case place::start:
+  switch (state_) {
+  case state::start:
     return take_at_start(c);
-  case place::reasoning:
+  case state::reasoning:
     return take_reasoning(c, into);
-  case place::text:
+  case state::text:
     return take_text(c, into);
-  case place::after_marker:
+  case state::after_marker:
     return take_after_marker(c, into);
-  case place::bare_name:
+  case state::bare_name:
     return take_bare_name(c, into);
-  case place::key:
+  case state::key:
     return take_key(c, into);
-  case place::before_value:
+  case state::before_value:
     return take_before_value(c, into);
-  case place::value:
+  case state::value:
     return take_value(c, into);
-  case place::arguments:
+  case state::arguments:
     return take_arguments(c, into);
-  case place::after_call:
+  case state::after_call:
     return take_after_call(c);
-  case place::before_key:
-  case place::before_colon:
-  case place::after_value:
+  case state::before_key:
+  case state::before_colon:
+  case state::after_value:
     break;
   }
   return take_punctuation(c, into);
@@ -99,7 +99,7 @@ bool reply_parser::take_at_start(char c) {
   if (taken)
     held_.clear();
   has_reasoned_ = taken || markup_->thought == reasoning::begun;
-  place_ = has_reasoned_ ? place::reasoning : place::text;
+  state_ = has_reasoned_ ? state::reasoning : state::text;
   return taken;
 }
 
@@ -108,7 +108,7 @@ bool reply_parser::take_reasoning(char c, reply_parts& into) {
     if (held_ == markup_->think.close) {
       held_.clear();
       has_written_ = false;
-      place_ = place::text;
+      state_ = state::text;
     }
     return true;
   }
@@ -141,9 +141,9 @@ bool reply_parser::take_after_marker(char c, reply_parts& into) {
   if (is_mistral && fits_tool_name(c)) {
     call_.start = held_.size();
     call_.is_bare = true;
-    place_ = place::bare_name;
+    state_ = state::bare_name;
   } else if (c == '{') {
-    place_ = place::before_key;
+    state_ = state::before_key;
   } else if (!is_space(c) && (!is_mistral || c != '[')) {
     return release(into);
   }
@@ -165,25 +165,25 @@ bool reply_parser::take_bare_name(char c, reply_parts& into) {
       (trimmed != call_.name && !trimmed.ends_with(markers::mistral_arguments)))
     return release(into);
   announce("", into);
-  place_ = place::arguments;
+  state_ = state::arguments;
   return false;
 }
 
 bool reply_parser::take_punctuation(char c, reply_parts& into) {
-  if (place_ == place::before_key && c == '"') {
+  if (state_ == state::before_key && c == '"') {
     call_.start = held_.size();
-    place_ = place::key;
-  } else if (place_ == place::before_colon && c == ':') {
-    place_ = place::before_value;
-  } else if (place_ == place::after_value && c == ',') {
-    place_ = place::before_key;
-  } else if (place_ == place::after_value && !is_space(c)) {
+    state_ = state::key;
+  } else if (state_ == state::before_colon && c == ':') {
+    state_ = state::before_value;
+  } else if (state_ == state::after_value && c == ',') {
+    state_ = state::before_key;
+  } else if (state_ == state::after_value && !is_space(c)) {
     if (!call_.announced && (c != '}' || call_.name.empty() || has_escaped_check()))
       return release(into);
     if (!call_.announced)
       announce("{}", into);
     held_.clear();
-    place_ = place::after_call;
+    state_ = state::after_call;
     return c == '}';
   } else if (!is_space(c)) {
     return release(into);
@@ -200,7 +200,7 @@ bool reply_parser::take_key(char c, reply_parts& into) {
                                                      call_.arguments.empty();
     if (!is_new && call_.key != "type" && call_.key != "id")
       return release(into);
-    place_ = place::before_colon;
+    state_ = state::before_colon;
   } else if (held_.size() - call_.start >= longest_key) {
     return release(into);
   }
@@ -217,8 +217,8 @@ bool reply_parser::take_before_value(char c, reply_parts& into) {
   if ((c != '"' && !opens_arguments) || (is_arguments_key(call_.key) && has_escaped_check()))
     return release(into);
   call_.start = held_.size();
-  place_ = opens_arguments && !call_.name.empty() ? place::arguments : place::value;
-  if (place_ == place::arguments)
+  state_ = opens_arguments && !call_.name.empty() ? state::arguments : state::value;
+  if (state_ == state::arguments)
     announce("", into);
   return false;
 }
@@ -230,7 +230,7 @@ bool reply_parser::take_value(char c, reply_parts& into) {
   if (!call_.extent.ends_with(c))
     return true;
   const std::string_view written = std::string_view(held_).substr(call_.start);
-  place_ = place::after_value;
+  state_ = state::after_value;
   if (is_name_key(call_.key)) {
     call_.name = written.substr(1, written.size() - 2);
     if (!markup_->tools.contains(call_.name))
@@ -245,7 +245,7 @@ bool reply_parser::take_value(char c, reply_parts& into) {
     else
       call_.arguments = text.get_string().empty() ? "{}" : std::string_view(text.get_string());
   }
-  if (place_ == place::after_value && !call_.name.empty() && !call_.arguments.empty())
+  if (state_ == state::after_value && !call_.name.empty() && !call_.arguments.empty())
     announce(std::exchange(call_.arguments, {}), into);
   return true;
 }
@@ -253,14 +253,14 @@ bool reply_parser::take_value(char c, reply_parts& into) {
 bool reply_parser::take_arguments(char c, reply_parts& into) {
   // The closing tag ends arguments that lack a brace.
   if (c == '<' && !call_.extent.in_string && markup_->format == call_format::hermes) {
-    place_ = place::after_call;
+    state_ = state::after_call;
     return false;
   }
   if (into.calls.empty() || into.calls.back().index != calls_ - 1)
     into.calls.push_back({calls_ - 1});
   into.calls.back().arguments += c;
   if (call_.extent.ends_with(c))
-    place_ = call_.is_bare ? place::text : place::after_value;
+    state_ = call_.is_bare ? state::text : state::after_value;
   return true;
 }
 
@@ -270,7 +270,7 @@ bool reply_parser::take_after_call(char c) {
   if (markup_->format == call_format::hermes && continues(markers::hermes_call_end, c)) {
     if (held_ == markers::hermes_call_end) {
       held_.clear();
-      place_ = place::text;
+      state_ = state::text;
     }
     return true;
   }
@@ -280,7 +280,7 @@ bool reply_parser::take_after_call(char c) {
     begin_call();
     return false;
   }
-  place_ = place::text;
+  state_ = state::text;
   return held_.empty() && c == ']';
 }
 
@@ -298,7 +298,7 @@ bool reply_parser::has_escaped_check() const {
 
 void reply_parser::begin_call() {
   call_ = {};
-  place_ = place::after_marker;
+  state_ = state::after_marker;
 }
 
 void reply_parser::announce(std::string arguments, reply_parts& into) {
@@ -311,13 +311,13 @@ void reply_parser::announce(std::string arguments, reply_parts& into) {
 }
 
 bool reply_parser::release(reply_parts& into) {
-  place_ = place::text;
+  state_ = state::text;
   write(std::exchange(held_, {}), into);
   return false;
 }
 
 void reply_parser::write(std::string_view text, reply_parts& into) {
-  const bool reasons = place_ == place::reasoning;
+  const bool reasons = state_ == state::reasoning;
   std::string& out = reasons ? into.reasoning : into.content;
   const bool trims_start = has_reasoned_ || calls_ > 0;
   const bool may_trim_end = reasons || !markup_->tools.empty();

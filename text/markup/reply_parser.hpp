@@ -32,10 +32,10 @@ public:
   void finish(reply_parts& into);
 
   /// Whether there are calls, and the arguments of the last have ended.
-  [[nodiscard]] bool has_whole_calls() const { return calls_ > 0 && place_ != place::arguments; }
+  [[nodiscard]] bool has_whole_calls() const { return calls_ > 0 && state_ != state::arguments; }
 
 private:
-  enum class place : std::uint8_t {
+  enum class state : std::uint8_t {
     start,
     reasoning,
     text,
@@ -76,7 +76,7 @@ private:
     bool announced = false;
   };
 
-  // Each returns false if it has moved to another place, which must look at `c` again.
+  // Each returns false if it has moved to another state, which must look at `c` again.
   bool take(char c, reply_parts& into);
   bool take_at_start(char c);
   bool take_reasoning(char c, reply_parts& into);
@@ -100,7 +100,7 @@ private:
   void write(std::string_view text, reply_parts& into);
 
   const reply_markup* markup_;
-  place place_;
+  state state_;
   /// Text whose meaning is still open.
   std::string held_;
   /// White space that is dropped if a think tag or only calls follow it.

@@ -50,7 +50,7 @@
  * @property {{message?: string}} [error]
  */
 
-const STATUS_PATIENCE_MS = 5000;
+const STATUS_TIMEOUT_MS = 5000;
 const KEY_ITEM = "troupe-api-key";
 
 /** The node answered, with an error. */
@@ -110,9 +110,9 @@ async function request(path, signal, body) {
 
 /** @returns {Promise<Status>} */
 export async function fetchStatus() {
-  const patience = new AbortController();
-  setTimeout(() => patience.abort(), STATUS_PATIENCE_MS);
-  return (await request("status", patience.signal)).json();
+  const timeout = new AbortController();
+  setTimeout(() => timeout.abort(), STATUS_TIMEOUT_MS);
+  return (await request("status", timeout.signal)).json();
 }
 
 /**

@@ -31,7 +31,7 @@ relay_update whole(std::uint16_t status, std::string body = "{}") {
   return {.status = status, .bytes = std::move(body), .last = true};
 }
 
-const relay_update broken{.failure = "reset", .returned = hand_back::failed};
+const relay_update broken{.failure = "reset", .requeued = requeue::failed};
 
 struct recorded_client final : net::http_exchange {
   net::incoming_request take_request() override { return {}; }
@@ -216,7 +216,7 @@ TEST_CASE("retries are limited, but bounces and moves are free") {
   desk front;
   for (int round = 0; round < 10; ++round) {
     front.grant(first_engine);
-    front.hear({.returned = hand_back::moved});
+    front.hear({.requeued = requeue::moved});
     CHECK(front.ends.back().outcome == lease_outcome::cancelled);
     front.grant(second_engine);
     front.policy.lose_instances(second_engine, true, front.now);
@@ -250,7 +250,7 @@ TEST_CASE("a full engine is not at fault, and its refusal stands if no other tak
     front.grant(first_engine);
   }
   SECTION("none is offered") {
-    front.wait(relay_policy::refusal_patience);
+    front.wait(relay_policy::refusal_timeout);
   }
   CHECK(front.client->response.body == "full");
   CHECK(front.client->response.headers.at(0).second == "7");
@@ -388,7 +388,7 @@ TEST_CASE("a node that leaves hands its relays back") {
   CHECK(back.records.at(0).state == instance_state::draining);
   back.policy.follow({.phase = draining::leaving});
   const upstream_decisions decided = back.decide();
-  CHECK(decided.reports.at({5, 1}).relayed.at(0).returned == hand_back::moved);
+  CHECK(decided.reports.at({5, 1}).relayed.at(0).requeued == requeue::moved);
   CHECK(decided.transfers.cancels == std::vector{running});
   CHECK(back.policy.idle());
 }

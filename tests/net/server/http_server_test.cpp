@@ -81,8 +81,8 @@ class client {
 public:
   client(const held_server& server, const std::string& request)
       : socket_(::socket(AF_INET, SOCK_STREAM, 0)) {
-    const timeval patience{60, 0};
-    ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    const timeval timeout{60, 0};
+    ::setsockopt(socket_.get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
     const sockaddr_in place{AF_INET, htons(server.port()), {htonl(INADDR_LOOPBACK)}, {}};
     REQUIRE(::connect(socket_.get(), reinterpret_cast<const sockaddr*>(&place), sizeof place) == 0);
     send(request);
@@ -128,14 +128,14 @@ std::string ask_to_send(const held_server& server, std::size_t body_bytes) {
 
 TEST_CASE("a request that is not sent in time gets a 408") {
   const std::string part = GENERATE(std::string("POST / HT"), head(5) + "1234");
-  held_server server({.patience = 200ms});
+  held_server server({.idle_timeout = 200ms});
   client slow(server, part);
   CHECK_THAT(slow.read(), mentions(" 408 ") && mentions("within 200 ms"));
   CHECK(slow.read().empty());
 }
 
 TEST_CASE("an idle connection is closed in silence, and one that awaits its answer is not") {
-  held_server server({.patience = 200ms});
+  held_server server({.idle_timeout = 200ms});
   client waiting(server, post(1));
   const auto exchange = server.next();
   CHECK(client(server, "").read().empty());
@@ -180,7 +180,7 @@ TEST_CASE("a response that is not read takes room") {
 }
 
 TEST_CASE("a response that is not read in time is cut off, and its room is given back") {
-  held_server server({.held_bytes = 8 * mebibyte, .patience = 200ms});
+  held_server server({.held_bytes = 8 * mebibyte, .idle_timeout = 200ms});
   client stalled(server, head(0));
   server.next()->respond({200, std::string(64 * mebibyte, 'x')});
   stalled.read();
@@ -245,7 +245,7 @@ TEST_CASE("a body that is too long is refused under the client's own id") {
 
 TEST_CASE("a client that is refused has the usual time to finish its upload") {
   const std::size_t body_bytes = GENERATE(17 * mebibyte, 9 * mebibyte);
-  held_server server({.held_bytes = 8 * mebibyte, .parting_patience = 20ms});
+  held_server server({.held_bytes = 8 * mebibyte, .linger_timeout = 20ms});
   client uploading(server, head(body_bytes));
   CHECK_THAT(uploading.read(), mentions("limit of"));
   client parted(server, "GET /health HTTP/1.0\r\n\r\n");

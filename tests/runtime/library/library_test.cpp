@@ -26,7 +26,7 @@ using number_service = troupe::service<int, int>;
 using words = std::vector<std::string>;
 
 /// Only a failing test waits this long.
-constexpr auto patience = 60s;
+constexpr auto timeout = 60s;
 
 words flags(words more = {}) {
   more.insert(more.end(), {"--no-http", "--log-level=off"});
@@ -73,7 +73,7 @@ std::optional<error_kind> thrown_by(Action action) {
 
 template <class Condition>
 bool eventually(Condition holds) {
-  const auto end = std::chrono::steady_clock::now() + patience;
+  const auto end = std::chrono::steady_clock::now() + timeout;
   for (; !holds(); std::this_thread::sleep_for(2ms))
     if (std::chrono::steady_clock::now() >= end)
       return false;
@@ -87,7 +87,7 @@ struct turnstile {
       seen += std::accumulate(items.begin(), items.end(), 0);
       if (items.front() == 0) {
         entered.release();
-        std::ignore = opened.try_acquire_for(patience);
+        std::ignore = opened.try_acquire_for(timeout);
       }
       return items;
     });
@@ -315,7 +315,7 @@ TEST_CASE("large raw items reach another node and come back unchanged") {
                                             return [](items batch) { return batch; };
                                           }}});
   node client(member("client", &worker));
-  REQUIRE(client.wait_for_service("echo", patience));
+  REQUIRE(client.wait_for_service("echo", timeout));
   items sent(6, {std::string(12 << 20, '\xff')}); // Together, more than a frame holds.
   for (std::size_t index = 0; index < sent.size(); ++index)
     sent[index].data[index] = '\0';
