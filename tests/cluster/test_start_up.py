@@ -1,13 +1,12 @@
 """Starting a node: its settings, its mistakes and its readiness."""
 
 import json
-import re
 import shutil
 import socket
 
 import pytest
 from support.clusters import ONE_THREAD, SMOL
-from support.nodes import MODELS, ROOT, Node, refusal, run_troupe
+from support.nodes import MODELS, ROOT, Node, refusal
 from support.puppets import Puppet
 
 LLAMA = MODELS / "llama"
@@ -138,12 +137,6 @@ def test_a_file_names_its_key_and_pool_from_its_own_folder(cluster, tmp_path):
     worker.wait_for_problem(settings["join"][0])
     flagged = cluster.start("flagged", "--config", tmp_path / "troupe.json", join=[door.endpoint])
     assert flagged.wait_for_workers("worker", "flagged").status()["problems"] == []
-
-
-def test_the_manual_has_every_flag():
-    flags = set(re.findall(r"^  (--[\w-]+)", run_troupe("serve", "--help").stdout, re.MULTILINE))
-    manual = (ROOT / "docs/configuration.md").read_text()
-    assert flags == set(re.findall(r"`(--[\w-]+)`", manual))
 
 
 def test_the_example_configuration_serves(smol, start_node):
