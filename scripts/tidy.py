@@ -22,7 +22,10 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from pathlib import Path
 
-TIDY = "clang-tidy-19"
+TIDY = "clang-tidy-22"
+SCAN_DEPS = "clang-scan-deps-22"
+# clang-tidy defines this macro, so the scanner must too. Some of the warnings are GCC's alone.
+CLANG_FLAGS = ["-D__clang_analyzer__", "-Wno-unknown-warning-option"]
 STARTED = time.time()
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "troupe" / "clang-tidy"
@@ -37,37 +40,39 @@ class Unit:
 
 
 def read_commands(build: Path) -> dict[Path, list[list[str]]]:
-    """The arguments that compile each source file, without the output file."""
+    """The arguments that compile each source file, without the output file and the precompiled
+    header. Clang cannot read GCC's, and without it a missing include is an error."""
     commands = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         arguments = shlex.split(entry["command"])
-        output = arguments.index("-o")
-        commands[Path(entry["file"]).resolve()].append(arguments[:output] + arguments[output + 2 :])
+        del arguments[arguments.index("-o") : arguments.index("-o") + 2]
+        for index, argument in enumerate(arguments):
+            if argument.endswith("/cmake_pch.hxx"):
+                del arguments[index - 1 : index + 1]
+                break
+        commands[Path(entry["file"]).resolve()].append(arguments)
     return dict(commands)
 
 
-def find_inputs(units: list[Unit], build: Path, jobs: int) -> None:
+def write_database(units: list[Unit], build: Path, database: Path) -> None:
+    """Writes the units' commands as clang's tools read them."""
     # From this path the scanner finds clang's own headers, the ones that clang-tidy reads.
     clang = Path(shutil.which(TIDY) or TIDY).resolve().with_name("clang++")
     entries = [
         {
             "directory": str(build),
             "file": str(unit.path),
-            "arguments": [str(clang), "-w", "-D__clang_analyzer__", *command[1:]],
+            "arguments": [str(clang), *command[1:], *CLANG_FLAGS],
         }
         for unit in units
         for command in unit.commands
     ]
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as database:
-        json.dump(entries, database)
-        database.flush()
-        flags = [
-            "-format=experimental-full",
-            "-j",
-            str(jobs),
-            f"-compilation-database={database.name}",
-        ]
-        scan = subprocess.run(["clang-scan-deps-19", *flags], stdout=subprocess.PIPE, check=False)
+    database.write_text(json.dumps(entries))
+
+
+def find_inputs(units: list[Unit], build: Path, database: Path, jobs: int) -> None:
+    flags = ["-format=experimental-full", "-j", str(jobs), f"-compilation-database={database}"]
+    scan = subprocess.run([SCAN_DEPS, *flags], stdout=subprocess.PIPE, check=False)
     by_path = {unit.path: unit for unit in units}
     for scanned in json.loads(scan.stdout or "{}").get("translation-units", []):
         for command in scanned["commands"]:
@@ -97,11 +102,11 @@ def clean_mark(unit: Unit, build: Path) -> Path:
     return CACHE / hashlib.sha256(text.encode()).hexdigest()
 
 
-def check(unit: Unit, build: Path) -> tuple[bool, str]:
+def check(unit: Unit, build: Path, database: Path) -> tuple[bool, str]:
     """Whether the unit is clean, and what to print about it."""
     mark = clean_mark(unit, build)
     started = time.monotonic()
-    command = [TIDY, "--quiet", "-p", str(build), str(unit.path)]
+    command = [TIDY, "--quiet", "-p", str(database.parent), str(unit.path)]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     heading = f"{unit.path.relative_to(ROOT)} ({time.monotonic() - started:.0f} s)"
     if result.returncode != 0:
@@ -112,6 +117,23 @@ def check(unit: Unit, build: Path) -> tuple[bool, str]:
             CACHE.mkdir(parents=True, exist_ok=True)
             mark.touch()
     return True, heading
+
+
+def check_all(units: list[Unit], build: Path, jobs: int) -> bool:
+    passed = True
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        database = Path(folder, "compile_commands.json")
+        write_database(units, build, database)
+        find_inputs(units, build, database, jobs)
+        stale = [unit for unit in units if not clean_mark(unit, build).exists()]
+        # The time that a unit takes grows with the text that it includes.
+        stale.sort(key=lambda unit: -sum(path.stat().st_size for path in unit.inputs))
+        print(f"{len(units) - len(stale)} of {len(units)} units are known to be clean", flush=True)
+        for done in as_completed(pool.submit(check, unit, build, database) for unit in stale):
+            clean, report = done.result()
+            passed &= clean
+            print(report, flush=True)
+    return passed
 
 
 def main() -> int:
@@ -136,16 +158,7 @@ def main() -> int:
             print(f"{name}: error: no CMake target compiles this file")
             passed = False
 
-    find_inputs(units, build, arguments.jobs)
-    stale = [unit for unit in units if not clean_mark(unit, build).exists()]
-    # The time that a unit takes grows with the text that it includes.
-    stale.sort(key=lambda unit: -sum(path.stat().st_size for path in unit.inputs))
-    print(f"{len(units) - len(stale)} of {len(units)} units are known to be clean", flush=True)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        for done in as_completed(pool.submit(check, unit, build) for unit in stale):
-            clean, report = done.result()
-            passed &= clean
-            print(report, flush=True)
+    passed &= check_all(units, build, arguments.jobs)
     return 0 if passed else 1
 
 
