@@ -12,11 +12,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # With relative paths, one cache serves every checkout. The rest lets it cache a unit that has a
-  # precompiled header.
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}
-      CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime ${CCACHE})
+      ${CMAKE_CURRENT_LIST_DIR}/with_ccache.sh ${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
 add_library(troupe_options INTERFACE)
