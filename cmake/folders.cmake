@@ -5,23 +5,9 @@ function(troupe_library name)
   target_link_libraries(troupe_${name} PUBLIC troupe_options ${arg_LINK})
 endfunction()
 
-# Parsing other people's headers is most of a unit's time, so they are parsed once.
-set(common_headers
-  <algorithm> <array> <charconv> <chrono> <cmath> <deque> <filesystem> <functional> <list> <map>
-  <memory> <numeric> <optional> <random> <ranges> <set> <span> <stop_token> <string>
-  <unordered_map> <variant> <vector> <boost/json/parse.hpp> <boost/json/serialize.hpp>
-  <boost/json/value.hpp> <fmt/format.h> <spdlog/spdlog.h>)
-set(caf_headers <caf/send.hpp> <caf/typed_actor.hpp> <caf/typed_event_based_actor.hpp>)
-
-# troupe_headers(NAME HEADERS...) defines the target troupe_NAME_headers, which precompiles them.
-function(troupe_headers name)
-  file(CONFIGURE OUTPUT ${name}_headers.cpp CONTENT "")
-  add_library(troupe_${name}_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}_headers.cpp)
-  target_link_libraries(troupe_${name}_headers PRIVATE troupe_options Boost::json spdlog::spdlog)
-  target_precompile_headers(troupe_${name}_headers PRIVATE ${ARGN})
-endfunction()
-troupe_headers(common ${common_headers})
-troupe_headers(caf ${common_headers} ${caf_headers})
+# Its build folder is named in every compile command, so ccache needs that to be the same in a
+# project that fetches Troupe.
+add_subdirectory(cmake/precompiled ${CMAKE_BINARY_DIR}/troupe_precompiled)
 
 # troupe_folder([USES FOLDERS...] [LINK TARGETS...] [CAF SOURCES...] [EXCEPT PATTERN]) makes the
 # sources below the current folder into its one target, troupe_FOLDER. CAF names those of them that

@@ -9,7 +9,7 @@ target_compile_options(troupe_test_support PRIVATE -O0)
 
 # The code under test is optimised; optimising the assertions would only slow the build.
 set(test_flags -O0 -fPIC)
-troupe_headers(test ${common_headers} support/catch.hpp)
+troupe_headers(test <tests/support/catch.hpp>)
 target_compile_options(troupe_test_headers PRIVATE ${test_flags})
 
 # troupe_test(NAME SOURCES... LINK TARGETS...) builds test_NAME and registers its cases with CTest.
