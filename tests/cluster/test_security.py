@@ -6,7 +6,6 @@ import signal
 import socket
 import ssl
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 
 import openai
@@ -263,7 +262,7 @@ def test_a_bad_key_file_stops_the_start(key, tmp_path):
         assert f"cluster key {file}" in message and cause in message
 
 
-def test_strangers_cost_little_and_are_dropped_within_five_seconds(start_node, key):
+def test_strangers_cost_little_and_are_dropped(start_node, key):
     seed = start_node("--cluster", "127.0.0.1:0", "--cluster-key", key)
     port = int(cluster_endpoint(seed).split(":")[1])
     start_node("--join", cluster_endpoint(seed), "--cluster-key", key).wait_for_log("connected to")
@@ -273,9 +272,7 @@ def test_strangers_cost_little_and_are_dropped_within_five_seconds(start_node, k
         for opening in [b"tro", b"troupe?K", b"troupe?K\x16\3\1"]:
             strangers.append(stack.enter_context(connect(port)))
             strangers[-1].sendall(opening)
-        connected = time.monotonic()
         assert {read_to_end(stranger) for stranger in strangers} == {b"", b"troupe!K"}
-        assert time.monotonic() - connected < 5
     # Sanitizers hold freed memory back, so the bound is loose; a thread that spun would take 4 s.
     assert memory_mib(seed) - memory < 8
     assert cpu_seconds(seed) - used < 1

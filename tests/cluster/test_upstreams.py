@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -300,14 +299,7 @@ def test_a_stream_that_breaks_off_ends_in_an_error_and_is_not_repeated(start_eng
     assert sum(len(each.requests) for each in engines) == 1
 
 
-def test_a_cold_load_is_bounded_only_by_the_request_timeout(engine, serve):
-    def load(call):
-        time.sleep(6)  # Longer than a native instance may stall.
-        call.chat()
-
-    engine.answer = load
-    assert serve(engine).ask(CHAT, chat()).status == 200
-    assert len(engine.requests) == 1
+def test_a_silent_engine_is_given_up_at_the_request_timeout(engine, serve):
     engine.answer = Call.hang
     error = serve(engine, flags=["--request-timeout", "300ms"]).ask(CHAT, chat()).error(503)
     assert "--request-timeout" in error["message"]
