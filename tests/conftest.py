@@ -9,7 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support.clusters", "support.nodes")
 from support.clusters import Cluster  # noqa: E402
 from support.families import write_families_config  # noqa: E402
-from support.nodes import F32, Node, write_tiny_config  # noqa: E402
+from support.nodes import F32, Node, reserved_port, write_tiny_config  # noqa: E402
 
 # A proxy that is set for downloads must not get the tests' own requests.
 os.environ["no_proxy"] = "127.0.0.1,localhost," + os.environ.get(
@@ -29,6 +29,13 @@ def start_node():
         yield lambda *arguments, env=None: nodes.enter_context(
             Node(*arguments, env=env)
         ).wait_until_ready()
+
+
+@pytest.fixture
+def port():
+    """For a node that the test restarts."""
+    with reserved_port() as number:
+        yield number
 
 
 @pytest.fixture

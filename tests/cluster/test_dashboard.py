@@ -225,8 +225,8 @@ def test_it_asks_for_the_key_and_remembers_it(start_node, page):
 
 
 @pytest.mark.parametrize("fault", ["kill", "freeze"])
-def test_it_says_when_the_node_is_away_and_recovers(cluster, page, fault):
-    node = cluster.start("first", *cluster.simulated())
+def test_it_says_when_the_node_is_away_and_recovers(cluster, page, port, fault):
+    node = cluster.start("first", *cluster.simulated(), "--port", port)
     page.open(node.url)
     page.wait_for_texts(".plot:first-child .line", "")
     getattr(node, fault)()
@@ -234,7 +234,7 @@ def test_it_says_when_the_node_is_away_and_recovers(cluster, page, fault):
     assert "What you see is from" in page.texts("#outage")[0]
     assert page.texts(".stale #nodes .node") == ["first"]
     if fault == "kill":
-        node = cluster.start("second", *cluster.simulated(), "--port", node.port, join=[])
+        node = cluster.start("second", *cluster.simulated(), "--port", port, join=[])
     node.thaw()
     page.wait_for_texts("main:not(.stale) #nodes .node", node.name)
     assert page.texts("#outage") == []

@@ -3,16 +3,14 @@
 import base64
 import json
 import shutil
-import socket
 import subprocess
 import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
-from support.nodes import MODELS, PATIENCE_S, ROOT, Node, refusal, wait_for
+from support.nodes import MODELS, PATIENCE_S, ROOT, Node, refusal, reserved_port, wait_for
 
 LEASE_S = 5
 SIMULATED = f"simulated:{ROOT / 'config/simulated.json'}"
@@ -73,17 +71,11 @@ class Etcd:
 
 @pytest.fixture
 def etcd(tmp_path):
-    """Not yet started. Its ports stay bound here, so that nothing takes them while it is down."""
-    with ExitStack() as stack:
-        ports = []
-        for _ in range(2):
-            holder = stack.enter_context(socket.socket())
-            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            holder.bind(("127.0.0.1", 0))
-            ports.append(holder.getsockname()[1])
-        server = Etcd(tmp_path, *ports)
-        stack.callback(server.kill)
+    """Not yet started."""
+    with reserved_port() as client_port, reserved_port() as peer_port:
+        server = Etcd(tmp_path, client_port, peer_port)
         yield server
+        server.kill()
 
 
 def wait_for_workers(node, *names):

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 from support.clusters import SHORT, Stream, steady_load
-from support.nodes import BINARY, PATIENCE_S, ROOT, Node, wait_for
+from support.nodes import BINARY, PATIENCE_S, ROOT, Node, reserved_port, wait_for
 from support.proxy import nginx_before
 
 LOCAL_CLUSTER = ROOT / "examples/local-cluster.sh"
@@ -77,12 +77,19 @@ def test_the_local_cluster_says_why_it_cannot_start(scratch):
     assert list(scratch.iterdir()) == []
 
 
-def test_two_front_doors_behind_nginx_restart_with_no_failed_request(cluster, tmp_path):
+@pytest.fixture
+def door_ports():
+    with reserved_port() as first, reserved_port() as second:
+        yield {"door-1": first, "door-2": second}
+
+
+def test_two_front_doors_behind_nginx_restart_with_no_failed_request(cluster, door_ports, tmp_path):
+    def start_door(name):
+        door = cluster.start(name, "--port", door_ports[name], "--drain-timeout", "1h")
+        return door.wait_for_workers("worker")
+
     worker = cluster.start("worker", *cluster.simulated())
-    doors = [
-        cluster.start(name, "--drain-timeout", "1h").wait_for_workers("worker")
-        for name in ["door-1", "door-2"]
-    ]
+    doors = [start_door(name) for name in door_ports]
     request = {**SHORT, "max_tokens": 40}
     expected = Stream(worker, request).finish()
     with (
@@ -92,9 +99,7 @@ def test_two_front_doors_behind_nginx_restart_with_no_failed_request(cluster, tm
         for door in doors:
             enough = len(replies) + 16
             wait_for(lambda: len(replies) >= enough, "replies")  # noqa: B023
-            port = door.port
             door.stop()
             assert door.process.wait(PATIENCE_S) == 0
-            again = cluster.start(door.name, "--port", port, "--drain-timeout", "1h")
-            again.wait_for_workers("worker")
+            start_door(door.name)
     assert all(reply == expected for reply in replies)

@@ -77,6 +77,7 @@ def test_a_missing_file_is_named(folder, name):
     assert name in refusal(folder)
 
 
+@pytest.mark.usefixtures("smol")  # It waits for the download.
 def test_inputs_are_rounded_to_bf16_by_default_except_with_a_role(start_node):
     def scores(*flags):
         node = start_node(*SMOL, *ONE_THREAD, *flags)

@@ -213,13 +213,13 @@ def test_another_kind_of_server_is_named_as_such(monkeypatch, code, page, messag
 
 
 @pytest.mark.parametrize("terminal", [True, False])
-def test_watching_outlasts_the_node(cluster, terminal):
-    node = cluster.start("first", *cluster.simulated())
+def test_watching_outlasts_the_node(cluster, port, terminal):
+    node = cluster.start("first", *cluster.simulated(), "--port", port)
     with watching(node.url, terminal=terminal) as read_until:
         assert ("\x1b" in read_until(r"first +\(this node\)")) == terminal
         node.kill()
         read_until("cannot reach")
-        cluster.start("second", "--port", node.port, join=[])
+        cluster.start("second", "--port", port, join=[])
         read_until(r"second +\(this node\)")
 
 

@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
 
+from support.nodes import reserved_port
+
 # Longer than any test waits, so that giving up never passes for the awaited event.
 GIVE_UP_S = 120
 
@@ -202,12 +204,10 @@ class LlamaServer:
 
 @contextmanager
 def llama_server(program: str, model: Path) -> Iterator[LlamaServer]:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [program, "--model", str(model), "--host", "127.0.0.1", "--port", str(port)]
+    command = [program, "--model", str(model), "--host", "127.0.0.1"]
     command += ["--alias", "tiny-gguf", "--api-key", LlamaServer.KEY, "--chat-template", "chatml"]
     command += ["--threads", "1", "--parallel", "1", "--ctx-size", "65536"]
-    with subprocess.Popen(command) as process:
+    with reserved_port() as port, subprocess.Popen([*command, "--port", str(port)]) as process:
         try:
             yield LlamaServer(process, port)
         finally:

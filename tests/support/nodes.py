@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +50,16 @@ def wait_for(
             raise TimeoutError(f"waited {patience_s} s for {what}")
         time.sleep(0.01)
     return result
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A port of 127.0.0.1 for a server to listen on. No other test gets it while that is down."""
+    with socket.socket() as holder:
+        # A server that also sets this may share the port with a socket that does not listen.
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def reference(model: str) -> Any:

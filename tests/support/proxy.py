@@ -2,13 +2,12 @@
 
 import re
 import shutil
-import socket
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from support.nodes import ROOT, Node, wait_for
+from support.nodes import ROOT, Node, reserved_port, wait_for
 
 NGINX_PROGRAM = shutil.which("nginx") or ROOT / ".cache/nginx/nginx"
 
@@ -22,11 +21,7 @@ def nginx_before(doors: Sequence[Node], folder: Path) -> Iterator[int]:
         site = site.replace(f"door-{number}:8080", f"127.0.0.1:{door.port}")
     kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
     folders = "".join(f"{kind}_temp_path {kind};" for kind in kinds)
-    # A socket that is bound but not listening keeps the port from all but nginx.
-    with socket.socket() as reserved:
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        reserved.bind(("127.0.0.1", 0))
-        port = reserved.getsockname()[1]
+    with reserved_port() as port:
         site, listeners = re.subn(r"listen \d+", f"listen 127.0.0.1:{port}", site)
         assert listeners == 1
         (folder / "nginx.conf").write_text(
