@@ -1,12 +1,12 @@
 #include "model/model_files.hpp"
 
+#include "model/formats/generation_config.hpp"
 #include "model/formats/shards.hpp"
-#include "model/generation_config.hpp"
+#include "model/formats/template_files.hpp"
+#include "model/formats/tokenizer_files.hpp"
 #include "model/hub/hub.hpp"
 #include "model/hub/unservable.hpp"
 #include "model/json_settings.hpp"
-#include "model/template_files.hpp"
-#include "model/tokenizer_files.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/value_from.hpp>

@@ -1,7 +1,7 @@
 #include "cli/bench/bench_command.hpp"
 
-#include "cli/api_key.hpp"
 #include "cli/bench/report.hpp"
+#include "cli/environment.hpp"
 
 #include <fmt/core.h>
 

@@ -1,6 +1,6 @@
 #include "cli/status/status_command.hpp"
 
-#include "cli/api_key.hpp"
+#include "cli/environment.hpp"
 #include "cli/status/status_text.hpp"
 #include "cli/status/terminal_text.hpp"
 #include "net/http_client.hpp"

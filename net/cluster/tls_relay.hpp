@@ -1,7 +1,7 @@
 #pragma once
 
 #include "net/cluster/descriptor.hpp"
-#include "net/cluster/sockets.hpp"
+#include "net/sockets.hpp"
 #include "net/tls.hpp"
 
 #include <array>

@@ -2,8 +2,8 @@
 
 #include "base/log.hpp"
 #include "base/units.hpp"
+#include "net/server/connection_slots.hpp"
 #include "net/server/request_reader.hpp"
-#include "net/server/seating.hpp"
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>

@@ -1,4 +1,4 @@
-#include "model/generation_config.hpp"
+#include "model/formats/generation_config.hpp"
 
 #include "model/json_settings.hpp"
 #include "text/model_card.hpp"

@@ -1,4 +1,4 @@
-#include "model/tokenizer_files.hpp"
+#include "model/formats/tokenizer_files.hpp"
 
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"

@@ -1,4 +1,4 @@
-#include "model/template_files.hpp"
+#include "model/formats/template_files.hpp"
 
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"
