@@ -6,7 +6,6 @@
 #include "model/formats/tokenizer_files.hpp"
 #include "model/hub/hub.hpp"
 #include "model/hub/unservable.hpp"
-#include "model/json_settings.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/value_from.hpp>
@@ -36,11 +35,11 @@ constexpr const char* single_file = "model.safetensors";
   throw std::runtime_error(hub::explain_files(source.list()).value_or(otherwise));
 }
 
-json_settings read_config_file(model_source& source) {
+json_fields read_config_file(model_source& source) {
   if (!source.has("config.json"))
     refuse_files(source,
                  "it has no config.json, so it is not a model in the format of transformers");
-  return json_settings::read(source.fetch("config.json"));
+  return json_fields::read(source.fetch("config.json"));
 }
 
 /// Empty if the weights are one file.
@@ -55,16 +54,16 @@ shard_index read_shard_index(model_source& source) {
     refuse_files(source,
                  fmt::format("it has neither {} nor {}, so it has no weights that Troupe can read",
                              single_file, file));
-  const json_settings shard_of = json_settings::read(source.fetch(file)).section("weight_map");
+  const json_fields shard_of = json_fields::read(source.fetch(file)).object("weight_map");
   shard_index index;
   for (const auto& entry : shard_of.values())
-    index.emplace(entry.key(), shard_of.text(entry.key()));
+    index.emplace(entry.key(), shard_of.required_text(entry.key()));
   if (index.empty())
     throw std::runtime_error(file + " lists no tensors");
   return index;
 }
 
-gpu::element_type declared_type(const json_settings& config_file) {
+gpu::element_type declared_type(const json_fields& config_file) {
   const std::string name = config_file.text("dtype", config_file.text("torch_dtype", ""));
   return name == "float32"   ? gpu::element_type::f32
          : name == "float16" ? gpu::element_type::f16
@@ -78,8 +77,8 @@ float head_layers_of(const decoder_config& config) {
   return static_cast<float>(config.vocabulary / per_input);
 }
 
-tokenizer_files read_tokenizer(model_source& source, const json_settings& config_file,
-                               const json_settings& tokenizer_config, bool random_weights,
+tokenizer_files read_tokenizer(model_source& source, const json_fields& config_file,
+                               const json_fields& tokenizer_config, bool random_weights,
                                bool lowers_first) {
   if (random_weights && !source.has("tokenizer.json"))
     return {byte_tokenizer_json(), read_named_tokens(tokenizer_config)};
@@ -88,13 +87,13 @@ tokenizer_files read_tokenizer(model_source& source, const json_settings& config
 
 // These two make the card, and add what else decides the model's output to `content`.
 
-model_card describe_decoder(model_source& source, const json_settings& config_file,
+model_card describe_decoder(model_source& source, const json_fields& config_file,
                             bool random_weights, model_files& model, json::array& content) {
-  const auto tokenizer_config = json_settings::read_if_present(source, "tokenizer_config.json");
+  const auto tokenizer_config = source.read_if_present("tokenizer_config.json");
   // Older models keep these settings in config.json, where `transformers` still looks for them.
-  const json_settings generation = source.has("generation_config.json")
-                                       ? json_settings::read(source.fetch("generation_config.json"))
-                                       : config_file;
+  const json_fields generation = source.has("generation_config.json")
+                                     ? json_fields::read(source.fetch("generation_config.json"))
+                                     : config_file;
   card_text text{.vocabulary = model.config.vocabulary,
                  .layers = model.config.layers,
                  .head_layers = head_layers_of(model.config)};
@@ -114,9 +113,9 @@ model_card describe_decoder(model_source& source, const json_settings& config_fi
   return card;
 }
 
-model_card describe_encoder(model_source& source, const json_settings& config_file,
+model_card describe_encoder(model_source& source, const json_fields& config_file,
                             bool random_weights, model_files& model, json::array& content) {
-  const auto tokenizer_config = json_settings::read_if_present(source, "tokenizer_config.json");
+  const auto tokenizer_config = source.read_if_present("tokenizer_config.json");
   card_text text;
   const encoder_config config = read_encoder(source, config_file, tokenizer_config, text);
   model.encoder = config;
@@ -140,7 +139,7 @@ model_card describe_encoder(model_source& source, const json_settings& config_fi
 /// With `keeper`, which is the source, shards are left to be fetched later.
 model_files read_files(model_source& source, bool random_weights,
                        const std::shared_ptr<model_source>& keeper) {
-  const json_settings config_file = read_config_file(source);
+  const json_fields config_file = read_config_file(source);
   // Other runtimes have a config.json of their own.
   if (config_file.find("model_type") == nullptr && !random_weights)
     read_shard_index(source);

@@ -16,37 +16,37 @@ namespace {
 namespace json = boost::json;
 
 constexpr double longest_step_ms = 3'600'000;
+constexpr std::size_t longest_list = 1000;
 
-void require_known_keys(const json_settings& object, const std::string& place,
-                        const std::vector<std::string>& known) {
+void require_known_keys(const json_fields& object, const std::vector<std::string>& known) {
   for (const auto& entry : object.values())
     if (const std::string_view key = entry.key(); std::ranges::find(known, key) == known.end())
-      throw std::runtime_error(fmt::format("{}: unknown key {}.{}", place,
+      throw std::runtime_error(fmt::format("{}: unknown key {}.{}", object.origin(),
                                            serialize(json::string(key)), suggest(key, known)));
 }
 
-json_settings read_section(const json_settings& parent, const std::string& place,
-                           std::string_view key, const std::vector<std::string>& known) {
-  json_settings section = parent.section(key);
-  require_known_keys(section, fmt::format("{}, {}", place, key), known);
+json_fields read_section(const json_fields& parent, std::string_view key,
+                         const std::vector<std::string>& known) {
+  json_fields section = parent.object(key);
+  require_known_keys(section, known);
   return section;
 }
 
-std::optional<std::uint32_t> read_count(const json_settings& object, std::string_view key) {
+std::optional<std::uint32_t> read_count(const json_fields& object, std::string_view key) {
   return object.find(key) != nullptr ? std::optional(object.count(key)) : std::nullopt;
 }
 
-std::optional<std::uint64_t> read_bytes(const json_settings& object, std::string_view key,
+std::optional<std::uint64_t> read_bytes(const json_fields& object, std::string_view key,
                                         double least) {
   if (object.find(key) == nullptr)
     return std::nullopt;
-  const double bytes = object.number(key);
+  const double bytes = object.real(key);
   if (bytes < least || bytes > 1e18 || bytes != std::floor(bytes))
     object.refuse(key, fmt::format("must be a whole number of bytes from {} to 1e18", least));
   return static_cast<std::uint64_t>(bytes);
 }
 
-std::vector<double> read_numbers(const json_settings& table, std::string_view key, double most) {
+std::vector<double> read_numbers(const json_fields& table, std::string_view key, double most) {
   const json::value* list = table.find(key);
   const auto in_range = [most](const json::value& item) {
     return item.is_number() && item.to_number<double>() >= 0 && item.to_number<double>() <= most;
@@ -59,7 +59,7 @@ std::vector<double> read_numbers(const json_settings& table, std::string_view ke
   return numbers;
 }
 
-step_time_table read_step_time(const json_settings& table) {
+step_time_table read_step_time(const json_fields& table) {
   const std::vector<double> tokens = read_numbers(table, "tokens", 1e9);
   if (tokens.size() < 2 ||
       std::ranges::adjacent_find(tokens, std::greater_equal<>()) != tokens.end())
@@ -70,15 +70,10 @@ step_time_table read_step_time(const json_settings& table) {
       table.refuse(key, fmt::format("must hold {} times, one for each of tokens", tokens.size()));
     return times;
   };
-  const double mixed_factor = table.number("mixed_factor", 1);
+  const double mixed_factor = table.real("mixed_factor", 1);
   if (mixed_factor <= 0 || mixed_factor > 1000)
     table.refuse("mixed_factor", "must be above 0 and at most 1000");
-  const auto read_extra = [&](std::string_view key) {
-    const double ms = table.number(key, 0);
-    if (ms < 0 || ms > longest_step_ms)
-      table.refuse(key, fmt::format("must be from 0 to {}", longest_step_ms));
-    return ms;
-  };
+  const auto read_extra = [&](const char* key) { return table.real(key, 0, 0, longest_step_ms); };
   return {.tokens = tokens,
           .prefill_ms = read_times("prefill_ms"),
           .decode_ms = read_times("decode_ms"),
@@ -88,16 +83,14 @@ step_time_table read_step_time(const json_settings& table) {
           .decode_position_ms = read_extra("decode_position_ms")};
 }
 
-simulated_pool read_pool(const json_settings& object, const std::string& place) {
-  require_known_keys(object, place,
-                     {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens",
-                      "memory_bytes",
-                      // These say nothing of one device.
-                      "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
-  if (object.find("step_time") == nullptr)
-    object.refuse("step_time", "");
+simulated_pool read_pool(const json_fields& object) {
+  require_known_keys(
+      object, {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens", "memory_bytes",
+               // These say nothing of one device.
+               "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
+  object.require("step_time");
   simulated_pool pool{.step_time = read_step_time(read_section(
-                          object, place, "step_time",
+                          object, "step_time",
                           {"tokens", "prefill_ms", "decode_ms", "mixed_factor", "mixed_decode_ms",
                            "prefill_position_ms", "decode_position_ms"})),
                       .max_batch_size = read_count(object, "max_batch_size"),
@@ -107,38 +100,19 @@ simulated_pool read_pool(const json_settings& object, const std::string& place) 
   return pool;
 }
 
-/// Empty if absent.
-std::vector<json_settings> read_objects(const json_settings& scenario, const std::string& file,
-                                        std::string_view key) {
-  constexpr std::size_t longest_list = 1000;
-  const json::value* list = scenario.find(key);
-  if (list == nullptr)
-    return {};
-  if (!list->is_array() || !std::ranges::all_of(list->get_array(), &json::value::is_object) ||
-      list->get_array().size() > longest_list)
-    scenario.refuse(key, fmt::format("must be a list of at most {} objects", longest_list));
-  std::vector<json_settings> objects;
-  for (const json::value& entry : list->get_array())
-    objects.emplace_back(entry.get_object(), fmt::format("{}, {}[{}]", file, key, objects.size()));
-  return objects;
-}
+scenario_file read_sections(const json_fields& top) {
+  require_known_keys(top, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
+  read_section(top, "balancer", {"policy", "prefill_queue_tokens"});
+  read_section(top, "dispatcher", {"max_latency", "max_queue", "request_timeout"});
+  const json_fields link = read_section(top, "link", {"bytes_per_s", "delay"});
+  const json_fields model = read_section(
+      top, "model", {"name", "weight_bytes", "kv_bytes_per_token", "layers", "activation_bytes"});
 
-scenario_file read_sections(const json_settings& top, const std::string& file) {
-  require_known_keys(top, file, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
-  read_section(top, file, "balancer", {"policy", "prefill_queue_tokens"});
-  read_section(top, file, "dispatcher", {"max_latency", "max_queue", "request_timeout"});
-  const json_settings link = read_section(top, file, "link", {"bytes_per_s", "delay"});
-  const json_settings model =
-      read_section(top, file, "model",
-                   {"name", "weight_bytes", "kv_bytes_per_token", "layers", "activation_bytes"});
-
-  scenario_file read{.top = top, .faults = read_objects(top, file, "faults")};
-  for (std::size_t i = 0; i < read.faults.size(); ++i)
-    require_known_keys(read.faults[i], fmt::format("{}, faults[{}]", file, i),
-                       {"kind", "at", "every", "node", "duration", "factor"});
-  for (const json_settings& keys : read_objects(top, file, "pools")) {
-    const std::size_t index = read.pools.size();
-    simulated_pool device = read_pool(keys, fmt::format("{}, pools[{}]", file, index));
+  scenario_file read{.top = top, .faults = top.objects("faults", longest_list)};
+  for (const json_fields& fault : read.faults)
+    require_known_keys(fault, {"kind", "at", "every", "node", "duration", "factor"});
+  for (const json_fields& keys : top.objects("pools", longest_list)) {
+    simulated_pool device = read_pool(keys);
     device.weight_bytes = read_bytes(model, "weight_bytes", 0).value_or(0);
     device.kv_bytes_per_token = read_bytes(model, "kv_bytes_per_token", 1);
     if (const json::value* rate = link.find("bytes_per_s");
@@ -147,8 +121,8 @@ scenario_file read_sections(const json_settings& top, const std::string& file) {
     if (keys.find("layers") == nullptr &&
         device.weight_bytes >= device.memory_bytes.value_or(UINT64_MAX))
       model.refuse("weight_bytes",
-                   fmt::format("leaves nothing of the memory_bytes of pools[{}] ({})", index,
-                               *device.memory_bytes));
+                   fmt::format("leaves nothing of the memory_bytes of pools[{}] ({})",
+                               read.pools.size(), *device.memory_bytes));
     read.pools.push_back({keys, std::move(device)});
   }
   if (read.pools.empty())
@@ -159,7 +133,7 @@ scenario_file read_sections(const json_settings& top, const std::string& file) {
 } // namespace
 
 scenario_file read_scenario_file(const std::filesystem::path& file) {
-  const json_settings top = json_settings::read(file);
+  const json_fields top = json_fields::read(file);
   if (const auto repeated = find_repeated_key(read_file(file)))
     throw std::runtime_error(fmt::format("{}: the key {} is given twice; keep one", file.string(),
                                          serialize(json::string(*repeated))));
@@ -169,8 +143,8 @@ scenario_file read_scenario_file(const std::filesystem::path& file) {
         return entry.key() == "model" || entry.value().is_array() || entry.key() == "pools";
       });
   if (is_scenario)
-    return read_sections(top, file);
-  return {.top = {{}, file}, .pools = {{top, read_pool(top, file)}}};
+    return read_sections(top);
+  return {.top = json_fields::of_file(file), .pools = {{top, read_pool(top)}}};
 }
 
 simulated_pool read_simulated_pool(const std::filesystem::path& file) {

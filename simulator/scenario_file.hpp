@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/json_settings.hpp"
+#include "base/json_fields.hpp"
 #include "simulator/simulated_engine.hpp"
 
 namespace troupe {
@@ -9,14 +9,14 @@ namespace troupe {
 /// reads as a scenario with nothing else.
 struct scenario_file {
   struct pool {
-    json_settings keys;
+    json_fields keys;
     simulated_pool device;
   };
 
-  json_settings top;
+  json_fields top;
   /// At least one.
   std::vector<pool> pools;
-  std::vector<json_settings> faults;
+  std::vector<json_fields> faults;
 };
 
 /// Throws std::runtime_error, which names the key.

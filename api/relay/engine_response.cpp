@@ -1,6 +1,7 @@
 #include "api/relay/engine_response.hpp"
 
 #include "api/relay/relayed_json.hpp"
+#include "base/json_fields.hpp"
 
 #include <boost/json/parse.hpp>
 
@@ -15,13 +16,6 @@ namespace json = boost::json;
 /// Events without a token that may wait for the first one.
 constexpr std::size_t max_preamble_bytes = 16 << 10;
 
-/// Null if there is no such member.
-const json::value& member(const json::value& object, std::string_view name) {
-  static const json::value null;
-  const json::value* found = object.is_object() ? object.get_object().if_contains(name) : nullptr;
-  return found != nullptr ? *found : null;
-}
-
 bool is_blank(const json::value& value) {
   return value.is_null() || value == "";
 }
@@ -31,11 +25,11 @@ bool is_one_of(const json::value& value, std::initializer_list<const char*> name
 }
 
 bool has_finish(const json::value& choice) {
-  return !is_blank(member(choice, "finish_reason"));
+  return !is_blank(member_of(choice, "finish_reason"));
 }
 
 bool gives_only_a_role(const json::value& choice) {
-  const json::object* delta = member(choice, "delta").if_object();
+  const json::object* delta = member_of(choice, "delta").if_object();
   return delta != nullptr && !has_finish(choice) &&
          std::ranges::all_of(*delta, [](const json::key_value_pair& part) {
            return part.key() == "role" || is_blank(part.value());
@@ -44,15 +38,15 @@ bool gives_only_a_role(const json::value& choice) {
 
 /// The typed events are those of /v1/responses and /v1/messages.
 bool precedes_tokens(const json::value& event) {
-  if (const json::array* choices = member(event, "choices").if_array())
+  if (const json::array* choices = member_of(event, "choices").if_array())
     return std::ranges::all_of(*choices, gives_only_a_role);
-  return is_one_of(member(event, "type"),
+  return is_one_of(member_of(event, "type"),
                    {"response.created", "response.in_progress", "message_start", "ping"});
 }
 
 /// vLLM and llama-server give an HTTP status as an error's code.
 std::optional<unsigned> error_status(const json::value& event) {
-  const std::int64_t* code = member(member(event, "error"), "code").if_int64();
+  const std::int64_t* code = member_of(member_of(event, "error"), "code").if_int64();
   if (code == nullptr || *code < 400 || *code > 599)
     return std::nullopt;
   return static_cast<unsigned>(*code);
@@ -119,8 +113,8 @@ void engine_response::end_event() {
     return;
   json::error_code not_json;
   const json::value event = json::parse(data, not_json);
-  const json::value& type = member(event, "type");
-  erred_ = !member(event, "error").is_null() || is_one_of(type, {"error", "response.failed"});
+  const json::value& type = member_of(event, "type");
+  erred_ = !member_of(event, "error").is_null() || is_one_of(type, {"error", "response.failed"});
   closed_ = erred_ || data == "[DONE]" ||
             is_one_of(type, {"response.completed", "response.incomplete", "message_stop"});
   if (const auto refusal = error_status(event); refusal && !begun_) {
@@ -130,9 +124,9 @@ void engine_response::end_event() {
     unsent_ = data;
     return;
   }
-  if (const json::array* choices = member(event, "choices").if_array())
+  if (const json::array* choices = member_of(event, "choices").if_array())
     finished_ = finished_ || std::ranges::any_of(*choices, has_finish);
-  if (member(event, "usage").is_object())
+  if (member_of(event, "usage").is_object())
     total_tokens_ = total_tokens(data);
   ++events_;
   begun_ = begun_ || closed_ || !precedes_tokens(event) || unsent_.size() > max_preamble_bytes;

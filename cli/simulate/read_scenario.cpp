@@ -3,7 +3,6 @@
 #include "config/options.hpp"
 #include "simulator/scenario_file.hpp"
 
-#include <boost/json/value.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -23,18 +22,18 @@ constexpr std::array<std::string_view, 5> fault_names{"crash", "restart", "freez
 
 /// Nothing if the key is absent. `parse` throws std::invalid_argument.
 template <class Value>
-std::optional<Value> read_text(const json_settings& object, std::string_view key,
+std::optional<Value> read_text(const json_fields& object, std::string_view key,
                                Value (*parse)(std::string_view)) {
   if (object.find(key) == nullptr)
     return std::nullopt;
   try {
-    return parse(object.text(key));
+    return parse(object.required_text(key));
   } catch (const std::invalid_argument& error) {
     object.refuse(key, fmt::format("is not valid: {}", error.what()));
   }
 }
 
-std::optional<duration> read_time(const json_settings& object, std::string_view key, duration least,
+std::optional<duration> read_time(const json_fields& object, std::string_view key, duration least,
                                   duration most = 10'000h) {
   if (const auto* value = object.find(key); value != nullptr && !value->is_string())
     object.refuse(key, "must be a time with its unit, such as \"2s\"");
@@ -46,14 +45,7 @@ std::optional<duration> read_time(const json_settings& object, std::string_view 
   return time;
 }
 
-double read_number(const json_settings& object, std::string_view key, double least, double most) {
-  const double number = object.number(key);
-  if (number < least || number > most)
-    object.refuse(key, fmt::format("must be from {} to {}", least, most));
-  return number;
-}
-
-std::string read_name(const json_settings& object, const std::string& fallback) {
+std::string read_name(const json_fields& object, const std::string& fallback) {
   std::string name = object.text("name", fallback);
   if (name.empty() || std::ranges::any_of(name, [](unsigned char c) { return c < ' '; }))
     object.refuse("name", "must not be empty or hold control characters");
@@ -74,7 +66,7 @@ std::optional<layer_range> parse_span(std::string_view text) {
   return service.engine.layers;
 }
 
-void read_layers(const json_settings& keys, const json_settings& model, const scenario& cluster,
+void read_layers(const json_fields& keys, const json_fields& model, const scenario& cluster,
                  scenario_pool& pool) {
   const auto span = read_text(keys, "layers", parse_span);
   if (!span)
@@ -104,16 +96,15 @@ void read_layers(const json_settings& keys, const json_settings& model, const sc
   }
 }
 
-scenario_pool read_pool(const scenario_file::pool& from, const json_settings& model,
+scenario_pool read_pool(const scenario_file::pool& from, const json_fields& model,
                         const scenario& cluster) {
-  const json_settings& keys = from.keys;
+  const json_fields& keys = from.keys;
   if (from.device.memory_bytes && !from.device.kv_bytes_per_token)
     keys.refuse("memory_bytes", "needs kv_bytes_per_token in the scenario's model");
   scenario_pool pool{.name = read_name(keys, fmt::format("pool {}", cluster.pools.size())),
                      .count = keys.count("count", 1),
                      .device = from.device};
-  if (keys.find("cost") != nullptr)
-    pool.cost = read_number(keys, "cost", 0, 1e12);
+  pool.cost = keys.real("cost", pool.cost, 0, 1e12);
   scheduling_settings& scheduling = pool.scheduling;
   scheduling.scheduler =
       read_text(keys, "scheduler", parse_scheduler).value_or(scheduling.scheduler);
@@ -127,7 +118,7 @@ scenario_pool read_pool(const scenario_file::pool& from, const json_settings& mo
   return pool;
 }
 
-admission_settings read_admission(const json_settings& balancer, const json_settings& dispatcher) {
+admission_settings read_admission(const json_fields& balancer, const json_fields& dispatcher) {
   admission_settings admission;
   admission.balancer = read_text(balancer, "policy", parse_balancer).value_or(admission.balancer);
   admission.prefill_queue_tokens =
@@ -139,25 +130,25 @@ admission_settings read_admission(const json_settings& balancer, const json_sett
   return admission;
 }
 
-scenario_link read_link(const json_settings& keys) {
+scenario_link read_link(const json_fields& keys) {
   scenario_link link{.delay = read_time(keys, "delay", 0s, 1s).value_or(0s)};
   if (keys.find("bytes_per_s") != nullptr)
-    link.bytes_per_s = read_number(keys, "bytes_per_s", 1e4, 1e18);
+    link.bytes_per_s = keys.real("bytes_per_s", {}, 1e4, 1e18);
   return link;
 }
 
-fault read_fault(const json_settings& keys, std::uint32_t nodes) {
-  const std::optional<fault_kind> kind = read_text(keys, "kind", parse_fault_kind);
-  if (!kind)
-    keys.refuse("kind", "");
-  fault read{.kind = *kind, .at = read_time(keys, "at", 0s), .every = read_time(keys, "every", 1s)};
+fault read_fault(const json_fields& keys, std::uint32_t nodes) {
+  keys.require("kind");
+  fault read{.kind = *read_text(keys, "kind", parse_fault_kind),
+             .at = read_time(keys, "at", 0s),
+             .every = read_time(keys, "every", 1s)};
   if (read.at && read.every)
     keys.refuse("every", "cannot go with at: a fault comes either at one time or at random");
   if (!read.at && !read.every)
     keys.refuse("at or every", "");
 
   if (keys.find("node") != nullptr) {
-    const double node = read_number(keys, "node", 0, nodes - 1);
+    const double node = keys.real("node", {}, 0, nodes - 1);
     if (node != std::floor(node))
       keys.refuse("node", "must be a whole number");
     read.node = static_cast<std::uint32_t>(node);
@@ -169,7 +160,7 @@ fault read_fault(const json_settings& keys, std::uint32_t nodes) {
   read.length = length.value_or(0s);
 
   if (read.kind == fault_kind::slow_down)
-    read.factor = read_number(keys, "factor", 1, 1000);
+    read.factor = keys.real("factor", {}, 1, 1000);
   else if (keys.find("factor") != nullptr)
     keys.refuse("factor", "applies only to a slow-down");
   return read;
@@ -198,17 +189,16 @@ std::string part_of(const scenario_pool& pool) {
 
 scenario read_scenario(const std::filesystem::path& file) {
   const scenario_file read = read_scenario_file(file);
-  const json_settings& top = read.top;
-  const json_settings model = top.section("model");
+  const json_fields& top = read.top;
+  const json_fields model = top.object("model");
   scenario cluster{.model_name = read_name(model, "model"),
-                   .admission = read_admission(top.section("balancer"), top.section("dispatcher")),
-                   .link = read_link(top.section("link")),
+                   .admission = read_admission(top.object("balancer"), top.object("dispatcher")),
+                   .link = read_link(top.object("link")),
                    .model_layers = model.count("layers", 1)};
   if (cluster.model_layers > most_layers)
     model.refuse("layers", fmt::format("must be at most {}", most_layers));
-  if (model.find("activation_bytes") != nullptr)
-    cluster.activation_bytes =
-        static_cast<std::uint64_t>(read_number(model, "activation_bytes", 4, 1 << 20));
+  cluster.activation_bytes =
+      static_cast<std::uint64_t>(model.real("activation_bytes", 0, 4, 1 << 20));
   std::uint32_t nodes = 0;
   for (const scenario_file::pool& pool : read.pools) {
     cluster.pools.push_back(read_pool(pool, model, cluster));
@@ -216,7 +206,7 @@ scenario read_scenario(const std::filesystem::path& file) {
     if (nodes > most_nodes)
       pool.keys.refuse("count", fmt::format("takes the cluster past {} nodes", most_nodes));
   }
-  for (const json_settings& keys : read.faults)
+  for (const json_fields& keys : read.faults)
     cluster.faults.push_back(read_fault(keys, nodes));
   return cluster;
 }

@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-class json_settings;
+class json_fields;
 
 /// Llama, Mistral, Qwen2 and Qwen3, as one decoder with options.
 struct decoder_config {
@@ -30,6 +30,6 @@ struct decoder_config {
 
 /// Reads config.json. Refuses, by name, a setting that would change the arithmetic in a way that is
 /// not implemented.
-decoder_config read_decoder_config(const json_settings& file);
+decoder_config read_decoder_config(const json_fields& file);
 
 } // namespace troupe

@@ -2,7 +2,6 @@
 
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"
-#include "model/json_settings.hpp"
 #include "text/model_card.hpp"
 
 #include <spdlog/spdlog.h>
@@ -19,7 +18,7 @@ constexpr std::uint32_t max_layers = 4096;
 constexpr std::uint32_t max_positions = 1 << 16;
 
 /// With no `supported`, the key should be absent or have its usual value.
-[[noreturn]] void refuse(const json_settings& file, std::string_view key,
+[[noreturn]] void refuse(const json_fields& file, std::string_view key,
                          std::string_view supported = {}) {
   file.refuse(
       key,
@@ -27,7 +26,7 @@ constexpr std::uint32_t max_positions = 1 << 16;
                   supported.empty() ? "" : "; ", supported));
 }
 
-encoder_config read_bert(const json_settings& file) {
+encoder_config read_bert(const json_fields& file) {
   if (file.text("hidden_act", "gelu") != "gelu")
     refuse(file, "hidden_act", "gelu is");
   if (file.text("position_embedding_type", "absolute") != "absolute")
@@ -37,7 +36,7 @@ encoder_config read_bert(const json_settings& file) {
       refuse(file, key);
   if (file.find("quantization_config") != nullptr)
     refuse(file, "quantization_config", "the weights must not be quantised");
-  if (file.section("auto_map").find("AutoModel") != nullptr)
+  if (file.object("auto_map").find("AutoModel") != nullptr)
     refuse(file, "auto_map", "it names the model's own Python code");
 
   encoder_config config{.vocabulary = file.count("vocab_size"),
@@ -47,7 +46,7 @@ encoder_config read_bert(const json_settings& file) {
                         .heads = file.count("num_attention_heads"),
                         .token_types = file.count("type_vocab_size", 2),
                         .positions = file.count("max_position_embeddings", 512),
-                        .norm_epsilon = static_cast<float>(file.number("layer_norm_eps", 1e-12))};
+                        .norm_epsilon = static_cast<float>(file.real("layer_norm_eps", 1e-12))};
   if (config.layers > max_layers)
     file.refuse("num_hidden_layers", "is too large");
   if (config.positions > max_positions)
@@ -60,7 +59,7 @@ encoder_config read_bert(const json_settings& file) {
 }
 
 /// Older files have a flag for each mode, and newer ones a name or a list of names.
-gpu::pooling read_pooling(const json_settings& file) {
+gpu::pooling read_pooling(const json_fields& file) {
   if (const json::value* given = file.find("pooling_mode")) {
     const json::array* list = given->if_array();
     const json::value& mode = list != nullptr && list->size() == 1 ? list->front() : *given;
@@ -85,15 +84,16 @@ void read_modules(model_source& source, encoder_config& config) {
   constexpr std::array<std::string_view, 3> order{".Transformer", ".Pooling", ".Normalize"};
   const json::array& modules = listed.get_array();
   for (std::size_t index = 0; index < modules.size(); ++index) {
-    const json_settings entry(modules[index].get_object(), path.string());
-    const std::string type = entry.text("type");
+    const auto entry = json_fields::of_file(path.string(), modules[index]);
+    const std::string_view type = entry.required_text("type");
     if (index >= order.size() || !type.starts_with("sentence_transformers.") ||
         !type.ends_with(order[index]))
       refuse(entry, "type", "Transformer, Pooling and Normalize are, in that order");
     if (index == 0 && !entry.text("path", "").empty())
       refuse(entry, "path", "the transformer's files must lie beside modules.json");
     if (index == 1) {
-      const auto file = json_settings::read(source.fetch(entry.text("path") + "/config.json"));
+      const auto file = json_fields::read(
+          source.fetch(std::string(entry.required_text("path")) + "/config.json"));
       config.pooling = read_pooling(file);
       config.include_prompt = file.flag("include_prompt", true);
     }
@@ -105,7 +105,7 @@ void read_modules(model_source& source, encoder_config& config) {
 }
 
 /// A classifier's vectors would come from a model that was trained for something else.
-void refuse_other_tasks(const json_settings& file) {
+void refuse_other_tasks(const json_fields& file) {
   const json::value* listed = file.find("architectures");
   if (listed == nullptr)
     return;
@@ -116,30 +116,30 @@ void refuse_other_tasks(const json_settings& file) {
 }
 
 /// Refuses what sentence_bert_config.json may change about how a text becomes token vectors.
-void refuse_other_processing(const json_settings& file) {
+void refuse_other_processing(const json_fields& file) {
   for (const auto& [key, usual] : {std::pair{"transformer_task", "feature-extraction"},
                                    {"module_output_name", "token_embeddings"}})
     if (file.text(key, usual) != usual)
       refuse(file, key, fmt::format("{} is", usual));
   if (file.find("tokenizer_name_or_path") != nullptr)
     refuse(file, "tokenizer_name_or_path");
-  if (file.section("modality_config").find("message") != nullptr)
+  if (file.object("modality_config").find("message") != nullptr)
     refuse(file, "modality_config", "plain text is");
   for (const char* key :
        {"processing_kwargs", "processor_kwargs", "tokenizer_args", "config_kwargs", "config_args"})
-    if (const json_settings given = file.section(key);
+    if (const json_fields given = file.object(key);
         given.values().size() > given.values().count("trust_remote_code"))
       refuse(file, key);
 }
 
 /// Reads config_sentence_transformers.json.
-embedding_usage read_usage(const json_settings& file, const encoder_config& config) {
+embedding_usage read_usage(const json_fields& file, const encoder_config& config) {
   if (file.text("model_type", "SentenceTransformer") != "SentenceTransformer")
     refuse(file, "model_type", "SentenceTransformer is");
   embedding_usage usage{.include_prompt = config.include_prompt,
                         .unit_length = config.unit_length,
                         .truncate_dim = std::min(file.count("truncate_dim", 0), config.width)};
-  const json_settings prompts = file.section("prompts");
+  const json_fields prompts = file.object("prompts");
   for (const auto& entry : prompts.values())
     usage.prompts[entry.key()] = prompts.text(entry.key(), "");
   const std::string name = file.text("default_prompt_name", "");
@@ -152,19 +152,19 @@ embedding_usage read_usage(const json_settings& file, const encoder_config& conf
 
 } // namespace
 
-bool is_encoder(const json_settings& config_file) {
-  return config_file.text("model_type") == "bert";
+bool is_encoder(const json_fields& config_file) {
+  return config_file.required_text("model_type") == "bert";
 }
 
-encoder_config read_encoder(model_source& source, const json_settings& config_file,
-                            const json_settings& tokenizer_config, card_text& card) {
+encoder_config read_encoder(model_source& source, const json_fields& config_file,
+                            const json_fields& tokenizer_config, card_text& card) {
   encoder_config config = read_bert(config_file);
-  json_settings sentences({}, "");
-  json_settings usage({}, "");
+  json_fields sentences = json_fields::of_file("");
+  json_fields usage = sentences;
   if (source.has("modules.json")) {
     read_modules(source, config);
-    sentences = json_settings::read_if_present(source, "sentence_bert_config.json");
-    usage = json_settings::read_if_present(source, "config_sentence_transformers.json");
+    sentences = source.read_if_present("sentence_bert_config.json");
+    usage = source.read_if_present("config_sentence_transformers.json");
   } else {
     refuse_other_tasks(config_file);
     spdlog::info("the model has no modules.json, so its vectors are the mean of its tokens', as "
@@ -177,7 +177,7 @@ encoder_config read_encoder(model_source& source, const json_settings& config_fi
   config.lowers_case = sentences.flag("do_lower_case", false);
   // A tokenizer with no limit gives it as 1e30.
   const double tokenizer_limit = std::clamp<double>(
-      tokenizer_config.number("model_max_length", max_positions), 1, max_positions);
+      tokenizer_config.real("model_max_length", max_positions), 1, max_positions);
   config.context =
       std::min(config.positions,
                sentences.count("max_seq_length", static_cast<std::uint32_t>(tokenizer_limit)));

@@ -6,7 +6,7 @@
 
 namespace troupe {
 
-class json_settings;
+class json_fields;
 class model_source;
 struct card_text;
 
@@ -31,11 +31,11 @@ struct encoder_config {
   bool lowers_case = false;
 };
 
-[[nodiscard]] bool is_encoder(const json_settings& config_file);
+[[nodiscard]] bool is_encoder(const json_fields& config_file);
 
 /// Gives the card its `embedding`. Refuses, by name, a setting, module or pooling mode that is not
 /// implemented.
-encoder_config read_encoder(model_source& source, const json_settings& config_file,
-                            const json_settings& tokenizer_config, card_text& card);
+encoder_config read_encoder(model_source& source, const json_fields& config_file,
+                            const json_fields& tokenizer_config, card_text& card);
 
 } // namespace troupe

@@ -1,6 +1,6 @@
 #include "model/decoder/decoder_config.hpp"
 
-#include "model/json_settings.hpp"
+#include "base/json_fields.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/core.h>
@@ -33,7 +33,7 @@ constexpr std::array<family, 4> families{{{"llama", "LlamaForCausalLM", 2048, 0,
                                           {"qwen3", "Qwen3ForCausalLM", 32768, 32, 128}}};
 
 /// What sets a model apart from the dense text models that are supported; empty if nothing known.
-std::string_view kind_of(const json_settings& file) {
+std::string_view kind_of(const json_fields& file) {
   const auto has_any = [&](std::initializer_list<const char*> keys) {
     return std::ranges::any_of(keys, [&](const char* key) { return file.find(key) != nullptr; });
   };
@@ -44,8 +44,9 @@ std::string_view kind_of(const json_settings& file) {
   return file.flag("is_encoder_decoder", false) ? "an encoder-decoder model" : "";
 }
 
-const family& read_family(const json_settings& file) {
-  const auto* found = std::ranges::find(families, file.text("model_type"), &family::model_type);
+const family& read_family(const json_fields& file) {
+  const auto* found =
+      std::ranges::find(families, file.required_text("model_type"), &family::model_type);
   if (found == families.end()) {
     const std::string_view kind = kind_of(file);
     file.refuse(
@@ -63,7 +64,7 @@ const family& read_family(const json_settings& file) {
   return *found;
 }
 
-void refuse_other_arithmetic(const json_settings& file) {
+void refuse_other_arithmetic(const json_fields& file) {
   if (const auto activation = file.text("hidden_act", "silu");
       activation != "silu" && activation != "swish")
     file.refuse("hidden_act", not_implemented);
@@ -82,21 +83,21 @@ void refuse_other_arithmetic(const json_settings& file) {
       file.refuse(key, not_implemented);
   if (!file.flag("is_causal", true))
     file.refuse("is_causal", not_implemented);
-  if (file.section("auto_map").find("AutoModelForCausalLM") != nullptr)
+  if (file.object("auto_map").find("AutoModelForCausalLM") != nullptr)
     file.refuse("auto_map", "names the model's own Python code, which is not supported. Another "
                             "engine, such as vLLM, can serve this model behind --upstream");
 }
 
-double positive(const json_settings& file, std::string_view key,
+double positive(const json_fields& file, std::string_view key,
                 std::optional<double> fallback = {}) {
-  const double value = file.number(key, fallback);
+  const double value = file.real(key, fallback);
   if (value <= 0)
     file.refuse(key, "must be above 0");
   return value;
 }
 
 /// Slows the long waves by `factor`, keeps the short ones, and blends those between.
-float scale_as_llama3(float frequency, const json_settings& rope) {
+float scale_as_llama3(float frequency, const json_fields& rope) {
   const double factor = positive(rope, "factor");
   const double low = positive(rope, "low_freq_factor");
   const double high = positive(rope, "high_freq_factor");
@@ -106,11 +107,11 @@ float scale_as_llama3(float frequency, const json_settings& rope) {
   return static_cast<float>(frequency * (kept + (1 - kept) / factor));
 }
 
-std::vector<float> read_rotary_frequencies(const json_settings& file, std::uint32_t head_size) {
-  const json_settings rope =
-      file.section(file.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
-  for (const json_settings* place : {&file, &rope})
-    if (place->number("partial_rotary_factor", 1) != 1)
+std::vector<float> read_rotary_frequencies(const json_fields& file, std::uint32_t head_size) {
+  const json_fields rope =
+      file.object(file.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
+  for (const json_fields* place : {&file, &rope})
+    if (place->real("partial_rotary_factor", 1) != 1)
       place->refuse("partial_rotary_factor", not_implemented);
   for (const auto& [key, value] : rope.values())
     if (value.is_structured())
@@ -122,7 +123,7 @@ std::vector<float> read_rotary_frequencies(const json_settings& file, std::uint3
                           "serve this model behind --upstream");
   const double theta = positive(
       rope, "rope_theta",
-      positive(file.section("rope_parameters"), "rope_theta", positive(file, "rope_theta", 1e4)));
+      positive(file.object("rope_parameters"), "rope_theta", positive(file, "rope_theta", 1e4)));
 
   std::vector<float> frequencies(head_size / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
@@ -137,7 +138,7 @@ std::vector<float> read_rotary_frequencies(const json_settings& file, std::uint3
   return frequencies;
 }
 
-std::vector<std::uint32_t> read_windows(const json_settings& file, std::string_view model_type,
+std::vector<std::uint32_t> read_windows(const json_fields& file, std::string_view model_type,
                                         std::uint32_t layers) {
   const bool qwen = model_type.starts_with("qwen");
   const bool enabled = qwen ? file.flag("use_sliding_window", false) : model_type == "mistral";
@@ -155,7 +156,7 @@ std::vector<std::uint32_t> read_windows(const json_settings& file, std::string_v
       else if (types->at(layer) != "sliding_attention")
         file.refuse("layer_types", not_implemented);
   } else if (qwen) {
-    const double full_layers = std::clamp<double>(file.number("max_window_layers", 28), 0, layers);
+    const double full_layers = std::clamp<double>(file.real("max_window_layers", 28), 0, layers);
     std::fill_n(windows.begin(), static_cast<std::size_t>(full_layers), 0);
   }
   return windows;
@@ -163,7 +164,7 @@ std::vector<std::uint32_t> read_windows(const json_settings& file, std::string_v
 
 } // namespace
 
-decoder_config read_decoder_config(const json_settings& file) {
+decoder_config read_decoder_config(const json_fields& file) {
   const family& kind = read_family(file);
   refuse_other_arithmetic(file);
 

@@ -1,6 +1,6 @@
 #include "model/formats/generation_config.hpp"
 
-#include "model/json_settings.hpp"
+#include "base/json_fields.hpp"
 #include "text/model_card.hpp"
 
 #include <boost/json/value.hpp>
@@ -51,7 +51,7 @@ constexpr std::array<unapplied_setting, 21> unapplied_settings{{
     {"eta_cutoff", 0, 0, true},
 }};
 
-[[noreturn]] void refuse_unapplied(const json_settings& file, std::string_view key,
+[[noreturn]] void refuse_unapplied(const json_fields& file, std::string_view key,
                                    std::string_view how = "") {
   file.refuse(key, fmt::format("is not supported{}, and replies would differ without it. To serve "
                                "the model anyway, remove the setting from a copy of its folder "
@@ -59,21 +59,20 @@ constexpr std::array<unapplied_setting, 21> unapplied_settings{{
                                how));
 }
 
-void refuse_unapplied_settings(const json_settings& file, bool samples) {
+void refuse_unapplied_settings(const json_fields& file, bool samples) {
   for (const auto& [key, idle_from, idle_to, only_when_sampling] : unapplied_settings) {
     const json::value* value = file.find(key);
     if (value == nullptr || (only_when_sampling && !samples))
       continue;
-    const bool idle = value->is_number()
-                          ? idle_from <= file.number(key) && file.number(key) <= idle_to
-                          : *value == false || *value == json::array();
+    const bool idle = value->is_number() ? idle_from <= file.real(key) && file.real(key) <= idle_to
+                                         : *value == false || *value == json::array();
     if (!idle)
       refuse_unapplied(file, key);
   }
 }
 
 /// A lone value counts as a list of one.
-json::array list_of(const json_settings& file, std::string_view key) {
+json::array list_of(const json_fields& file, std::string_view key) {
   const json::value* value = file.find(key);
   if (value == nullptr)
     return {};
@@ -81,7 +80,7 @@ json::array list_of(const json_settings& file, std::string_view key) {
 }
 
 /// Empty for an id that the model cannot produce.
-std::optional<token_id> read_id(const json_settings& file, std::string_view key,
+std::optional<token_id> read_id(const json_fields& file, std::string_view key,
                                 const json::value& id, std::uint32_t vocabulary) {
   if (!id.is_int64())
     file.refuse(key, "must hold token ids");
@@ -91,7 +90,7 @@ std::optional<token_id> read_id(const json_settings& file, std::string_view key,
 }
 
 /// A bias can express a setting about one token, but not one about a sequence of them.
-std::optional<token_id> read_lone_id(const json_settings& file, std::string_view key,
+std::optional<token_id> read_lone_id(const json_fields& file, std::string_view key,
                                      const json::value& sequence, std::uint32_t vocabulary) {
   if (!sequence.is_array() || sequence.get_array().empty())
     file.refuse(key, "must hold lists of token ids");
@@ -100,7 +99,7 @@ std::optional<token_id> read_lone_id(const json_settings& file, std::string_view
   return read_id(file, key, sequence.get_array().front(), vocabulary);
 }
 
-std::vector<token_value> read_biases(const json_settings& file, const card_text& card) {
+std::vector<token_value> read_biases(const json_fields& file, const card_text& card) {
   std::map<token_id, float> biases;
   for (const json::value& entry : list_of(file, "sequence_bias")) {
     if (!entry.is_array() || entry.get_array().size() != 2 || !entry.at(1).is_number())
@@ -130,18 +129,15 @@ std::vector<token_value> read_biases(const json_settings& file, const card_text&
 
 } // namespace
 
-void add_stop_tokens(const json_settings& file, card_text& card) {
+void add_stop_tokens(const json_fields& file, card_text& card) {
   for (const json::value& token : list_of(file, "eos_token_id"))
     if (const auto id = read_id(file, "eos_token_id", token, card.vocabulary))
       card.stop_tokens.push_back(*id);
 }
 
-void read_generation_config(const json_settings& file, card_text& card) {
+void read_generation_config(const json_fields& file, card_text& card) {
   const auto within = [&](const char* key, double fallback, double low, double high) {
-    const double value = file.number(key, fallback);
-    if (value < low || value > high)
-      file.refuse(key, fmt::format("must be from {} to {}", low, high));
-    return static_cast<float>(value);
+    return static_cast<float>(file.real(key, fallback, low, high));
   };
   const bool samples = file.flag("do_sample", true);
   refuse_unapplied_settings(file, samples);

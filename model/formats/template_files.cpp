@@ -2,10 +2,7 @@
 
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"
-#include "model/json_settings.hpp"
 #include "text/model_card.hpp"
-
-#include <boost/json/value.hpp>
 
 namespace troupe {
 namespace {
@@ -19,23 +16,23 @@ std::string read_template_file(model_source& source, const char* file) {
 }
 
 /// Empty if tokenizer_config.json has no template of that name.
-std::string listed_template(const json_settings& tokenizer_config, std::string_view name) {
+std::string listed_template(const json_fields& tokenizer_config, std::string_view name) {
   const auto* found = tokenizer_config.find("chat_template");
   if (found == nullptr || !found->is_structured())
     return name == "default" ? tokenizer_config.text("chat_template", "") : "";
   if (found->is_object())
-    return tokenizer_config.section("chat_template").text(name, "");
+    return tokenizer_config.object("chat_template").text(name, "");
   for (const boost::json::value& entry : found->get_array())
     if (entry.is_object())
-      if (const json_settings named = tokenizer_config.nested("chat_template", entry.get_object());
-          named.text("name") == name)
-        return named.text("template");
+      if (const json_fields named = tokenizer_config.nested("chat_template", entry);
+          named.required_text("name") == name)
+        return std::string(named.required_text("template"));
   return "";
 }
 
 } // namespace
 
-void read_templates(model_source& source, const json_settings& tokenizer_config, card_text& card) {
+void read_templates(model_source& source, const json_fields& tokenizer_config, card_text& card) {
   const bool in_files = source.has(default_file);
   card.template_text = in_files ? read_template_file(source, default_file)
                                 : listed_template(tokenizer_config, "default");

@@ -2,7 +2,6 @@
 
 #include "base/files.hpp"
 #include "model/hub/hub.hpp"
-#include "model/json_settings.hpp"
 
 #include <boost/json/monotonic_resource.hpp>
 #include <boost/json/parse.hpp>
@@ -25,15 +24,8 @@ constexpr std::array<std::string_view, 7> usual_token_names{
 
 constexpr const char* map_file = "special_tokens_map.json";
 
-bool is_bert(const json_settings& config_file) {
-  return config_file.text("model_type") == "bert";
-}
-
-/// Null if `value` is no object or lacks the member.
-const json::value& member(const json::value& value, std::string_view key) {
-  static const json::value none;
-  const json::value* found = value.is_object() ? value.get_object().if_contains(key) : nullptr;
-  return found != nullptr ? *found : none;
+bool is_bert(const json_fields& config_file) {
+  return config_file.required_text("model_type") == "bert";
 }
 
 /// tokenizer.json, to amend. What is wrong with it is left for the tokenizer to say.
@@ -47,11 +39,11 @@ public:
     file_ = json::parse(text_, error, &memory_);
     if (const json::array* added = get("added_tokens").if_array())
       for (std::size_t index = 0; index < added->size(); ++index)
-        if (const json::string* content = member((*added)[index], "content").if_string())
+        if (const json::string* content = member_of((*added)[index], "content").if_string())
           places_.emplace(*content, index);
   }
 
-  [[nodiscard]] const json::value& get(std::string_view key) const { return member(file_, key); }
+  [[nodiscard]] const json::value& get(std::string_view key) const { return member_of(file_, key); }
 
   void set(std::string_view key, const json::value& value) {
     if (file_.is_object() && get(key) != value) {
@@ -62,7 +54,7 @@ public:
 
   /// The number of ids that have a token.
   [[nodiscard]] std::size_t size() const {
-    const json::object* words = member(get("model"), "vocab").if_object();
+    const json::object* words = member_of(get("model"), "vocab").if_object();
     return words == nullptr
                ? 0
                : words->size() + std::ranges::count_if(places_, [&](const auto& added) {
@@ -71,7 +63,7 @@ public:
   }
 
   [[nodiscard]] bool knows(const std::string& content) const {
-    return has_added(content) || !member(member(get("model"), "vocab"), content).is_null();
+    return has_added(content) || !member_of(member_of(get("model"), "vocab"), content).is_null();
   }
 
   [[nodiscard]] bool has_added(const std::string& content) const {
@@ -113,17 +105,17 @@ struct declared_token {
   json::object flags;
 };
 
-declared_token read_token(const json_settings& file, std::string_view key, const json::value& given,
+declared_token read_token(const json_fields& file, std::string_view key, const json::value& given,
                           bool special) {
-  if (!given.is_string() && !member(given, "content").is_string())
+  if (!given.is_string() && !member_of(given, "content").is_string())
     file.refuse(key, "must give each token as a string, or as an object with a content");
-  const json_settings token =
-      file.nested(key, given.is_object() ? given.get_object() : json::object{{"content", given}});
+  const json::value spelled = given.is_object() ? given : json::object{{"content", given}};
+  const json_fields token = file.nested(key, spelled);
   special = special || token.flag("special", false);
   json::object flags{{"special", special}, {"normalized", token.flag("normalized", !special)}};
   for (const char* flag : {"single_word", "lstrip", "rstrip"})
     flags[flag] = token.flag(flag, false);
-  return {token.text("content"), std::move(flags)};
+  return {std::string(token.required_text("content")), std::move(flags)};
 }
 
 /// The tokens that files mark as special, by a name or in a list.
@@ -132,7 +124,7 @@ struct special_tokens {
   std::vector<declared_token> listed;
 
   /// A name that an earlier file gave is given anew.
-  void read(const json_settings& file) {
+  void read(const json_fields& file) {
     for (const auto& [key, value] : file.values()) {
       if (key.ends_with("_token") && (value.is_string() || value.is_object()))
         named[key] = read_token(file, key, value, true);
@@ -185,9 +177,9 @@ struct special_tokens {
 };
 
 /// Applies `added_tokens_decoder`, whose keys are ids.
-void add_numbered_tokens(const json_settings& tokenizer_config, const special_tokens& special,
+void add_numbered_tokens(const json_fields& tokenizer_config, const special_tokens& special,
                          tokenizer_document& document) {
-  const json_settings listed = tokenizer_config.section("added_tokens_decoder");
+  const json_fields listed = tokenizer_config.object("added_tokens_decoder");
   std::map<std::uint32_t, declared_token> by_id;
   for (const auto& [key, value] : listed.values()) {
     std::uint32_t id = 0;
@@ -204,11 +196,11 @@ void add_numbered_tokens(const json_settings& tokenizer_config, const special_to
 }
 
 /// Applies added_tokens.json, which gives each token's id, and yields to tokenizer.json.
-void add_older_tokens(const json_settings& file, const special_tokens& special,
+void add_older_tokens(const json_fields& file, const special_tokens& special,
                       tokenizer_document& document) {
   std::multimap<double, std::string> by_id;
   for (const auto& entry : file.values())
-    by_id.emplace(file.number(entry.key()), entry.key());
+    by_id.emplace(file.real(entry.key()), entry.key());
   for (const auto& [id, content] : by_id)
     if (!document.has_added(content)) {
       const bool is_special =
@@ -219,7 +211,7 @@ void add_older_tokens(const json_settings& file, const special_tokens& special,
 }
 
 /// `LlamaTokenizer` keeps the vocabulary of tokenizer.json, and marks spaces by its own settings.
-void mark_spaces_as_llama(const json_settings& tokenizer_config, tokenizer_document& document) {
+void mark_spaces_as_llama(const json_fields& tokenizer_config, tokenizer_document& document) {
   const bool adds_space = tokenizer_config.flag("add_prefix_space", true);
   const char* scheme = tokenizer_config.flag("legacy", false) ? "always" : "first";
   document.set("normalizer", nullptr);
@@ -236,27 +228,25 @@ void mark_spaces_as_llama(const json_settings& tokenizer_config, tokenizer_docum
 }
 
 /// `BertTokenizer` goes by its own settings, and their defaults, whatever tokenizer.json says.
-void normalize_as_bert(const json_settings& tokenizer_config, tokenizer_document& document) {
-  const json::value* strips_accents = tokenizer_config.find("strip_accents");
+void normalize_as_bert(const json_fields& tokenizer_config, tokenizer_document& document) {
+  const std::optional<bool> strips_accents = tokenizer_config.flag("strip_accents");
   document.set(
       "normalizer",
       json::object{{"type", "BertNormalizer"},
                    {"clean_text", true},
                    {"handle_chinese_chars", tokenizer_config.flag("tokenize_chinese_chars", true)},
-                   {"strip_accents", strips_accents != nullptr ? json::value(tokenizer_config.flag(
-                                                                     "strip_accents", false))
-                                                               : json::value()},
+                   {"strip_accents", strips_accents ? json::value(*strips_accents) : json::value()},
                    {"lowercase", tokenizer_config.flag("do_lower_case", true)}});
 }
 
 /// `BertTokenizer` frames a text even if tokenizer.json does not.
-void frame_as_bert(const json_settings& tokenizer_config, tokenizer_document& document) {
+void frame_as_bert(const json_fields& tokenizer_config, tokenizer_document& document) {
   if (!document.get("post_processor").is_null())
     return;
   const auto named = read_named_tokens(tokenizer_config);
   const auto token = [&](const char* name, const char* usual) {
     const std::string text = named.contains(name) ? named.at(name) : usual;
-    return json::array{text, member(member(document.get("model"), "vocab"), text)};
+    return json::array{text, member_of(member_of(document.get("model"), "vocab"), text)};
   };
   document.set("post_processor", json::object{{"type", "BertProcessing"},
                                               {"cls", token("cls_token", "[CLS]")},
@@ -273,9 +263,9 @@ void lower_first(tokenizer_document& document) {
 
 /// The class that `transformers` would build, without "Fast". Empty if it takes tokenizer.json as
 /// it is.
-std::string class_of(const json_settings& config_file, const json_settings& tokenizer_config,
+std::string class_of(const json_fields& config_file, const json_fields& tokenizer_config,
                      const tokenizer_document& document) {
-  const std::string family = config_file.text("model_type");
+  const std::string_view family = config_file.required_text("model_type");
   std::string name = tokenizer_config.text(
       "tokenizer_class",
       config_file.text("tokenizer_class", is_bert(config_file) ? "BertTokenizer" : ""));
@@ -283,17 +273,17 @@ std::string class_of(const json_settings& config_file, const json_settings& toke
     name.resize(name.size() - 4);
   const json::value& model = document.get("model");
   if (name == "LlamaTokenizer" && family != "mistral" && family != "qwen2" &&
-      member(model, "byte_fallback") == true)
+      member_of(model, "byte_fallback") == true)
     return name;
   constexpr std::array bert_names{"BertTokenizer",       "ConvBertTokenizer",
                                   "DistilBertTokenizer", "ElectraTokenizer",
                                   "MobileBertTokenizer", "SqueezeBertTokenizer"};
-  const bool is_wordpiece = !member(model, "max_input_chars_per_word").is_null();
+  const bool is_wordpiece = !member_of(model, "max_input_chars_per_word").is_null();
   return is_wordpiece && std::ranges::count(bert_names, name) > 0 ? "BertTokenizer" : "";
 }
 
 /// Whether config.json gives a token by an id that tokenizer.json does not reach.
-bool lacks_tokens(const json_settings& config_file, std::size_t size) {
+bool lacks_tokens(const json_fields& config_file, std::size_t size) {
   return std::ranges::any_of(
       std::array{"bos_token_id", "eos_token_id", "pad_token_id"}, [&](const char* key) {
         const json::value* id = config_file.find(key);
@@ -304,8 +294,8 @@ bool lacks_tokens(const json_settings& config_file, std::size_t size) {
 /// Applies special_tokens_map.json and added_tokens.json, which `transformers` reads when there is
 /// no `added_tokens_decoder`. It writes them as copies of what the other files say, so a cached
 /// model must hear of them only if those files are seen to lack something.
-void read_older_files(model_source& source, const json_settings& config_file,
-                      special_tokens& special, tokenizer_document& document) {
+void read_older_files(model_source& source, const json_fields& config_file, special_tokens& special,
+                      tokenizer_document& document) {
   const std::size_t size = document.size() + special.count_new(document);
   // A new token needs a row of the weights, and only a decoder has a use for a token's name.
   const bool has_room = size < config_file.count("vocab_size");
@@ -314,7 +304,7 @@ void read_older_files(model_source& source, const json_settings& config_file,
                             ? source.has(file)
                             : source.probe(file, could_matter ? if_unrecorded::ask_once
                                                               : if_unrecorded::give_up) == true;
-    return exists ? json_settings::read(source.fetch(file)) : json_settings({}, file);
+    return exists ? json_fields::read(source.fetch(file)) : json_fields::of_file(file);
   };
   special.read(read(map_file, has_room || !is_bert(config_file)));
   add_older_tokens(read("added_tokens.json", has_room), special, document);
@@ -322,14 +312,14 @@ void read_older_files(model_source& source, const json_settings& config_file,
 
 } // namespace
 
-std::map<std::string, std::string> read_named_tokens(const json_settings& file) {
+std::map<std::string, std::string> read_named_tokens(const json_fields& file) {
   special_tokens special;
   special.read(file);
   return special.texts_by_name();
 }
 
-tokenizer_files read_tokenizer_files(model_source& source, const json_settings& config_file,
-                                     const json_settings& tokenizer_config, bool lowers_first) {
+tokenizer_files read_tokenizer_files(model_source& source, const json_fields& config_file,
+                                     const json_fields& tokenizer_config, bool lowers_first) {
   if (tokenizer_config.flag("split_special_tokens", false))
     tokenizer_config.refuse("split_special_tokens", "is not supported. Another engine can serve "
                                                     "this model behind --upstream");
@@ -353,7 +343,7 @@ tokenizer_files read_tokenizer_files(model_source& source, const json_settings& 
 
   // Without this file, such a model would not know where its replies end.
   if (!is_bert(config_file) && tokenizer_config.find("eos_token") == nullptr)
-    special.read(json_settings::read_if_present(source, map_file));
+    special.read(source.read_if_present(map_file));
   special.read(tokenizer_config);
   if (tokenizer_config.find("added_tokens_decoder") == nullptr)
     read_older_files(source, config_file, special, document);

@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-class json_settings;
+class json_fields;
 class model_source;
 
 /// A model's tokenizer, as `transformers` puts it together from several files.
@@ -17,10 +17,10 @@ struct tokenizer_files {
 };
 
 /// The `named_tokens` of one file.
-std::map<std::string, std::string> read_named_tokens(const json_settings& file);
+std::map<std::string, std::string> read_named_tokens(const json_fields& file);
 
 /// With `lowers_first`, text is put in lower case before anything else is done to it.
-tokenizer_files read_tokenizer_files(model_source& source, const json_settings& config_file,
-                                     const json_settings& tokenizer_config, bool lowers_first);
+tokenizer_files read_tokenizer_files(model_source& source, const json_fields& config_file,
+                                     const json_fields& tokenizer_config, bool lowers_first);
 
 } // namespace troupe

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/json_fields.hpp"
+
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -35,6 +37,11 @@ public:
   /// In hex. The hub's weights need not be present; a folder's files are hashed once and
   /// remembered.
   virtual std::string sha256(const std::string& file) = 0;
+
+  /// Reads a JSON file, which counts as an empty object if the model lacks it.
+  json_fields read_if_present(const std::string& file) {
+    return has(file) ? json_fields::read(fetch(file)) : json_fields::of_file(file);
+  }
 };
 
 /// `name` is a folder, a hub name or name@revision. A stop request ends a download or a hash

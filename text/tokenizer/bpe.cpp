@@ -1,10 +1,8 @@
 #include "text/tokenizer/bpe.hpp"
 
 #include "base/ensure.hpp"
-#include "text/tokenizer/setting.hpp"
 #include "text/tokenizer/unicode.hpp"
 
-#include <boost/json/value.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -38,36 +36,40 @@ std::optional<std::array<std::string_view, 2>> halves_of(const boost::json::valu
 
 } // namespace
 
-bpe_model::bpe_model(const setting& model, const vocabulary& words) : words_(&words) {
-  model["dropout"].require_one_of({"0", "0E0"});
-  model["continuing_subword_prefix"].require_one_of({R"("")"});
-  model["end_of_word_suffix"].require_one_of({R"("")"});
-  fuses_unknown_ = model["fuse_unk"].flag(false);
-  takes_whole_words_ = model["ignore_merges"].flag(false);
-  read_merges(model["merges"]);
+bpe_model::bpe_model(const json_fields& model, const vocabulary& words) : words_(&words) {
+  model.require_one_of("dropout", {"0", "0E0"});
+  model.require_one_of("continuing_subword_prefix", {R"("")"});
+  model.require_one_of("end_of_word_suffix", {R"("")"});
+  fuses_unknown_ = model.flag("fuse_unk", false);
+  takes_whole_words_ = model.flag("ignore_merges", false);
+  read_merges(model);
 
   for (std::size_t byte = 0; byte < ascii_tokens_.size(); ++byte)
     ascii_tokens_[byte] = find(std::string{static_cast<char>(byte)});
-  if (model["byte_fallback"].flag(false))
+  if (model.flag("byte_fallback", false))
     for (std::size_t byte = 0; byte < fallback_tokens_.size(); ++byte)
       fallback_tokens_[byte] = find(fmt::format("<0x{:02X}>", byte));
   // Some byte-level files name an unknown token that they neither hold nor ever need.
-  if (const auto unknown = model["unk_token"]; unknown.present())
-    unknown_ = find(unknown.text());
+  if (const auto unknown = model.text("unk_token"))
+    unknown_ = find(*unknown);
 }
 
-void bpe_model::read_merges(const setting& merges) {
-  rank_of_pair_.reserve(merges.array().size());
-  merged_by_rank_.reserve(merges.array().size());
-  for (const auto& merge : merges.array()) {
+void bpe_model::read_merges(const json_fields& model) {
+  model.require("merges");
+  const boost::json::array& merges = model.list("merges");
+  rank_of_pair_.reserve(merges.size());
+  merged_by_rank_.reserve(merges.size());
+  for (const auto& merge : merges) {
     const auto halves = halves_of(merge);
     if (!halves)
-      merges.refuse(fmt::format("holds {}, which is not a pair of tokens", excerpt(merge)));
+      model.refuse_object(
+          fmt::format("has the merge {}, which is not a pair of tokens", json_excerpt(merge)));
     const auto id_of = [&](std::string_view spelling) {
       const auto id = find(spelling);
       if (!id)
-        merges.refuse(fmt::format("holds {}, but {} is not in the vocabulary", excerpt(merge),
-                                  excerpt(boost::json::value(spelling))));
+        model.refuse_object(fmt::format("has the merge {}, but {} is not in the vocabulary",
+                                        json_excerpt(merge),
+                                        json_excerpt(boost::json::value(spelling))));
       return *id;
     };
     const auto [left, right] = *halves;

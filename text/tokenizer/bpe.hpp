@@ -28,7 +28,7 @@ public:
   };
 
   /// `words` must outlive this.
-  bpe_model(const setting& model, const vocabulary& words);
+  bpe_model(const json_fields& model, const vocabulary& words);
 
   /// Appends the word's tokens to `ids`, in nearly linear time.
   void encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const;
@@ -37,7 +37,7 @@ private:
   [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const {
     return words_->find(spelling);
   }
-  void read_merges(const setting& merges);
+  void read_merges(const json_fields& model);
   void spell_out(std::string_view word, workspace& room) const;
   void merge_all(workspace& room) const;
 

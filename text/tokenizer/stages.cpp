@@ -2,7 +2,6 @@
 
 #include "text/tokenizer/bert_text.hpp"
 #include "text/tokenizer/pattern.hpp"
-#include "text/tokenizer/setting.hpp"
 #include "text/tokenizer/unicode.hpp"
 
 #include <algorithm>
@@ -16,6 +15,29 @@ namespace {
 /// What a ByteLevel step splits by, when it splits: the pattern of GPT-2.
 constexpr std::string_view byte_level_words =
     R"('(?:s|t|re|ve|m|ll|d)| ?(?:\p{L}+|\p{N}+|[^\s\p{L}\p{N}]+)|\s+(?!\S)|\s+)";
+
+constexpr std::string_view unsupported = "is not supported";
+
+/// Adds a step, or if it is a "Sequence" those in its member `list`.
+void add_steps(const json_fields& step, std::string_view list, std::vector<json_fields>& steps) {
+  if (step.required_text("type") != "Sequence") {
+    steps.push_back(step);
+    return;
+  }
+  step.require(list);
+  for (const json_fields& inner : step.objects(list))
+    add_steps(inner, list, steps);
+  // Each is a pass over the text, and in a pre-tokenizer a level of the stack.
+  if (steps.size() > 32)
+    step.refuse_object("has more than 32 steps");
+}
+
+std::vector<json_fields> steps_of(const json_fields& file, const char* stage, const char* list) {
+  std::vector<json_fields> steps;
+  if (file.find(stage) != nullptr)
+    add_steps(file.object(stage), list, steps);
+  return steps;
+}
 
 std::string run_all(const std::vector<rewrite>& steps, std::string_view text) {
   std::string result(text);
@@ -34,26 +56,26 @@ rewrite replacing(std::string_view from, std::string_view to) {
 /// double it would fill the memory.
 class growth_limit {
 public:
-  void add(const setting& step, double factor) {
+  void add(const json_fields& step, double factor) {
     product_ *= std::max(factor, 1.0);
     if (product_ > 100)
-      step.refuse("could, with the steps before it, make a text more than 100 times longer");
+      step.refuse_object("could, with the steps before it, make a text more than 100 times longer");
   }
 
 private:
   double product_ = 1;
 };
 
-double length_of(const setting& text) {
-  return static_cast<double>(text.text().size());
+double length_of(const json_fields& step, const char* key) {
+  return static_cast<double>(step.required_text(key).size());
 }
 
-rewrite read_replace(const setting& step, growth_limit& growth) {
-  const auto from = step["pattern"]["String"];
-  if (!from.present() || from.text().empty())
-    step["pattern"].refuse_as_unsupported();
-  growth.add(step, length_of(step["content"]) / length_of(from));
-  return replacing(from.text(), step["content"].text());
+rewrite read_replace(const json_fields& step, growth_limit& growth) {
+  const auto from = step.object("pattern").text("String", "");
+  if (from.empty())
+    step.refuse("pattern", unsupported);
+  growth.add(step, length_of(step, "content") / static_cast<double>(from.size()));
+  return replacing(from, step.required_text("content"));
 }
 
 struct metaspace {
@@ -61,13 +83,12 @@ struct metaspace {
   bool marks_first = true;
   bool marks_others = true;
 
-  explicit metaspace(const setting& step) : marker(step["replacement"].text()) {
+  explicit metaspace(const json_fields& step) : marker(step.required_text("replacement")) {
     if (marker.empty() || first_character(marker) != marker)
-      step["replacement"].refuse("must be one character");
-    const auto scheme = step["prepend_scheme"];
-    scheme.require_one_of({R"("always")", R"("first")", R"("never")"});
-    const auto name = scheme.present() ? scheme.text() : "always";
-    marks_first = name != "never" && step["add_prefix_space"].flag(true);
+      step.refuse("replacement", "must be one character");
+    step.require_one_of("prepend_scheme", {R"("always")", R"("first")", R"("never")"});
+    const auto name = step.text("prepend_scheme", "always");
+    marks_first = name != "never" && step.flag("add_prefix_space", true);
     marks_others = marks_first && name == "always";
   }
 };
@@ -103,10 +124,10 @@ std::string decode_byte_fallback(std::string_view token) {
 
 } // namespace
 
-normalizer::normalizer(const setting& stage) {
+normalizer::normalizer(const json_fields& file) {
   growth_limit growth;
-  for (const auto& step : stage.steps("normalizers")) {
-    const auto type = step["type"].text();
+  for (const auto& step : steps_of(file, "normalizer", "normalizers")) {
+    const auto type = step.required_text("type");
     if (type == "NFC") {
       growth.add(step, 3);
       steps_.emplace_back(to_nfc);
@@ -114,22 +135,23 @@ normalizer::normalizer(const setting& stage) {
       steps_.push_back(read_replace(step, growth));
     } else if (type == "BertNormalizer") {
       growth.add(step, 3);
-      const bool lowers_case = step["lowercase"].flag(true);
+      const bool lowers_case = step.flag("lowercase", true);
       steps_.emplace_back(
-          bert_normalizer{.cleans = step["clean_text"].flag(true),
-                          .parts_ideographs = step["handle_chinese_chars"].flag(true),
-                          .strips_accents = step["strip_accents"].flag(lowers_case),
+          bert_normalizer{.cleans = step.flag("clean_text", true),
+                          .parts_ideographs = step.flag("handle_chinese_chars", true),
+                          .strips_accents = step.flag("strip_accents", lowers_case),
                           .lowers_case = lowers_case});
     } else if (type == "Lowercase") {
       growth.add(step, 1.5);
       steps_.emplace_back(bert_normalizer{.lowers_case = true});
     } else if (type == "Prepend") {
-      growth.add(step, 1 + length_of(step["prepend"]));
-      steps_.emplace_back([prefix = std::string(step["prepend"].text())](std::string_view text) {
-        return text.empty() ? std::string() : prefix + std::string(text);
-      });
+      growth.add(step, 1 + length_of(step, "prepend"));
+      steps_.emplace_back(
+          [prefix = std::string(step.required_text("prepend"))](std::string_view text) {
+            return text.empty() ? std::string() : prefix + std::string(text);
+          });
     } else {
-      step["type"].refuse_as_unsupported();
+      step.refuse("type", unsupported);
     }
   }
 }
@@ -138,10 +160,10 @@ std::string normalizer::apply(std::string_view text) const {
   return run_all(steps_, text);
 }
 
-pre_tokenizer::pre_tokenizer(const setting& stage) {
+pre_tokenizer::pre_tokenizer(const json_fields& file) {
   growth_limit growth;
-  for (const auto& step : stage.steps("pretokenizers")) {
-    const auto type = step["type"].text();
+  for (const auto& step : steps_of(file, "pre_tokenizer", "pretokenizers")) {
+    const auto type = step.required_text("type");
     if (type == "Split") {
       add_split(step);
     } else if (type == "ByteLevel") {
@@ -149,48 +171,48 @@ pre_tokenizer::pre_tokenizer(const setting& stage) {
       add_byte_level(step);
     } else if (type == "Metaspace") {
       add_metaspace(step);
-      growth.add(step, 1 + length_of(step["replacement"]));
+      growth.add(step, 1 + length_of(step, "replacement"));
     } else if (type == "BertPreTokenizer") {
       steps_.emplace_back(split_as_bert);
     } else if (type == "Digits") {
-      const bool one_by_one = step["individual_digits"].flag(false);
+      const bool one_by_one = step.flag("individual_digits", false);
       steps_.emplace_back(splitting_by(pattern(one_by_one ? R"(\p{N})" : R"(\p{N}+)")));
     } else {
-      step["type"].refuse_as_unsupported();
+      step.refuse("type", unsupported);
     }
   }
 }
 
-void pre_tokenizer::add_split(const setting& step) {
-  step["behavior"].require_one_of({R"("Isolated")", R"("Removed")"});
+void pre_tokenizer::add_split(const json_fields& step) {
+  step.require_one_of("behavior", {R"("Isolated")", R"("Removed")"});
   auto keep = kept::all;
-  if (step["behavior"].text() == "Removed")
-    keep = step["invert"].flag(false) ? kept::matches : kept::gaps;
-  const auto regex = step["pattern"]["Regex"];
-  if (!regex.present())
-    step["pattern"].refuse_as_unsupported();
+  if (step.required_text("behavior") == "Removed")
+    keep = step.flag("invert", false) ? kept::matches : kept::gaps;
+  const auto regex = step.object("pattern").text("Regex");
+  if (!regex)
+    step.refuse("pattern", unsupported);
   try {
-    steps_.emplace_back(splitting_by(pattern(regex.text()), keep));
+    steps_.emplace_back(splitting_by(pattern(*regex), keep));
   } catch (const std::invalid_argument& fault) {
-    regex.refuse(fault.what());
+    step.object("pattern").refuse("Regex", fault.what());
   }
 }
 
-void pre_tokenizer::add_byte_level(const setting& step) {
-  if (step["add_prefix_space"].flag(true))
+void pre_tokenizer::add_byte_level(const json_fields& step) {
+  if (step.flag("add_prefix_space", true))
     steps_.emplace_back([](piece text, const piece_sink& next) {
       const auto spaced = (text.text.starts_with(' ') ? "" : " ") + std::string(text.text);
       next({spaced, text.starts_input});
     });
-  if (step["use_regex"].flag(true))
+  if (step.flag("use_regex", true))
     steps_.emplace_back(splitting_by(pattern(byte_level_words)));
   steps_.emplace_back([](piece word, const piece_sink& next) {
     next({to_byte_alphabet(word.text), word.starts_input});
   });
 }
 
-void pre_tokenizer::add_metaspace(const setting& step) {
-  const bool splits = step["split"].flag(true);
+void pre_tokenizer::add_metaspace(const json_fields& step) {
+  const bool splits = step.flag("split", true);
   steps_.emplace_back([rule = metaspace(step), splits](piece text, const piece_sink& next) {
     auto marked = replace_all(text.text, " ", rule.marker);
     if ((text.starts_input ? rule.marks_first : rule.marks_others) &&
@@ -216,44 +238,47 @@ void pre_tokenizer::run_from(std::size_t step, piece text, const piece_sink& wor
   steps_[step](text, std::cref(next)); // By reference, so that no word costs an allocation.
 }
 
-post_processor::post_processor(const setting& stage, std::size_t vocabulary_size) {
-  const auto known = [&](const setting& id) {
-    if (id.integer() < 0 || std::cmp_greater_equal(id.integer(), vocabulary_size))
-      id.refuse("is not in the vocabulary");
-    return static_cast<token_id>(id.integer());
+post_processor::post_processor(const json_fields& file, std::size_t vocabulary_size) {
+  const auto known = [&](const json_fields& owner, const char* key, const boost::json::value& id) {
+    const std::int64_t* number = id.if_int64();
+    if (number == nullptr || *number < 0 || std::cmp_greater_equal(*number, vocabulary_size))
+      owner.refuse(key, "holds an id that is not in the vocabulary");
+    return static_cast<token_id>(*number);
   };
-  const auto id_in = [&](const setting& pair) {
-    if (pair.items().size() != 2)
-      pair.refuse("must be a token and its id");
-    return known(pair.items().back());
+  const auto id_of_pair = [&](const json_fields& step, const char* key) {
+    if (step.list(key).size() != 2)
+      step.refuse(key, "must be a token and its id");
+    return known(step, key, step.list(key).back());
   };
   int templates = 0;
-  for (const auto& step : stage.steps("processors")) {
-    step["type"].require_one_of(
-        {R"("ByteLevel")", R"("TemplateProcessing")", R"("BertProcessing")"});
-    if (step["type"].text() == "ByteLevel")
+  for (const auto& step : steps_of(file, "post_processor", "processors")) {
+    step.require_one_of("type",
+                        {R"("ByteLevel")", R"("TemplateProcessing")", R"("BertProcessing")"});
+    if (step.required_text("type") == "ByteLevel")
       continue; // It only adjusts offsets.
     if (++templates > 1)
-      stage.refuse("has more than one step that adds tokens");
-    if (step["type"].text() == "BertProcessing") {
-      before_ = {id_in(step["cls"])};
-      after_ = {id_in(step["sep"])};
+      file.object("post_processor").refuse_object("has more than one step that adds tokens");
+    if (step.required_text("type") == "BertProcessing") {
+      before_ = {id_of_pair(step, "cls")};
+      after_ = {id_of_pair(step, "sep")};
       continue;
     }
     int texts = 0;
-    for (const auto& item : step["single"].items()) {
-      if (item["Sequence"].present()) {
+    for (const auto& item : step.objects("single")) {
+      if (item.find("Sequence") != nullptr) {
         ++texts;
         continue;
       }
-      for (const auto& id :
-           step["special_tokens"][item["SpecialToken"]["id"].text()]["ids"].items())
-        (texts == 0 ? before_ : after_).push_back(known(id));
+      const json_fields token =
+          step.object("special_tokens").object(item.object("SpecialToken").required_text("id"));
+      token.require("ids");
+      for (const auto& id : token.list("ids"))
+        (texts == 0 ? before_ : after_).push_back(known(token, "ids", id));
       if (before_.size() + after_.size() > 100)
-        step["single"].refuse("adds more than 100 tokens");
+        step.refuse("single", "adds more than 100 tokens");
     }
     if (texts != 1)
-      step["single"].refuse("must hold the text exactly once");
+      step.refuse("single", "must hold the text exactly once");
   }
 }
 
@@ -264,29 +289,30 @@ void post_processor::apply(std::vector<token_id>& ids, bool doubling) const {
   ids.insert(ids.end(), after_.begin(), after_.end());
 }
 
-decoder::decoder(const setting& stage) {
+decoder::decoder(const json_fields& file) {
   bool fused = false;
   growth_limit growth;
-  for (const auto& step : stage.steps("decoders")) {
-    const auto type = step["type"].text();
+  for (const auto& step : steps_of(file, "decoder", "decoders")) {
+    const auto type = step.required_text("type");
     if (type == "Strip" && fused && !strips_leading_space_) {
-      step["content"].require_one_of({R"(" ")"});
-      step["start"].require_one_of({"0", "1"});
-      step["stop"].require_one_of({"0"});
-      strips_leading_space_ = step["start"].integer() == 1;
+      step.require_one_of("content", {R"(" ")"});
+      step.require_one_of("start", {"0", "1"});
+      step.require_one_of("stop", {"0"});
+      strips_leading_space_ = step.real("start") == 1;
     } else if (type == "Fuse") {
       fused = true;
     } else if (fused || type == "Strip") {
-      step["type"].refuse("\"" + std::string(type) + "\" is not supported at this position");
+      step.refuse("type", "is not supported at this position");
     } else if (type == "ByteLevel") {
       steps_.emplace_back(decode_byte_level);
       fused = true;
     } else if (type == "WordPiece") {
-      steps_.emplace_back([prefix = std::string(step["prefix"].text())](std::string_view token) {
-        return token.starts_with(prefix) ? std::string(token.substr(prefix.size()))
-                                         : " " + std::string(token);
-      });
-      if (step["cleanup"].flag(true))
+      steps_.emplace_back(
+          [prefix = std::string(step.required_text("prefix"))](std::string_view token) {
+            return token.starts_with(prefix) ? std::string(token.substr(prefix.size()))
+                                             : " " + std::string(token);
+          });
+      if (step.flag("cleanup", true))
         for (const std::string_view spaced :
              {" .", " ?", " !", " ,", " n't", " 'm", " 's", " 've", " 're"})
           steps_.push_back(replacing(spaced, spaced.substr(1)));
@@ -300,11 +326,11 @@ decoder::decoder(const setting& stage) {
       steps_.push_back(replacing(rule.marker, " "));
       strips_leading_space_ = rule.marks_first;
     } else {
-      step["type"].refuse_as_unsupported();
+      step.refuse("type", unsupported);
     }
   }
   if (steps_.empty())
-    stage.refuse_as_unsupported();
+    file.refuse("decoder", unsupported);
 }
 
 std::string decoder::bytes_of(std::string_view spelling) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json_fields.hpp"
 #include "base/token.hpp"
 
 #include <cstddef>
@@ -11,13 +12,11 @@
 // The stages of tokenizer.json around its model. Each is made from the file's member of its name.
 namespace troupe::tokenizing {
 
-class setting;
-
 using rewrite = std::function<std::string(std::string_view)>;
 
 class normalizer {
 public:
-  explicit normalizer(const setting& stage);
+  explicit normalizer(const json_fields& file);
 
   [[nodiscard]] std::string apply(std::string_view text) const;
 
@@ -40,15 +39,15 @@ using piece_sink = std::function<void(piece)>;
 /// Cuts text into words, which no token crosses, and spells them as the vocabulary does.
 class pre_tokenizer {
 public:
-  explicit pre_tokenizer(const setting& stage);
+  explicit pre_tokenizer(const json_fields& file);
 
   /// A word lives only during the call that receives it, and is never empty.
   void split(piece text, const piece_sink& word) const { run_from(0, text, word); }
 
 private:
-  void add_split(const setting& step);
-  void add_byte_level(const setting& step);
-  void add_metaspace(const setting& step);
+  void add_split(const json_fields& step);
+  void add_byte_level(const json_fields& step);
+  void add_metaspace(const json_fields& step);
   void run_from(std::size_t step, piece text, const piece_sink& word) const;
 
   std::vector<std::function<void(piece, const piece_sink&)>> steps_;
@@ -57,7 +56,7 @@ private:
 /// Puts special tokens around a text.
 class post_processor {
 public:
-  post_processor(const setting& stage, std::size_t vocabulary_size);
+  post_processor(const json_fields& file, std::size_t vocabulary_size);
 
   /// Adds no opening tokens to a text that starts with them, unless `doubling`.
   void apply(std::vector<token_id>& ids, bool doubling) const;
@@ -72,7 +71,7 @@ private:
 /// Takes only steps that treat each token alone, so that replies can be streamed.
 class decoder {
 public:
-  explicit decoder(const setting& stage);
+  explicit decoder(const json_fields& file);
 
   [[nodiscard]] std::string bytes_of(std::string_view spelling) const;
   [[nodiscard]] bool strips_leading_space() const { return strips_leading_space_; }

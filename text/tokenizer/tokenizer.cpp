@@ -3,7 +3,6 @@
 #include "base/errors.hpp"
 #include "text/tokenizer/added_tokens.hpp"
 #include "text/tokenizer/bpe.hpp"
-#include "text/tokenizer/setting.hpp"
 #include "text/tokenizer/stages.hpp"
 #include "text/tokenizer/unicode.hpp"
 #include "text/tokenizer/wordpiece.hpp"
@@ -18,15 +17,14 @@
 namespace troupe {
 
 using tokenizing::piece;
-using tokenizing::setting;
 
 namespace {
 
 /// The oldest files leave the type out.
-bool is_wordpiece(const setting& model) {
-  model["type"].require_one_of({R"("BPE")", R"("WordPiece")"});
-  return model["type"].present() ? model["type"].text() == "WordPiece"
-                                 : model["max_input_chars_per_word"].present();
+bool is_wordpiece(const json_fields& model) {
+  model.require_one_of("type", {R"("BPE")", R"("WordPiece")"});
+  return model.find("type") != nullptr ? model.required_text("type") == "WordPiece"
+                                       : model.find("max_input_chars_per_word") != nullptr;
 }
 
 } // namespace
@@ -38,18 +36,17 @@ struct tokenizer::pipeline {
     bool special = false;
   };
 
-  pipeline(const setting& file, bool by_pieces)
-      : words(file["model"]["vocab"]), normalizer(file["normalizer"]),
-        pre_tokenizer(file["pre_tokenizer"]), decoder(file["decoder"]) {
+  pipeline(const json_fields& file, bool by_pieces)
+      : words(file.object("model").object("vocab")), normalizer(file), pre_tokenizer(file),
+        decoder(file) {
     if (by_pieces)
-      wordpiece.emplace(file["model"], words);
+      wordpiece.emplace(file.object("model"), words);
     else
-      bpe.emplace(file["model"], words);
+      bpe.emplace(file.object("model"), words);
     for (const auto& [spelling, id] : words.entries())
       define(id, decoder.bytes_of(spelling), false);
-    if (file["added_tokens"].present())
-      read_added_tokens(file["added_tokens"]);
-    post_processor.emplace(file["post_processor"], tokens.size());
+    read_added_tokens(file);
+    post_processor.emplace(file, tokens.size());
   }
 
   void define(token_id id, std::string_view bytes, bool special) {
@@ -59,14 +56,14 @@ struct tokenizer::pipeline {
     longest_token_bytes = std::max(longest_token_bytes, bytes.size());
   }
 
-  void read_added_tokens(const setting& list) {
+  void read_added_tokens(const json_fields& file) {
     // Like `tokenizers`, with which the model was trained, this numbers new tokens in the order
     // listed and does not read their "id".
     auto next_id = static_cast<token_id>(words.entries().size());
-    for (const auto& entry : list.items()) {
-      const auto content = entry["content"].text();
-      const bool special = entry["special"].flag(false);
-      const bool normalized = entry["normalized"].flag(!special);
+    for (const auto& entry : file.objects("added_tokens")) {
+      const auto content = entry.required_text("content");
+      const bool special = entry.flag("special", false);
+      const bool normalized = entry.flag("normalized", !special);
       const auto text = normalized ? normalizer.apply(content) : std::string(content);
       if (text.empty())
         continue;
@@ -77,9 +74,9 @@ struct tokenizer::pipeline {
       (normalized ? in_normalized_text : in_raw_text)
           .add({.text = text,
                 .id = id,
-                .single_word = entry["single_word"].flag(false),
-                .takes_space_before = entry["lstrip"].flag(false),
-                .takes_space_after = entry["rstrip"].flag(false),
+                .single_word = entry.flag("single_word", false),
+                .takes_space_before = entry.flag("lstrip", false),
+                .takes_space_after = entry.flag("rstrip", false),
                 .guarded_bytes = special ? std::min(content.size(), text.size()) : 0});
       if (special)
         special_spellings.add({.text = std::string(content)});
@@ -175,10 +172,12 @@ tokenizer::tokenizer(std::string_view tokenizer_json) {
   // One large block goes back to the system afterwards; many small ones would stay resident.
   boost::json::monotonic_resource memory(8 * tokenizer_json.size());
   boost::json::error_code error;
-  const auto file = boost::json::parse(tokenizer_json, error, &memory);
+  auto content = boost::json::parse(tokenizer_json, error, &memory);
   if (error)
     throw std::runtime_error("tokenizer.json is not valid JSON: " + error.message());
-  pipeline_ = std::make_shared<const pipeline>(setting(file), is_wordpiece(setting(file)["model"]));
+  const auto file = json_fields::of_file("tokenizer.json", std::move(content));
+  file.require("model");
+  pipeline_ = std::make_shared<const pipeline>(file, is_wordpiece(file.object("model")));
 }
 
 std::vector<token_id> tokenizer::encode(std::string_view text, bool add_special,

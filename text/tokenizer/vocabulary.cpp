@@ -1,8 +1,5 @@
 #include "text/tokenizer/vocabulary.hpp"
 
-#include "text/tokenizer/setting.hpp"
-
-#include <boost/json/value.hpp>
 #include <fmt/core.h>
 
 #include <vector>
@@ -16,10 +13,10 @@ constexpr std::int64_t id_limit = 1 << 22;
 
 } // namespace
 
-vocabulary::vocabulary(const setting& vocab) {
-  const auto& entries = vocab.object();
+vocabulary::vocabulary(const json_fields& vocab) {
+  const auto& entries = vocab.values();
   if (entries.empty())
-    vocab.refuse("is empty");
+    vocab.refuse_object("is empty");
   for (const auto& entry : entries)
     spellings_ += entry.key();
   ids_.reserve(entries.size());
@@ -28,11 +25,11 @@ vocabulary::vocabulary(const setting& vocab) {
   for (const auto& [spelling, value] : entries) {
     const auto* id = value.if_int64();
     if (id == nullptr || *id < 0 || *id >= id_limit)
-      vocab.refuse(fmt::format("gives {} the id {}; ids run from 0 to {}",
-                               excerpt(boost::json::value(spelling)), excerpt(value),
-                               id_limit - 1));
+      vocab.refuse_object(fmt::format("gives {} the id {}; ids run from 0 to {}",
+                                      json_excerpt(boost::json::value(spelling)),
+                                      json_excerpt(value), id_limit - 1));
     if (taken[*id])
-      vocab.refuse(fmt::format("uses the id {} twice", *id));
+      vocab.refuse_object(fmt::format("uses the id {} twice", *id));
     taken[*id] = true;
     ids_.emplace(rest.substr(0, spelling.size()), static_cast<token_id>(*id));
     rest.remove_prefix(spelling.size());

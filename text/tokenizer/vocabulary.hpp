@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/json_fields.hpp"
 #include "base/token.hpp"
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -10,14 +11,12 @@
 
 namespace troupe::tokenizing {
 
-class setting;
-
 /// The spellings of a model's tokens, with their ids.
 class vocabulary {
 public:
   using map = boost::unordered_flat_map<std::string_view, token_id, std::hash<std::string_view>>;
 
-  explicit vocabulary(const setting& vocab);
+  explicit vocabulary(const json_fields& vocab);
   vocabulary(const vocabulary&) = delete;
   vocabulary& operator=(const vocabulary&) = delete;
 

@@ -1,7 +1,5 @@
 #include "text/tokenizer/wordpiece.hpp"
 
-#include "text/tokenizer/setting.hpp"
-
 #include <algorithm>
 
 namespace troupe::tokenizing {
@@ -28,14 +26,15 @@ bool take_longest(const vocabulary::map& pieces, std::size_t longest, std::strin
 
 } // namespace
 
-wordpiece_model::wordpiece_model(const setting& model, const vocabulary& words)
-    : first_pieces_(&words.entries()),
-      longest_word_characters_(model["max_input_chars_per_word"].integer()) {
-  const auto unknown = words.find(model["unk_token"].text());
+wordpiece_model::wordpiece_model(const json_fields& model, const vocabulary& words)
+    : first_pieces_(&words.entries()) {
+  model.require("max_input_chars_per_word");
+  longest_word_characters_ = *model.whole("max_input_chars_per_word", 0, INT64_MAX);
+  const auto unknown = words.find(model.required_text("unk_token"));
   if (!unknown)
-    model["unk_token"].refuse("is not in the vocabulary");
+    model.refuse("unk_token", "is not in the vocabulary");
   unknown_ = *unknown;
-  const auto prefix = model["continuing_subword_prefix"].text();
+  const auto prefix = model.required_text("continuing_subword_prefix");
   for (const auto& [spelling, id] : words.entries()) {
     longest_first_bytes_ = std::max(longest_first_bytes_, spelling.size());
     if (spelling.starts_with(prefix)) {

@@ -11,7 +11,7 @@ namespace troupe::tokenizing {
 class wordpiece_model {
 public:
   /// `words` must outlive this.
-  wordpiece_model(const setting& model, const vocabulary& words);
+  wordpiece_model(const json_fields& model, const vocabulary& words);
 
   /// Appends the word's tokens to `ids`, in linear time.
   void encode(std::string_view word, std::vector<token_id>& ids) const;
@@ -22,7 +22,7 @@ private:
   vocabulary::map later_pieces_;
   std::size_t longest_first_bytes_ = 0;
   std::size_t longest_later_bytes_ = 0;
-  std::int64_t longest_word_characters_;
+  std::int64_t longest_word_characters_ = 0;
   token_id unknown_ = 0;
 };
 

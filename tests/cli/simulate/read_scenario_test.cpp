@@ -97,7 +97,7 @@ TEST_CASE("a fault has exactly the keys that its kind needs") {
   const auto check = [](const std::string& keys, const char* complaint) {
     check_refused("", R"("faults": [{)" + keys + "}]", complaint);
   };
-  check(R"("at": "1s")", "faults[0]: kind is missing");
+  check(R"("at": "1s")", "faults[0].kind is missing");
   check(R"("kind": "fire", "at": "1s")", "the kinds are crash");
   check(R"("kind": "crash")", "at or every is missing");
   check(R"("kind": "crash", "at": "1s", "every": "1s")", "cannot go with at");

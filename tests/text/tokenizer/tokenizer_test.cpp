@@ -273,11 +273,11 @@ TEST_CASE("threads that share a tokenizer get the same ids") {
 
 TEST_CASE("what is not supported is refused by name") {
   const auto [pointer, value, message] = GENERATE(table<std::string, std::string, std::string>({
-      {"/model", R"({"type": "Unigram"})", R"(model.type "Unigram" is not supported)"},
+      {"/model", R"({"type": "Unigram"})", R"(model.type ("Unigram") is not supported)"},
       {"/model/dropout", "0.1", "model.dropout"},
       {"/model/end_of_word_suffix", R"("</w>")", "model.end_of_word_suffix"},
       {"/normalizer", R"({"type": "Sequence", "normalizers": [{"type": "NFKC"}]})",
-       R"(normalizer.normalizers[0].type "NFKC")"},
+       R"(normalizer.normalizers[0].type ("NFKC") is)"},
       {"/normalizer", R"({"type": "Replace", "pattern": {"Regex": " +"}})", "normalizer.pattern"},
       {"/pre_tokenizer", R"({"type": "Whitespace"})", "Whitespace"},
       {"/pre_tokenizer", R"({"type": "Split", "behavior": "Contiguous"})", "Contiguous"},
@@ -293,8 +293,8 @@ TEST_CASE("a pattern that PCRE2 would read otherwise than Oniguruma is refused")
   for (const char* construct : {"\\h", "\\w", "\\p{Han}", "(?m", "(*", "{1,2}+", "{,2}"})
     CHECK_THROWS_WITH(small_split_by(std::string("a") + construct), mentions(construct));
   CHECK_THROWS_WITH(small_split_by("[a-z&&[^b]]"), mentions("character class"));
-  CHECK_THROWS_WITH(small_split_by("(a"), mentions("Regex is not a valid pattern"));
-  CHECK_THROWS_WITH(small_split_by("a\\"), mentions("Regex is not a valid pattern"));
+  CHECK_THROWS_WITH(small_split_by("(a"), mentions("is not a valid pattern"));
+  CHECK_THROWS_WITH(small_split_by("a\\"), mentions("is not a valid pattern"));
   CHECK(small_split_by("\\x{61}+").encode("aab", false) == ids{3, 1});
 }
 
@@ -303,18 +303,18 @@ TEST_CASE("a malformed file is refused with the place and the cause") {
   CHECK_THROWS_WITH(tokenizer(R"({"model": {"vocab": {"a)"), mentions("not valid JSON"));
   CHECK_THROWS_WITH(tokenizer(std::string(100'000, '[')), mentions("not valid JSON"));
   const auto [pointer, value, message] = GENERATE(table<std::string, std::string, std::string>({
-      {"", "[]", "the top level must be an object"},
+      {"", "[]", "must hold a JSON object"},
       {"/model/vocab", "{}", "model.vocab is empty"},
       {"/model/vocab/a", "-1", R"(gives "a" the id -1)"},
       {"/model/vocab/a", "2000000000", "ids run from 0 to"},
       {"/model/vocab/a", "1", "uses the id 1 twice"},
       {"/model/merges/0", R"("ab")", "not a pair"},
       {"/model/merges/0", R"("b a")", R"("ba" is not in the vocabulary)"},
-      {"/added_tokens", R"([{"content": 7}])", "added_tokens[0].content must be a string"},
+      {"/added_tokens", R"([{"content": 7}])", "added_tokens[0].content (7) must be a string"},
       {"/post_processor",
        R"({"type": "TemplateProcessing", "single": [{"SpecialToken": {"id": "s"}}],
            "special_tokens": {"s": {"ids": [5]}}})",
-       "ids[0] is not in the vocabulary"},
+       "ids ([5]) holds an id that is not in the vocabulary"},
   }));
   CHECK_THROWS_WITH(small_with(pointer, value), mentions(message));
 }
