@@ -1,5 +1,6 @@
 #include "model/model_files.hpp"
 
+#include "model/families/family.hpp"
 #include "model/formats/generation_config.hpp"
 #include "model/formats/shards.hpp"
 #include "model/formats/template_files.hpp"
@@ -145,7 +146,7 @@ model_files read_files(model_source& source, bool random_weights,
     read_shard_index(source);
   model_files model;
   if (!is_encoder(config_file))
-    model.config = read_decoder_config(config_file);
+    model.config = families::read_decoder_config(config_file);
   // Before the tokenizer, which a model in another format may lack too.
   const shard_index index = random_weights ? shard_index() : read_shard_index(source);
   json::array content;

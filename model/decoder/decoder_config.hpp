@@ -5,9 +5,7 @@
 
 namespace troupe {
 
-class json_fields;
-
-/// Llama, Mistral, Qwen2 and Qwen3, as one decoder with options.
+/// The sizes and options of a decoder, as a reader in model/families/ fills them.
 struct decoder_config {
   std::uint32_t vocabulary = 0;
   std::uint32_t width = 0;
@@ -27,9 +25,5 @@ struct decoder_config {
   /// For each pair of a head's dimensions, with any scaling applied.
   std::vector<float> rotary_frequencies;
 };
-
-/// Reads config.json. Refuses, by name, a setting that would change the arithmetic in a way that is
-/// not implemented.
-decoder_config read_decoder_config(const json_fields& file);
 
 } // namespace troupe

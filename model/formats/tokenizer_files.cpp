@@ -1,6 +1,7 @@
 #include "model/formats/tokenizer_files.hpp"
 
 #include "base/files.hpp"
+#include "model/families/family.hpp"
 #include "model/hub/hub.hpp"
 
 #include <boost/json/monotonic_resource.hpp>
@@ -265,14 +266,14 @@ void lower_first(tokenizer_document& document) {
 /// it is.
 std::string class_of(const json_fields& config_file, const json_fields& tokenizer_config,
                      const tokenizer_document& document) {
-  const std::string_view family = config_file.required_text("model_type");
+  const auto* family = families::find_family(config_file.required_text("model_type"));
   std::string name = tokenizer_config.text(
       "tokenizer_class",
       config_file.text("tokenizer_class", is_bert(config_file) ? "BertTokenizer" : ""));
   if (name.ends_with("Fast"))
     name.resize(name.size() - 4);
   const json::value& model = document.get("model");
-  if (name == "LlamaTokenizer" && family != "mistral" && family != "qwen2" &&
+  if (name == "LlamaTokenizer" && (family == nullptr || !family->keeps_tokenizer_json) &&
       member_of(model, "byte_fallback") == true)
     return name;
   constexpr std::array bert_names{"BertTokenizer",       "ConvBertTokenizer",

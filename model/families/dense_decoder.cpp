@@ -1,68 +1,15 @@
-#include "model/decoder/decoder_config.hpp"
+#include "model/families/family.hpp"
 
-#include "base/json_fields.hpp"
-
-#include <boost/json/value.hpp>
-#include <fmt/core.h>
-
-#include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 
-namespace troupe {
+namespace troupe::families {
 namespace {
 
 constexpr std::string_view not_implemented = "is not supported. Another engine, such as vLLM or "
                                              "llama-server, can serve this model behind --upstream";
 constexpr std::uint32_t max_layers = 4096;
 constexpr std::uint32_t max_head_size = 4096;
-
-/// What `transformers` assumes of each family where config.json is silent; 0 for "derived".
-struct family {
-  std::string_view model_type;
-  std::string_view architecture;
-  std::uint32_t context;
-  std::uint32_t kv_heads;
-  std::uint32_t head_size;
-};
-
-constexpr std::array<family, 4> families{{{"llama", "LlamaForCausalLM", 2048, 0, 0},
-                                          {"mistral", "MistralForCausalLM", 131072, 8, 0},
-                                          {"qwen2", "Qwen2ForCausalLM", 32768, 32, 0},
-                                          {"qwen3", "Qwen3ForCausalLM", 32768, 32, 128}}};
-
-/// What sets a model apart from the dense text models that are supported; empty if nothing known.
-std::string_view kind_of(const json_fields& file) {
-  const auto has_any = [&](std::initializer_list<const char*> keys) {
-    return std::ranges::any_of(keys, [&](const char* key) { return file.find(key) != nullptr; });
-  };
-  if (has_any({"vision_config", "audio_config", "text_config", "thinker_config", "img_processor"}))
-    return "a multimodal model";
-  if (has_any({"num_local_experts", "num_experts", "n_routed_experts", "moe_num_experts"}))
-    return "a mixture-of-experts model";
-  return file.flag("is_encoder_decoder", false) ? "an encoder-decoder model" : "";
-}
-
-const family& read_family(const json_fields& file) {
-  const auto* found =
-      std::ranges::find(families, file.required_text("model_type"), &family::model_type);
-  if (found == families.end()) {
-    const std::string_view kind = kind_of(file);
-    file.refuse(
-        "model_type",
-        fmt::format(
-            "is {}not supported; the dense text models llama, mistral, qwen2 and qwen3 are, "
-            "and bert for embeddings. Another engine, such as vLLM or llama-server, can serve this "
-            "model behind --upstream",
-            kind.empty() ? "" : fmt::format("{}, which is ", kind)));
-  }
-  const auto* listed = file.find("architectures");
-  if (listed != nullptr && *listed != boost::json::value(boost::json::array{found->architecture}))
-    file.refuse("architectures", "is not supported; " + std::string(found->architecture) +
-                                     " is. Another engine can serve this model behind --upstream");
-  return *found;
-}
 
 void refuse_other_arithmetic(const json_fields& file) {
   if (const auto activation = file.text("hidden_act", "silu");
@@ -110,9 +57,9 @@ float scale_as_llama3(float frequency, const json_fields& rope) {
 std::vector<float> read_rotary_frequencies(const json_fields& file, std::uint32_t head_size) {
   const json_fields rope =
       file.object(file.find("rope_scaling") != nullptr ? "rope_scaling" : "rope_parameters");
-  for (const json_fields* place : {&file, &rope})
-    if (place->real("partial_rotary_factor", 1) != 1)
-      place->refuse("partial_rotary_factor", not_implemented);
+  for (const json_fields* object : {&file, &rope})
+    if (object->real("partial_rotary_factor", 1) != 1)
+      object->refuse("partial_rotary_factor", not_implemented);
   for (const auto& [key, value] : rope.values())
     if (value.is_structured())
       rope.refuse(key, not_implemented);
@@ -138,34 +85,9 @@ std::vector<float> read_rotary_frequencies(const json_fields& file, std::uint32_
   return frequencies;
 }
 
-std::vector<std::uint32_t> read_windows(const json_fields& file, std::string_view model_type,
-                                        std::uint32_t layers) {
-  const bool qwen = model_type.starts_with("qwen");
-  const bool enabled = qwen ? file.flag("use_sliding_window", false) : model_type == "mistral";
-  // An absent key takes the family's default, where null turns the window off.
-  const std::uint32_t window =
-      enabled ? file.count("sliding_window", file.values().contains("sliding_window") ? 0 : 4096)
-              : 0;
-  std::vector<std::uint32_t> windows(layers, window);
-  if (const auto* types = file.find("layer_types")) {
-    if (!types->is_array() || types->get_array().size() != layers)
-      file.refuse("layer_types", "must list every layer");
-    for (std::size_t layer = 0; layer < layers; ++layer)
-      if (types->at(layer) == "full_attention")
-        windows[layer] = 0;
-      else if (types->at(layer) != "sliding_attention")
-        file.refuse("layer_types", not_implemented);
-  } else if (qwen) {
-    const double full_layers = std::clamp<double>(file.real("max_window_layers", 28), 0, layers);
-    std::fill_n(windows.begin(), static_cast<std::size_t>(full_layers), 0);
-  }
-  return windows;
-}
-
 } // namespace
 
-decoder_config read_decoder_config(const json_fields& file) {
-  const family& kind = read_family(file);
+decoder_config read_dense_decoder(const json_fields& file, const defaults& assumed) {
   refuse_other_arithmetic(file);
 
   decoder_config config;
@@ -176,26 +98,41 @@ decoder_config read_decoder_config(const json_fields& file) {
   if (config.layers > max_layers)
     file.refuse("num_hidden_layers", "is too large");
   config.query_heads = file.count("num_attention_heads");
-  const bool family_kv_heads = kind.kv_heads != 0 && !file.values().contains("num_key_value_heads");
+  const bool family_kv_heads =
+      assumed.kv_heads != 0 && !file.values().contains("num_key_value_heads");
   config.kv_heads =
-      file.count("num_key_value_heads", family_kv_heads ? kind.kv_heads : config.query_heads);
+      file.count("num_key_value_heads", family_kv_heads ? assumed.kv_heads : config.query_heads);
   if (config.query_heads % config.kv_heads != 0)
     file.refuse("num_key_value_heads", "must divide num_attention_heads");
   config.head_size = file.count(
-      "head_dim", kind.head_size != 0 ? kind.head_size : config.width / config.query_heads);
+      "head_dim", assumed.head_size != 0 ? assumed.head_size : config.width / config.query_heads);
   if (config.head_size == 0 || config.head_size % 2 != 0 || config.head_size > max_head_size)
     file.refuse(file.find("head_dim") != nullptr ? "head_dim" : "hidden_size",
                 "must give each head an even size");
-  config.context = file.count("max_position_embeddings", kind.context);
+  config.context = file.count("max_position_embeddings", assumed.context);
   config.norm_epsilon = static_cast<float>(positive(file, "rms_norm_eps", 1e-6));
   config.tied_embeddings = file.flag("tie_word_embeddings", false);
-  const bool qwen2 = kind.model_type == "qwen2";
-  config.output_bias = !qwen2 && file.flag("attention_bias", false);
-  config.qkv_bias = qwen2 || config.output_bias;
-  config.head_norms = kind.model_type == "qwen3";
-  config.windows = read_windows(file, kind.model_type, config.layers);
+  config.qkv_bias = config.output_bias = file.flag("attention_bias", false);
   config.rotary_frequencies = read_rotary_frequencies(file, config.head_size);
+  config.windows.resize(config.layers);
+  if (const auto* types = file.find("layer_types")) {
+    if (!types->is_array() || types->get_array().size() != config.layers)
+      file.refuse("layer_types", "must list every layer");
+    for (const auto& type : types->get_array())
+      if (type != "full_attention" && type != "sliding_attention")
+        file.refuse("layer_types", not_implemented);
+  }
   return config;
 }
 
-} // namespace troupe
+void read_windows(const json_fields& file, decoder_config& config, double full_layers) {
+  // An absent key takes the usual default, where null turns the window off.
+  const std::uint32_t window =
+      file.count("sliding_window", file.values().contains("sliding_window") ? 0 : 4096);
+  const auto* types = file.find("layer_types");
+  for (std::uint32_t layer = 0; layer < config.layers; ++layer)
+    if (types != nullptr ? types->at(layer) == "sliding_attention" : layer + 1 > full_layers)
+      config.windows[layer] = window;
+}
+
+} // namespace troupe::families
