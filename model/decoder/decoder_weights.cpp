@@ -1,189 +1,94 @@
 #include "model/decoder/decoder_weights.hpp"
 
 #include "base/ensure.hpp"
-#include "base/units.hpp"
-#include "gpu/elements.hpp"
+#include "model/weight_loader.hpp"
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <set>
+#include <cstring>
 
 namespace troupe {
 namespace {
 
 constexpr const char* projection = "lm_head.weight";
 
-/// Walks a decoder's tensors twice: first to check and measure them, then to load them.
-class weight_loader {
-public:
-  weight_loader(gpu::backend& device, const decoder_config& config, const checkpoint& source,
-                const std::stop_token& stop, gpu::weight_form form)
-      : device_(device), config_(config), source_(source), stop_(stop), form_(form),
-        stored_(source.names()),
-        // A checkpoint saved from the bare model has no prefix.
-        prefix_(is_stored("embed_tokens.weight") ? "" : "model."), tied_(config.tied_embeddings) {}
+/// A checkpoint saved from the bare model has no prefix before its names.
+std::string prefix_of(const weight_loader& loader) {
+  return loader.is_stored("embed_tokens.weight") ? "" : "model.";
+}
 
-  std::uint64_t measure(layer_range range) {
-    walk(range);
-    return bytes_;
+std::string layer_prefix(const weight_loader& loader, std::uint32_t layer) {
+  return fmt::format("{}layers.{}.", prefix_of(loader), layer);
+}
+
+/// Fine-tuning can leave a config.json that still says "tied"; `transformers` then unties too.
+bool stores_different_tables(const weight_loader& loader, const decoder_config& config,
+                             const checkpoint& source) {
+  const std::string embeddings = prefix_of(loader) + "embed_tokens.weight";
+  if (!loader.is_stored(embeddings) || !loader.is_stored(projection))
+    return false;
+  const held_tensor first = source.read({embeddings, {config.vocabulary, config.width}});
+  const held_tensor second = source.read({projection, {config.vocabulary, config.width}});
+  const std::size_t bytes = first.view.rows * first.view.columns * element_bytes(first.view.type);
+  return first.view.type != second.view.type ||
+         std::memcmp(first.view.data, second.view.data, bytes) != 0;
+}
+
+layer_weights take_layer(weight_loader& loader, const decoder_config& config,
+                         const std::string& at) {
+  const std::size_t width = config.width;
+  const std::size_t inner = config.feed_forward_width;
+  const std::size_t head = config.head_size;
+  const std::size_t queries = config.query_heads * head;
+  const std::size_t keys = config.kv_heads * head;
+  const std::string attention = at + "self_attn.";
+  layer_weights weights;
+  weights.attention_norm = loader.parameter({{at + "input_layernorm.weight", {width}}});
+  weights.qkv = loader.matrix({{attention + "q_proj.weight", {queries, width}},
+                               {attention + "k_proj.weight", {keys, width}},
+                               {attention + "v_proj.weight", {keys, width}}});
+  if (config.qkv_bias)
+    weights.qkv_bias = loader.parameter({{attention + "q_proj.bias", {queries}},
+                                         {attention + "k_proj.bias", {keys}},
+                                         {attention + "v_proj.bias", {keys}}});
+  if (config.head_norms) {
+    weights.query_norm = loader.parameter({{attention + "q_norm.weight", {head}}});
+    weights.key_norm = loader.parameter({{attention + "k_norm.weight", {head}}});
   }
+  weights.output = loader.matrix({{attention + "o_proj.weight", {width, queries}}});
+  if (config.output_bias)
+    weights.output_bias = loader.parameter({{attention + "o_proj.bias", {width}}});
+  weights.feed_forward_norm = loader.parameter({{at + "post_attention_layernorm.weight", {width}}});
+  weights.gate_and_up = loader.gated_matrix({at + "mlp.gate_proj.weight", {inner, width}},
+                                            {at + "mlp.up_proj.weight", {inner, width}});
+  weights.down = loader.matrix({{at + "mlp.down_proj.weight", {width, inner}}});
+  return weights;
+}
 
-  decoder_weights load(layer_range range) {
-    // The last span alone reads only the table that it uses, which may spare it a shard.
-    if (tied_ && range.end == config_.layers)
-      tied_ = range.begin == 0 ? !stores_different_tables() : !is_stored(projection);
-    walk(range);
-    refuse_unused_tensors(range);
-    if (const std::uint64_t free = device_.free_memory(); bytes_ > free)
-      throw std::runtime_error(fmt::format(
-          "the weights need {}, and {} has {} free; see --quantize, --layers and --device",
-          format_size(bytes_), device_.name(), format_size(free)));
-    loading_ = true;
-    decoder_weights weights = walk(range);
-    weights.rotary_frequencies = device_.load_parameter(config_.rotary_frequencies);
-    weights.bytes = bytes_;
-    return weights;
+decoder_weights take_all(weight_loader& loader, const decoder_config& config, layer_range range,
+                         bool tied) {
+  const auto table = [&](const std::string& name) {
+    return loader.matrix({{name, {config.vocabulary, config.width}}});
+  };
+  std::string embeddings = prefix_of(loader) + "embed_tokens.weight";
+  // Of two tied tensors, a checkpoint may keep either.
+  if (tied && !loader.is_stored(embeddings) && loader.is_stored(projection))
+    embeddings = projection;
+
+  decoder_weights weights{range};
+  if (range.begin == 0)
+    weights.embeddings = table(embeddings);
+  for (std::uint32_t index = range.begin; index < range.end; ++index)
+    weights.layers.push_back(take_layer(loader, config, layer_prefix(loader, index)));
+  if (range.end == config.layers) {
+    weights.final_norm = loader.parameter({{prefix_of(loader) + "norm.weight", {config.width}}});
+    if (!tied)
+      weights.projection = table(projection);
+    else
+      weights.projection = range.begin == 0 ? weights.embeddings : table(embeddings);
   }
-
-private:
-  [[nodiscard]] bool is_stored(const std::string& name) const {
-    return std::ranges::binary_search(stored_, name);
-  }
-
-  /// Fine-tuning can leave a config.json that still says "tied"; `transformers` then unties too.
-  [[nodiscard]] bool stores_different_tables() const {
-    const std::string embeddings = prefix_ + "embed_tokens.weight";
-    if (!is_stored(embeddings) || !is_stored(projection))
-      return false;
-    const held_tensor first = source_.read({embeddings, {config_.vocabulary, config_.width}});
-    const held_tensor second = source_.read({projection, {config_.vocabulary, config_.width}});
-    const std::size_t bytes = first.view.rows * first.view.columns * element_bytes(first.view.type);
-    return first.view.type != second.view.type ||
-           std::memcmp(first.view.data, second.view.data, bytes) != 0;
-  }
-
-  [[nodiscard]] std::string layer_prefix(std::uint32_t layer) const {
-    return fmt::format("{}layers.{}.", prefix_, layer);
-  }
-
-  /// Returns no tensors on the first walk.
-  std::vector<held_tensor> take(const std::vector<tensor_spec>& specs) {
-    if (stop_.stop_requested())
-      throw std::runtime_error("loading was stopped");
-    std::vector<held_tensor> tensors;
-    for (const tensor_spec& spec : specs) {
-      if (loading_) {
-        tensors.push_back(source_.read(spec));
-        continue;
-      }
-      const double each = device_.weight_bytes(source_.type_of(spec), form_);
-      bytes_ += spec.shape.size() == 2
-                    ? static_cast<std::uint64_t>(each *
-                                                 static_cast<double>(spec.shape[0] * spec.shape[1]))
-                    : spec.shape.back() * sizeof(float);
-      used_.insert(spec.name);
-    }
-    return tensors;
-  }
-
-  std::unique_ptr<gpu::matrix> matrix(const std::vector<tensor_spec>& specs) {
-    const auto tensors = take(specs);
-    std::vector<gpu::host_tensor> parts(tensors.size());
-    std::ranges::transform(tensors, parts.begin(), &held_tensor::view);
-    return loading_ ? device_.load_matrix(parts, form_) : nullptr;
-  }
-
-  std::unique_ptr<gpu::matrix> gated_matrix(const tensor_spec& gate, const tensor_spec& up) {
-    const auto tensors = take({gate, up});
-    return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view, form_) : nullptr;
-  }
-
-  std::unique_ptr<gpu::parameter> parameter(const std::vector<tensor_spec>& specs) {
-    std::vector<float> values;
-    for (const held_tensor& tensor : take(specs))
-      std::ranges::copy(gpu::to_floats(tensor.view), std::back_inserter(values));
-    return loading_ ? device_.load_parameter(values) : nullptr;
-  }
-
-  layer_weights layer(const std::string& at) {
-    const std::size_t width = config_.width;
-    const std::size_t inner = config_.feed_forward_width;
-    const std::size_t head = config_.head_size;
-    const std::size_t queries = config_.query_heads * head;
-    const std::size_t keys = config_.kv_heads * head;
-    const std::string attention = at + "self_attn.";
-    layer_weights weights;
-    weights.attention_norm = parameter({{at + "input_layernorm.weight", {width}}});
-    weights.qkv = matrix({{attention + "q_proj.weight", {queries, width}},
-                          {attention + "k_proj.weight", {keys, width}},
-                          {attention + "v_proj.weight", {keys, width}}});
-    if (config_.qkv_bias)
-      weights.qkv_bias = parameter({{attention + "q_proj.bias", {queries}},
-                                    {attention + "k_proj.bias", {keys}},
-                                    {attention + "v_proj.bias", {keys}}});
-    if (config_.head_norms) {
-      weights.query_norm = parameter({{attention + "q_norm.weight", {head}}});
-      weights.key_norm = parameter({{attention + "k_norm.weight", {head}}});
-    }
-    weights.output = matrix({{attention + "o_proj.weight", {width, queries}}});
-    if (config_.output_bias)
-      weights.output_bias = parameter({{attention + "o_proj.bias", {width}}});
-    weights.feed_forward_norm = parameter({{at + "post_attention_layernorm.weight", {width}}});
-    weights.gate_and_up = gated_matrix({at + "mlp.gate_proj.weight", {inner, width}},
-                                       {at + "mlp.up_proj.weight", {inner, width}});
-    weights.down = matrix({{at + "mlp.down_proj.weight", {width, inner}}});
-    return weights;
-  }
-
-  decoder_weights walk(layer_range range) {
-    const auto table = [this](const std::string& name) {
-      return matrix({{name, {config_.vocabulary, config_.width}}});
-    };
-    std::string embeddings = prefix_ + "embed_tokens.weight";
-    // Of two tied tensors, a checkpoint may keep either.
-    if (tied_ && !is_stored(embeddings) && is_stored(projection))
-      embeddings = projection;
-
-    decoder_weights weights{range, form_};
-    if (range.begin == 0)
-      weights.embeddings = table(embeddings);
-    for (std::uint32_t index = range.begin; index < range.end; ++index)
-      weights.layers.push_back(layer(layer_prefix(index)));
-    if (range.end == config_.layers) {
-      weights.final_norm = parameter({{prefix_ + "norm.weight", {config_.width}}});
-      if (!tied_)
-        weights.projection = table(projection);
-      else
-        weights.projection = range.begin == 0 ? weights.embeddings : table(embeddings);
-    }
-    return weights;
-  }
-
-  /// A tensor that nothing reads is arithmetic that would silently be left out.
-  void refuse_unused_tensors(layer_range range) const {
-    std::vector<std::string> prefixes{"lm_head.bias", prefix_ + "norm.bias"};
-    for (std::uint32_t index = range.begin; index < range.end; ++index)
-      prefixes.push_back(layer_prefix(index));
-    for (const std::string& name : stored_)
-      if (!used_.contains(name) && !name.ends_with("rotary_emb.inv_freq") &&
-          std::ranges::any_of(prefixes, [&](const auto& at) { return name.starts_with(at); }))
-        throw std::runtime_error(
-            fmt::format("the weights hold {}, which this architecture does not use", name));
-  }
-
-  gpu::backend& device_;
-  const decoder_config& config_;
-  const checkpoint& source_;
-  const std::stop_token& stop_;
-  gpu::weight_form form_;
-  std::vector<std::string> stored_;
-  std::string prefix_;
-  bool tied_;
-  bool loading_ = false;
-  std::uint64_t bytes_ = 0;
-  std::set<std::string> used_;
-};
+  return weights;
+}
 
 } // namespace
 
@@ -191,14 +96,30 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
                                      const checkpoint& source, layer_range range,
                                      const std::stop_token& stop, gpu::weight_form form) {
   ensure(layer_range{0, config.layers}.contains(range), "the layers to load exist");
-  return weight_loader(device, config, source, stop, form).load(range);
+  weight_loader loader(device, source, form, stop);
+  bool tied = config.tied_embeddings;
+  // The last span alone reads only the table that it uses, which may spare it a shard.
+  if (tied && range.end == config.layers)
+    tied = range.begin == 0 ? !stores_different_tables(loader, config, source)
+                            : !loader.is_stored(projection);
+  take_all(loader, config, range, tied);
+  std::vector<std::string> prefixes{"lm_head.bias", prefix_of(loader) + "norm.bias"};
+  for (std::uint32_t index = range.begin; index < range.end; ++index)
+    prefixes.push_back(layer_prefix(loader, index));
+  loader.begin_loading(prefixes, "; see --quantize, --layers and --device");
+  decoder_weights weights = take_all(loader, config, range, tied);
+  weights.form = form;
+  weights.rotary_frequencies = device.load_parameter(config.rotary_frequencies);
+  weights.bytes = loader.bytes();
+  return weights;
 }
 
 std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
                                       const checkpoint& source, layer_range range,
                                       gpu::weight_form form) {
-  const std::stop_token never;
-  return weight_loader(device, config, source, never, form).measure(range);
+  weight_loader loader(device, source, form, {});
+  take_all(loader, config, range, config.tied_embeddings);
+  return loader.bytes();
 }
 
 } // namespace troupe

@@ -1,0 +1,79 @@
+#include "model/weight_loader.hpp"
+
+#include "base/units.hpp"
+#include "gpu/elements.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace troupe {
+
+bool weight_loader::is_stored(const std::string& name) const {
+  return std::ranges::binary_search(stored_, name);
+}
+
+std::uint64_t weight_loader::bytes() const {
+  return static_cast<std::uint64_t>(std::min(bytes_, 0x1p63));
+}
+
+std::vector<held_tensor> weight_loader::take(const std::vector<tensor_spec>& specs,
+                                             bool as_floats) {
+  if (stop_.stop_requested())
+    throw std::runtime_error("loading was stopped");
+  std::vector<held_tensor> tensors;
+  for (const tensor_spec& spec : specs) {
+    if (loading_) {
+      tensors.push_back(source_.read(spec));
+      continue;
+    }
+    const gpu::element_type type = source_.type_of(spec);
+    const double each = as_floats ? sizeof(float) : device_.weight_bytes(type, form_);
+    const std::size_t rows = spec.shape.size() == 2 ? spec.shape.front() : 1;
+    bytes_ += std::floor(each * static_cast<double>(rows * spec.shape.back()));
+    used_.insert(spec.name);
+  }
+  return tensors;
+}
+
+std::unique_ptr<gpu::matrix> weight_loader::matrix(const std::vector<tensor_spec>& specs) {
+  const auto tensors = take(specs, false);
+  std::vector<gpu::host_tensor> parts(tensors.size());
+  std::ranges::transform(tensors, parts.begin(), &held_tensor::view);
+  return loading_ ? device_.load_matrix(parts, form_) : nullptr;
+}
+
+std::unique_ptr<gpu::matrix> weight_loader::gated_matrix(const tensor_spec& gate,
+                                                         const tensor_spec& up) {
+  const auto tensors = take({gate, up}, false);
+  return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view, form_) : nullptr;
+}
+
+std::vector<float> weight_loader::floats(const std::vector<tensor_spec>& specs) {
+  std::vector<float> values;
+  for (const held_tensor& tensor : take(specs, true))
+    std::ranges::copy(gpu::to_floats(tensor.view), std::back_inserter(values));
+  return values;
+}
+
+std::unique_ptr<gpu::parameter> weight_loader::parameter(const std::vector<tensor_spec>& specs) {
+  const std::vector<float> values = floats(specs);
+  return loading_ ? device_.load_parameter(values) : nullptr;
+}
+
+void weight_loader::begin_loading(const std::vector<std::string>& prefixes,
+                                  std::string_view advice) {
+  // A tensor that nothing reads is arithmetic that would silently be left out.
+  for (const std::string& name : stored_)
+    if (!used_.contains(name) && !name.ends_with("rotary_emb.inv_freq") &&
+        std::ranges::any_of(prefixes, [&](const auto& at) { return name.starts_with(at); }))
+      throw std::runtime_error(
+          fmt::format("the weights hold {}, which this architecture does not use", name));
+  if (const std::uint64_t free = device_.free_memory(); bytes() > free)
+    throw std::runtime_error(fmt::format("the weights need {}, and {} has {} free{}",
+                                         format_size(bytes()), device_.name(), format_size(free),
+                                         advice));
+  loading_ = true;
+}
+
+} // namespace troupe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "gpu/backend.hpp"
+#include "model/formats/checkpoint.hpp"
+
+#include <set>
+#include <stop_token>
+
+namespace troupe {
+
+/// Takes tensors from a checkpoint to a device. A model asks for all of its tensors twice. The
+/// first time they are only checked and measured, and come back empty; after `begin_loading` they
+/// load.
+class weight_loader {
+public:
+  weight_loader(gpu::backend& device, const checkpoint& source, gpu::weight_form form,
+                std::stop_token stop)
+      : device_(device), source_(source), form_(form), stop_(std::move(stop)),
+        stored_(source.names()) {}
+
+  [[nodiscard]] bool is_stored(const std::string& name) const;
+  /// The bytes that the measured tensors take on the device.
+  [[nodiscard]] std::uint64_t bytes() const;
+
+  // Where there are several `specs`, their tensors are joined in that order.
+  std::unique_ptr<gpu::matrix> matrix(const std::vector<tensor_spec>& specs);
+  std::unique_ptr<gpu::matrix> gated_matrix(const tensor_spec& gate, const tensor_spec& up);
+  std::unique_ptr<gpu::parameter> parameter(const std::vector<tensor_spec>& specs);
+  std::vector<float> floats(const std::vector<tensor_spec>& specs);
+
+  /// Throws std::runtime_error if a tensor under one of `prefixes` was not asked for, or, ending
+  /// with `advice`, if the weights do not fit.
+  void begin_loading(const std::vector<std::string>& prefixes, std::string_view advice = "");
+
+private:
+  std::vector<held_tensor> take(const std::vector<tensor_spec>& specs, bool as_floats);
+
+  gpu::backend& device_;
+  const checkpoint& source_;
+  gpu::weight_form form_;
+  std::stop_token stop_;
+  std::vector<std::string> stored_;
+  std::set<std::string> used_;
+  double bytes_ = 0;
+  bool loading_ = false;
+};
+
+} // namespace troupe
