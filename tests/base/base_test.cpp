@@ -1,4 +1,5 @@
 #include "base/files.hpp"
+#include "base/percent_encoding.hpp"
 #include "base/units.hpp"
 #include "tests/support/catch.hpp"
 #include "tests/support/scratch_folder.hpp"
@@ -22,6 +23,11 @@ TEST_CASE("a quantity that is ambiguous or absurd is refused") {
     CHECK_THROWS_WITH(parse_size(text), mentions("GiB"));
   CHECK_THROWS_WITH(parse_duration("30"), mentions("ms"));
   CHECK_THROWS_WITH(parse_duration("1e30h"), mentions("too large"));
+}
+
+TEST_CASE("percent escapes are decoded once, and malformed ones are kept") {
+  CHECK(percent_decoded("a%2Fb%c3%A9+%2541") == "a/bé+%41");
+  CHECK(percent_decoded("100%%20%zz%-1%2") == "100% %zz%-1%2");
 }
 
 TEST_CASE("JSON is read as editors save it") {

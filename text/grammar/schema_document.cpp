@@ -1,12 +1,12 @@
 #include "text/grammar/schema_document.hpp"
 
 #include "base/errors.hpp"
+#include "base/percent_encoding.hpp"
 #include "base/utf8.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 
@@ -142,19 +142,6 @@ std::string shortened(std::string_view name) {
   constexpr std::size_t longest = 64;
   return name.size() <= longest ? std::string(name)
                                 : to_valid_utf8(name.substr(0, longest)) + "...";
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    unsigned char byte = 0;
-    const char* const digits = text.data() + i + 1;
-    const bool escape = text[i] == '%' && i + 2 < text.size() &&
-                        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += escape ? static_cast<char>(byte) : text[i];
-    i += escape ? 2 : 0;
-  }
-  return decoded;
 }
 
 } // namespace
