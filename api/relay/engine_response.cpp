@@ -69,7 +69,7 @@ std::string engine_response::take(const relay_update& update) {
   }
   if (streamed_) {
     read_lines(update.bytes);
-    if (update.last && (line_ == "data: [DONE]" || data_ == "[DONE]"))
+    if (update.last && (lines_.unfinished() == "data: [DONE]" || data_ == "[DONE]"))
       read_lines("\n\n"); // Some engines leave out the last blank line.
   } else if (!closed_) {
     unsent_ += update.bytes;
@@ -77,30 +77,18 @@ std::string engine_response::take(const relay_update& update) {
   return begun_ ? std::exchange(unsent_, {}) : std::string();
 }
 
-/// A line ends with LF, CRLF or CR. The client gets LF, which is all that some understand.
+/// The client's lines end with LF, which is all that some understand.
 void engine_response::read_lines(std::string_view bytes) {
-  for (const char next : bytes) {
-    if (closed_)
-      return;
-    const bool completes_pair = std::exchange(after_carriage_return_, next == '\r') && next == '\n';
-    if (next != '\r' && next != '\n')
-      line_ += next;
-    else if (!completes_pair)
-      end_line();
+  for (std::optional<std::string_view> line; !closed_ && (line = lines_.take(bytes));) {
+    if (line->empty()) {
+      end_event();
+    } else if (const auto data = net::event_data(*line)) {
+      data_.append(data_.empty() ? "" : "\n").append(*data);
+      event_.append("data: ").append(with_model(*data, model_)) += '\n';
+    } else {
+      event_.append(*line) += '\n';
+    }
   }
-}
-
-void engine_response::end_line() {
-  if (line_.empty()) {
-    end_event();
-  } else if (line_.starts_with("data:")) {
-    const auto data = std::string_view(line_).substr(line_.starts_with("data: ") ? 6 : 5);
-    data_.append(data_.empty() ? "" : "\n").append(data);
-    event_.append("data: ").append(with_model(data, model_)) += '\n';
-  } else {
-    event_.append(line_) += '\n';
-  }
-  line_.clear();
 }
 
 void engine_response::end_event() {

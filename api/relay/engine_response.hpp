@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messages/packets.hpp"
+#include "net/event_stream.hpp"
 #include "net/server/http_exchange.hpp"
 
 #include <optional>
@@ -41,7 +42,7 @@ public:
   /// Whether a stream has reported an error of its own.
   [[nodiscard]] bool erred() const { return erred_; }
   [[nodiscard]] bool too_long() const {
-    return unsent_.size() + event_.size() + line_.size() > max_bytes;
+    return unsent_.size() + event_.size() + lines_.unfinished().size() > max_bytes;
   }
   /// 0 until it has begun.
   [[nodiscard]] unsigned status() const { return status_; }
@@ -58,7 +59,6 @@ public:
 
 private:
   void read_lines(std::string_view bytes);
-  void end_line();
   void end_event();
 
   std::string model_;
@@ -71,8 +71,7 @@ private:
   /// The event that is being read: its whole lines, its data alone, and its unfinished line.
   std::string event_;
   std::string data_;
-  std::string line_;
-  bool after_carriage_return_ = false;
+  net::event_line_reader lines_;
   std::uint32_t events_ = 0;
   std::optional<std::uint32_t> total_tokens_;
   bool streamed_ = false;

@@ -1,5 +1,6 @@
 #include "cli/bench/load.hpp"
 
+#include "net/event_stream.hpp"
 #include "net/http_client.hpp"
 
 #include <boost/json/monotonic_resource.hpp>
@@ -64,21 +65,19 @@ public:
 
   void on_body(std::string_view bytes) {
     const duration now = steady_clock::now() - start_;
-    pending_ += bytes;
-    std::string_view rest = pending_;
-    for (std::size_t end = 0; status_ == 200 && (end = rest.find('\n')) != rest.npos;) {
-      on_line(rest.substr(0, end), now);
-      rest.remove_prefix(end + 1);
-    }
-    pending_.erase(0, pending_.size() - rest.size());
-    if (pending_.size() > line_bytes_max)
+    if (status_ != 200)
+      refusal_ += bytes;
+    else
+      while (const auto line = lines_.take(bytes))
+        on_line(*line, now);
+    if (refusal_.size() + lines_.unfinished().size() > line_bytes_max)
       throw std::runtime_error("the reply has a line of over " + format_size(line_bytes_max));
   }
 
   void on_end() {
     if (status_ != 200)
-      throw std::runtime_error(fmt::format("HTTP {}: {}", status_, error_message(pending_)));
-    on_line(pending_, steady_clock::now() - start_);
+      throw std::runtime_error(fmt::format("HTTP {}: {}", status_, error_message(refusal_)));
+    on_line(lines_.unfinished(), steady_clock::now() - start_);
     if (!done_)
       throw std::runtime_error("the stream ended without [DONE]");
     if (!prompt_tokens_ || !output_tokens_)
@@ -96,22 +95,21 @@ public:
 
 private:
   void on_line(std::string_view line, duration now) {
-    constexpr std::string_view prefix = "data:";
-    if (!line.starts_with(prefix))
+    const auto data = net::event_data(line);
+    if (!data)
       return;
-    line.remove_prefix(line.starts_with("data: ") ? prefix.size() + 1 : prefix.size());
-    if (line.starts_with("[DONE]")) {
+    if (data->starts_with("[DONE]")) {
       done_ = true;
       return;
     }
     std::array<unsigned char, 4096> scratch; // Holds a usual event, so parsing allocates nothing.
     json::monotonic_resource memory(scratch.data(), scratch.size());
     json::error_code not_json;
-    const json::value event = json::parse(line, not_json, &memory);
+    const json::value event = json::parse(*data, not_json, &memory);
     if (not_json)
       throw std::runtime_error("an event is not JSON");
     if (find(event, "/error") != nullptr)
-      throw std::runtime_error("error event: " + error_message(line));
+      throw std::runtime_error("error event: " + error_message(*data));
     on_event(event, now);
   }
 
@@ -140,7 +138,8 @@ private:
   request_record& record_;
   instant start_;
   int status_ = 0;
-  std::string pending_;
+  std::string refusal_;
+  net::event_line_reader lines_;
   std::optional<int> prompt_tokens_;
   std::optional<int> output_tokens_;
   int tokens_seen_ = 0;
