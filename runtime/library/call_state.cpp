@@ -2,6 +2,7 @@
 
 #include "api/request_fields.hpp"
 #include "base/errors.hpp"
+#include "net/event_stream.hpp"
 #include "runtime/library/functions.hpp"
 
 #include <fmt/core.h>
@@ -270,12 +271,11 @@ batch_answer call_handle::take_answer() const {
 } // namespace detail
 
 std::optional<reply_part> reply_stream::next() {
-  constexpr std::string_view field = "data:";
   while (const auto line = handle_.state().take_line()) {
-    const std::size_t start = line->find_first_not_of(' ', field.size());
-    if (!line->starts_with(field) || start == std::string::npos || (*line)[start] != '{')
+    std::string_view data = net::event_data(*line).value_or("");
+    data.remove_prefix(std::min(data.find_first_not_of(' '), data.size()));
+    if (!data.starts_with('{'))
       continue;
-    const std::string_view data = std::string_view(*line).substr(start);
     json::value chunk = read_reply(data);
     if (const json::value* error = chunk.get_object().if_contains("error");
         error != nullptr && !error->is_null())
