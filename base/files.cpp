@@ -1,5 +1,7 @@
 #include "base/files.hpp"
 
+#include "base/utf8.hpp"
+
 #include <boost/json/parser.hpp>
 #include <fmt/core.h>
 
@@ -25,9 +27,7 @@ std::string read_file(const std::filesystem::path& path) {
 
 boost::json::value read_json_file(const std::filesystem::path& path) {
   const std::string bytes = read_file(path) + "\n"; // Ends a comment on the last line.
-  std::string_view text = bytes;
-  if (constexpr std::string_view mark = "\xEF\xBB\xBF"; text.starts_with(mark))
-    text.remove_prefix(mark.size());
+  const std::string_view text = without_bom(bytes);
 
   boost::json::parse_options options;
   options.allow_comments = true;

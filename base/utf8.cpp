@@ -45,4 +45,10 @@ std::string to_valid_utf8(std::string_view bytes) {
   return text + stream.finish();
 }
 
+std::string encode_utf8(char32_t character) {
+  std::string bytes;
+  traits::encode(character, std::back_inserter(bytes));
+  return bytes;
+}
+
 } // namespace troupe

@@ -18,5 +18,11 @@ private:
 };
 
 std::string to_valid_utf8(std::string_view bytes);
+std::string encode_utf8(char32_t character);
+
+/// Removes the byte-order mark with which some editors start a file.
+inline std::string_view without_bom(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
 
 } // namespace troupe

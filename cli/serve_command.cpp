@@ -1,35 +1,24 @@
 #include "cli/serve_command.hpp"
 
 #include "base/log.hpp"
+#include "cli/environment.hpp"
 #include "cli/signals.hpp"
 #include "runtime/serve.hpp"
 
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <malloc.h>
-#include <sys/resource.h>
 
 #include <csignal>
 
 namespace troupe::cli {
-namespace {
-
-/// Each client takes a descriptor, and the usual soft limit is only 1,024.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-} // namespace
 
 int run_serve(const serve_arguments& arguments) {
   const configuration config = read_configuration(arguments);
   spdlog::set_default_logger(spdlog::stderr_color_mt("troupe"));
   spdlog::set_formatter(make_log_formatter(config.node.json_logs));
   spdlog::set_level(spdlog::level::from_str(config.node.log_level));
-  raise_descriptor_limit();
+  raise_open_file_limit();
   // Left to itself, malloc raises this after one large request and then keeps all such memory.
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   // And with less, each chunk of a KV transfer would be returned to the system and faulted in

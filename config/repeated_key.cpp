@@ -1,5 +1,7 @@
 #include "config/repeated_key.hpp"
 
+#include "base/utf8.hpp"
+
 #include <boost/json/basic_parser_impl.hpp>
 
 #include <cstdint>
@@ -59,8 +61,7 @@ struct key_watcher {
 } // namespace
 
 std::optional<std::string> find_repeated_key(std::string_view text) {
-  if (text.starts_with("\xEF\xBB\xBF"))
-    text.remove_prefix(3);
+  text = without_bom(text);
   json::parse_options options;
   options.allow_comments = true;
   options.allow_trailing_commas = true;

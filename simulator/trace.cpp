@@ -1,6 +1,7 @@
 #include "simulator/trace.hpp"
 
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 
 #include <fmt/core.h>
 
@@ -258,11 +259,8 @@ private:
 } // namespace
 
 std::vector<trace_request> read_trace(const std::filesystem::path& path) {
-  std::string text = read_file(path);
-  if (constexpr std::string_view mark = "\xEF\xBB\xBF"; text.starts_with(mark))
-    text.erase(0, mark.size());
-
-  csv_cursor cursor(text);
+  const std::string text = read_file(path);
+  csv_cursor cursor(without_bom(text));
   std::optional<row_reader> reader;
   std::vector<trace_request> requests;
   for (std::int64_t rows = 0; !cursor.at_end() && (reader || rows < header_row_max); ++rows) {

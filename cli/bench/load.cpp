@@ -1,5 +1,6 @@
 #include "cli/bench/load.hpp"
 
+#include "cli/environment.hpp"
 #include "net/event_stream.hpp"
 #include "net/http_client.hpp"
 
@@ -7,7 +8,6 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <array>
@@ -176,14 +176,6 @@ bool writes_text(const bench_target& target) {
           .send(completion_request(target, {.prompt_tokens = 1, .output_tokens = 1}, random))
           .status;
   return status == 200 || status == 429 || status == 503;
-}
-
-/// Each stream takes a socket, and the usual soft limit is 1,024.
-void raise_open_file_limit() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "cli/status/terminal_text.hpp"
 
 #include "base/utf8.hpp"
+#include "text/tokenizer/unicode.hpp"
 
 #include <fmt/core.h>
 #include <utf8proc.h>
@@ -11,16 +12,6 @@ namespace troupe::cli {
 namespace {
 
 constexpr int widest_cell = 64;
-
-/// Removes the first character of valid UTF-8.
-std::pair<utf8proc_int32_t, std::string_view> take_character(std::string_view& text) {
-  utf8proc_int32_t code = 0;
-  const utf8proc_ssize_t size =
-      utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()), std::ssize(text), &code);
-  const std::string_view bytes = text.substr(0, size);
-  text.remove_prefix(size);
-  return {code, bytes};
-}
 
 bool is_shown(utf8proc_int32_t code) {
   const utf8proc_category_t category = utf8proc_category(code);
@@ -46,9 +37,8 @@ cell make_cell(std::string_view content) {
   for (std::string_view rest = whole; !rest.empty();) {
     if (made.width >= widest_cell)
       return {made.text + "...", made.width + 3};
-    const auto [code, bytes] = take_character(rest);
-    made.text += bytes;
-    made.width += utf8proc_charwidth(code);
+    made.text += tokenizing::first_character(rest);
+    made.width += utf8proc_charwidth(tokenizing::take_code_point(rest));
   }
   return made;
 }
@@ -59,7 +49,8 @@ std::string printable(std::string_view text) {
   const std::string valid = to_valid_utf8(text);
   std::string shown;
   for (std::string_view rest = valid; !rest.empty();) {
-    const auto [code, bytes] = take_character(rest);
+    const std::string_view bytes = tokenizing::first_character(rest);
+    const tokenizing::code_point code = tokenizing::take_code_point(rest);
     shown += is_shown(code) ? std::string(bytes) : json_escape(code);
   }
   return shown;

@@ -1,6 +1,7 @@
 #include "model/formats/template_files.hpp"
 
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 #include "model/hub/hub.hpp"
 #include "text/model_card.hpp"
 
@@ -11,8 +12,7 @@ constexpr const char* default_file = "chat_template.jinja";
 constexpr const char* tool_file = "additional_chat_templates/tool_use.jinja";
 
 std::string read_template_file(model_source& source, const char* file) {
-  std::string text = read_file(source.fetch(file));
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+  return std::string(without_bom(read_file(source.fetch(file))));
 }
 
 /// Empty if tokenizer_config.json has no template of that name.

@@ -1,6 +1,7 @@
 #include "model/formats/tokenizer_files.hpp"
 
 #include "base/files.hpp"
+#include "base/utf8.hpp"
 #include "model/families/family.hpp"
 #include "model/hub/hub.hpp"
 
@@ -32,10 +33,8 @@ bool is_bert(const json_fields& config_file) {
 /// tokenizer.json, to amend. What is wrong with it is left for the tokenizer to say.
 class tokenizer_document {
 public:
-  explicit tokenizer_document(std::string text)
-      : text_(std::move(text)), memory_(8 * text_.size()), file_(&memory_) {
-    if (text_.starts_with("\xEF\xBB\xBF"))
-      text_.erase(0, 3);
+  explicit tokenizer_document(std::string_view text)
+      : text_(without_bom(text)), memory_(8 * text_.size()), file_(&memory_) {
     json::error_code error;
     file_ = json::parse(text_, error, &memory_);
     if (const json::array* added = get("added_tokens").if_array())

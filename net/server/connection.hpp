@@ -4,24 +4,16 @@
 #include "base/units.hpp"
 #include "net/server/connection_slots.hpp"
 #include "net/server/request_reader.hpp"
+#include "net/sockets.hpp"
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <boost/asio/write.hpp>
 
 #include <random>
 
 namespace troupe::net::serving {
 
-namespace asio = boost::asio;
+using namespace sockets;
 namespace http = boost::beast::http;
-using boost::system::error_code;
-using tcp = asio::ip::tcp;
-using executor = asio::io_context::executor_type;
-using tcp_socket = tcp::socket::rebind_executor<executor>::other;
-using timer = asio::steady_timer::rebind_executor<executor>::other;
 
 class connection;
 

@@ -110,7 +110,8 @@ value change_case(const call& use) {
   auto& out = use.space.new_text();
   while (!rest.empty()) {
     const int code_point = take_character(rest).code_point;
-    out += encode(out.empty() ? MapFirst(code_point) : MapOthers(code_point));
+    if (code_point >= 0)
+      out += encode_utf8(out.empty() ? MapFirst(code_point) : MapOthers(code_point));
   }
   if (use.space.trusted().covers(require_text(use.subject)))
     use.space.trusted().add(out);

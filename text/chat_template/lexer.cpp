@@ -209,7 +209,7 @@ private:
     const char* end = std::from_chars(number.begin(), number.end(), code_point, base).ptr;
     if (end != number.end() || !utf8proc_codepoint_valid(code_point))
       fail("an escape in a string names no character");
-    return encode(code_point);
+    return encode_utf8(code_point);
   }
 
   std::string_view rest_;

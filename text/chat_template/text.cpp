@@ -226,12 +226,6 @@ character take_last_character(std::string_view& rest) {
   return {bytes, take_character(unread).code_point};
 }
 
-std::string encode(int code_point) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const utf8proc_ssize_t size = utf8proc_encode_char(code_point, bytes.data());
-  return {bytes.begin(), bytes.begin() + size};
-}
-
 std::size_t count_characters(std::string_view bytes) {
   return std::count_if(bytes.begin(), bytes.end(), starts_character);
 }

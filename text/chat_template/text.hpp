@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/utf8.hpp"
 #include "text/chat_template/value.hpp"
 
 // Python's view of strings, and its ways to write values as text.
@@ -14,7 +15,6 @@ struct character {
 character take_character(std::string_view& rest);
 character take_last_character(std::string_view& rest);
 
-std::string encode(int code_point);
 std::size_t count_characters(std::string_view bytes);
 
 /// The byte at which character `index` starts, or the size if there are fewer.

@@ -1,11 +1,12 @@
 #include "text/grammar/characters.hpp"
 
+#include "base/utf8.hpp"
+
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <memory>
 
@@ -152,12 +153,6 @@ std::u32string decode_utf8(std::string_view text) {
     text.remove_prefix(length > 0 ? length : 1);
   }
   return characters;
-}
-
-std::string encode_utf8(char32_t character) {
-  std::array<utf8proc_uint8_t, 4> bytes{};
-  const auto length = utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data());
-  return {bytes.begin(), bytes.begin() + length};
 }
 
 } // namespace troupe::shaping

@@ -48,6 +48,5 @@ std::vector<byte_ranges> to_utf8(const char_set& characters);
 
 /// Invalid bytes become U+FFFD.
 std::u32string decode_utf8(std::string_view text);
-std::string encode_utf8(char32_t character);
 
 } // namespace troupe::shaping
