@@ -38,24 +38,25 @@ std::string as_text(const json::value& value, const std::string& origin) {
 upstream_settings read_upstream(const json::object& entry, const std::string& origin) {
   upstream_settings upstream;
   for (const auto& field : entry) {
-    const std::string place = fmt::format("{}: {}", origin, serialize(json::string(field.key())));
+    const std::string location =
+        fmt::format("{}: {}", origin, serialize(json::string(field.key())));
     if (field.value().is_null())
       continue;
     if (field.key() == "url")
-      upstream.url = as_text(field.value(), place);
+      upstream.url = as_text(field.value(), location);
     else if (field.key() == "api_key_env")
-      upstream.api_key_env = as_text(field.value(), place);
+      upstream.api_key_env = as_text(field.value(), location);
     else if (field.key() == "routes")
       for (const json::value& route :
            field.value().is_array() ? field.value().get_array() : json::array(1, field.value()))
-        upstream.routes.push_back(as_text(route, place));
+        upstream.routes.push_back(as_text(route, location));
     else if (field.key() != "models")
-      throw std::runtime_error(place + " is not one of url, api_key_env, models and routes");
+      throw std::runtime_error(location + " is not one of url, api_key_env, models and routes");
     else if (!field.value().is_object())
-      throw std::runtime_error(place + R"( must be an object, as in {"its name": "our name"})");
+      throw std::runtime_error(location + R"( must be an object, as in {"its name": "our name"})");
     else
       for (const auto& rename : field.value().get_object())
-        upstream.models[rename.key()] = as_text(rename.value(), place);
+        upstream.models[rename.key()] = as_text(rename.value(), location);
   }
   if (upstream.url.empty())
     throw std::runtime_error(origin + ": an entry has no url");
@@ -80,7 +81,7 @@ void apply_value(const option& setting, const json::value& value, const fs::path
 enum class level : bool { top, service };
 
 const option& find_option(std::string_view key, const std::string& own_key,
-                          const std::string& place) {
+                          const std::string& location) {
   const auto setting = std::ranges::find(all_options(), key, &option::key);
   if (setting != all_options().end())
     return *setting;
@@ -89,22 +90,22 @@ const option& find_option(std::string_view key, const std::string& own_key,
     keys.emplace_back(known.key);
   const bool names_model = key == "model" || key == "models" || key == "source";
   throw std::runtime_error(
-      fmt::format("{}: unknown key {}.{}", place, serialize(json::string(key)),
+      fmt::format("{}: unknown key {}.{}", location, serialize(json::string(key)),
                   names_model ? R"( Name a model as in "services": [{"source": "MODEL"}].)"
                               : suggest(key, keys)));
 }
 
 void apply_object(const json::value& object, level where, const fs::path& file,
-                  const std::string& place, node_settings& node, service_settings& service) {
+                  const std::string& location, node_settings& node, service_settings& service) {
   if (!object.is_object())
-    throw std::runtime_error(place + ": expected an object, as in {\"key\": \"value\"}");
+    throw std::runtime_error(location + ": expected an object, as in {\"key\": \"value\"}");
   const std::string own_key = where == level::top ? "services" : "source";
   for (const auto& entry : object.get_object()) {
     const std::string_view key = entry.key();
     if (key == own_key)
       continue;
-    const std::string origin = fmt::format("{}: {}", place, key);
-    const option& setting = find_option(key, own_key, place);
+    const std::string origin = fmt::format("{}: {}", location, key);
+    const option& setting = find_option(key, own_key, location);
     if (where == level::service && setting.set_on_node != nullptr)
       throw std::runtime_error(origin + (key == "name"
                                              ? " is the node's name; a service's is its alias"
@@ -119,11 +120,11 @@ void apply_object(const json::value& object, level where, const fs::path& file,
 
 service_settings read_service(const json::value& entry, const fs::path& file, std::size_t index,
                               node_settings& node, service_settings service) {
-  const std::string place = fmt::format("{}: services[{}]", file.string(), index);
-  apply_object(entry, level::service, file, place, node, service);
+  const std::string location = fmt::format("{}: services[{}]", file.string(), index);
+  apply_object(entry, level::service, file, location, node, service);
   const auto* source = entry.get_object().if_contains("source");
   if (source == nullptr || !source->is_string() || source->get_string().empty())
-    throw std::runtime_error(place + ": source must name a model or a folder");
+    throw std::runtime_error(location + ": source must name a model or a folder");
   service.source = source->get_string();
   // A folder is looked for beside the file first, so that the file works from anywhere.
   std::error_code absent;

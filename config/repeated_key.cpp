@@ -46,10 +46,10 @@ struct key_watcher {
   }
 
   bool on_key(std::string_view last_part, std::size_t /*size*/, json::error_code& /*error*/) {
-    const auto [place, fresh] =
+    const auto [found, fresh] =
         open_objects.back().insert(std::exchange(key, {}).append(last_part));
     if (!fresh && !repeated)
-      repeated = *place;
+      repeated = *found;
     return true;
   }
 

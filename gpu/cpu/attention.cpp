@@ -72,11 +72,11 @@ struct line_sums<Lines, Queries, Runs, std::index_sequence<Sum...>> {
   template <std::size_t Index>
   static constexpr std::size_t query = Queries < vectors ? Index % Queries : Index / vectors;
   template <std::size_t Index>
-  static constexpr std::size_t place = Queries < vectors ? Index / Queries : Index % vectors;
+  static constexpr std::size_t vector_index = Queries < vectors ? Index / Queries : Index % vectors;
   template <std::size_t Index>
-  static constexpr std::size_t run = place<Index> / width;
+  static constexpr std::size_t run = vector_index<Index> / width;
   template <std::size_t Index>
-  static constexpr std::size_t slot = place<Index> % width * lanes;
+  static constexpr std::size_t slot = vector_index<Index> % width * lanes;
 
   HWY_INLINE line_sums() { ((sums[Sum] = hn::Zero(tag)), ...); }
 

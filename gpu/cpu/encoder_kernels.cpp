@@ -149,8 +149,8 @@ HWY_INLINE float mean_around(const float* row, std::size_t size, float centre) {
 /// and Stegun, 7.1.28) and needs no exponential.
 HWY_INLINE vector gelu_of(vector x) {
   // Beyond this, the tail is nothing beside x, and on its way to being subnormal.
-  const vector reach = hn::Min(hn::Abs(x), hn::Set(tag, 8.0F));
-  const vector z = hn::Mul(reach, hn::Set(tag, 0.70710678F));
+  const vector magnitude = hn::Min(hn::Abs(x), hn::Set(tag, 8.0F));
+  const vector z = hn::Mul(magnitude, hn::Set(tag, 0.70710678F));
   vector p = hn::MulAdd(z, hn::Set(tag, 0.0000430638F), hn::Set(tag, 0.0002765672F));
   p = hn::MulAdd(z, p, hn::Set(tag, 0.0001520143F));
   p = hn::MulAdd(z, p, hn::Set(tag, 0.0092705272F));
@@ -160,7 +160,7 @@ HWY_INLINE vector gelu_of(vector x) {
   p = hn::Mul(p, p);
   p = hn::Mul(p, p);
   p = hn::Mul(p, p);
-  return hn::NegMulAdd(hn::Div(reach, hn::Mul(p, p)), hn::Set(tag, 0.5F),
+  return hn::NegMulAdd(hn::Div(magnitude, hn::Mul(p, p)), hn::Set(tag, 0.5F),
                        hn::Max(x, hn::Zero(tag)));
 }
 

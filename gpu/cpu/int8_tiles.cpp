@@ -190,12 +190,12 @@ HWY_INLINE vector pair_sums(const float* group, std::size_t at) {
 
 HWY_INLINE void quantize_inputs(const float* in, input_group& out) {
   // The floor keeps the inverse finite.
-  vector reach = hn::Set(tag, 1e-20F);
+  vector absmax = hn::Set(tag, 1e-20F);
 #pragma GCC unroll 8
   for (std::size_t i = 0; i < int8_group; i += lanes)
-    reach = hn::Max(reach, hn::Max(hn::Abs(hn::LoadU(tag, in + i)), hn::Abs(pair_sums(in, i))));
-  reach = hn::MaxOfLanes(tag, reach);
-  const vector inverse = hn::Div(hn::Set(tag, 127.0F), reach);
+    absmax = hn::Max(absmax, hn::Max(hn::Abs(hn::LoadU(tag, in + i)), hn::Abs(pair_sums(in, i))));
+  absmax = hn::MaxOfLanes(tag, absmax);
+  const vector inverse = hn::Div(hn::Set(tag, 127.0F), absmax);
   const hn::Rebind<std::int8_t, floats> bytes;
   int_vector total = hn::Zero(integers);
 #pragma GCC unroll 8
@@ -205,7 +205,7 @@ HWY_INLINE void quantize_inputs(const float* in, input_group& out) {
     total = hn::Add(total, rounded);
   }
   out.offset = hn::GetLane(hn::Neg(hn::ShiftLeft<7>(hn::SumOfLanes(integers, total))));
-  out.scale = hn::GetLane(reach) * (1.0F / 127);
+  out.scale = hn::GetLane(absmax) * (1.0F / 127);
 }
 
 } // namespace

@@ -7,17 +7,17 @@ namespace troupe::gpu::cpu {
 namespace {
 
 /// Where, among a panel's `2 * lanes` values for one input, its output number `output` lies.
-std::size_t place_in_panel(element_type type, std::size_t lanes, std::size_t output) {
+std::size_t index_in_panel(element_type type, std::size_t lanes, std::size_t output) {
   const std::size_t run = type == element_type::bf16 ? std::min<std::size_t>(lanes, 4) : lanes;
   const std::size_t lane = output % lanes;
   return (lane / run * 2 + output / lanes) * run + lane % run;
 }
 
 /// Where one output's values and scale lie in a group of int8 weights.
-struct int8_places {
-  int8_places(std::size_t lanes, std::size_t output)
+struct int8_offsets {
+  int8_offsets(std::size_t lanes, std::size_t output)
       : first(4 * output), step(8 * lanes),
-        scale(2 * lanes * int8_group + 2 * place_in_panel(element_type::bf16, lanes, output)) {}
+        scale(2 * lanes * int8_group + 2 * index_in_panel(element_type::bf16, lanes, output)) {}
 
   [[nodiscard]] std::size_t value(std::size_t input) const {
     return first + input / 4 * step + input % 4;
@@ -30,7 +30,7 @@ struct int8_places {
 
 void pack_int8_row(const host_tensor& part, std::size_t row, const packed_matrix& weights,
                    std::size_t panel, std::size_t output) {
-  const int8_places places(weights.lanes, output);
+  const int8_offsets offsets(weights.lanes, output);
   for (std::size_t index = 0; index < weights.groups(); ++index) {
     const weight_group group = quantize_group(part, row, index);
     std::byte* to = weights.panel(panel) + index * weights.group_bytes();
@@ -38,19 +38,19 @@ void pack_int8_row(const host_tensor& part, std::size_t row, const packed_matrix
       std::uint32_t four = 0;
       std::memcpy(&four, &group.values[input], sizeof four);
       four ^= 0x80808080;
-      std::memcpy(to + places.value(input), &four, sizeof four);
+      std::memcpy(to + offsets.value(input), &four, sizeof four);
     }
-    std::memcpy(to + places.scale, &group.scale, sizeof group.scale);
+    std::memcpy(to + offsets.scale, &group.scale, sizeof group.scale);
   }
 }
 
 void unpack_int8_row(const packed_matrix& weights, std::size_t panel, std::size_t output,
                      float* out) {
-  const int8_places places(weights.lanes, output);
+  const int8_offsets offsets(weights.lanes, output);
   for (std::size_t i = 0; i < weights.inputs; ++i) {
     const std::byte* group = weights.panel(panel) + i / int8_group * weights.group_bytes();
-    out[i] = static_cast<float>(std::to_integer<int>(group[places.value(i % int8_group)]) - 128) *
-             element_at({element_type::bf16, 1, 1, group + places.scale}, 0);
+    out[i] = static_cast<float>(std::to_integer<int>(group[offsets.value(i % int8_group)]) - 128) *
+             element_at({element_type::bf16, 1, 1, group + offsets.scale}, 0);
   }
 }
 
@@ -72,7 +72,7 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
     return;
   }
   std::byte* to = weights.panel(panel) +
-                  place_in_panel(weights.type, weights.lanes, output) * element_bytes(weights.type);
+                  index_in_panel(weights.type, weights.lanes, output) * element_bytes(weights.type);
   if (weights.type == element_type::f32) {
     const std::vector<float> wide = to_floats({part.type, 1, part.columns, from});
     spread<4>(std::as_bytes(std::span(wide)).data(), part.columns, to, stride);
@@ -124,10 +124,10 @@ void unpack_row(const packed_matrix& weights, std::size_t row, float* out) {
   if (weights.form == weight_form::int8)
     return unpack_int8_row(weights, row / width, row % width, out);
   const host_tensor panel{weights.type, weights.inputs, width, weights.panel(row / width)};
-  const std::size_t place = place_in_panel(weights.type, weights.lanes, row % width);
+  const std::size_t index = index_in_panel(weights.type, weights.lanes, row % width);
   for (std::size_t i = 0; i < weights.inputs; ++i)
     out[i] = element_at(panel, weights.paired ? (i / 2 * width + row % width) * 2 + i % 2
-                                              : i * width + place);
+                                              : i * width + index);
 }
 
 } // namespace troupe::gpu::cpu

@@ -89,9 +89,9 @@ HWY_NOINLINE inline void finish_tile(const product& job, std::size_t row, std::s
   for (std::size_t p = 0; p < group.count; ++p, sums += rows) {
     if (result == product_result::gate || result == product_result::rounded_gate) {
       float* out = job.out->row(row) + group[p] * floats_of_panel(result);
-      const vector reach = hn::Set(tag, 80.0F);
+      const vector bound = hn::Set(tag, 80.0F);
       for (std::size_t r = 0; r < rows; ++r) {
-        const vector decay = exponential(hn::Clamp(hn::Neg(sums[r][0]), hn::Neg(reach), reach));
+        const vector decay = exponential(hn::Clamp(hn::Neg(sums[r][0]), hn::Neg(bound), bound));
         const vector gate = hn::Div(sums[r][0], hn::Add(decay, hn::Set(tag, 1.0F)));
         store_gate(hn::Mul(gate, sums[r][1]), result, out + r * stride);
       }

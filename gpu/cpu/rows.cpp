@@ -24,10 +24,11 @@ void rotate(float* head, const float* angles, std::size_t half) {
   }
 }
 
-/// Stores dimension i as f16 at `to[place(i)]`, saturating so that the cache holds no infinity.
-/// Within a vector, places are `Step` apart.
-template <std::size_t Step, class Place>
-HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t* to, Place place) {
+/// Stores dimension i as f16 at `to[offset_of(i)]`, saturating so that the cache holds no infinity.
+/// Within a vector, offsets are `Step` apart.
+template <std::size_t Step, class Offset>
+HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t* to,
+                             Offset offset_of) {
   const hn::Rebind<hwy::float16_t, floats> halves;
   const hn::Rebind<std::uint16_t, floats> words;
   const vector largest = hn::Set(tag, 65504.0F);
@@ -35,7 +36,7 @@ HWY_INLINE void store_halves(const float* head, std::size_t size, std::uint16_t*
     const vector bounded = hn::Clamp(hn::LoadU(tag, head + i), hn::Neg(largest), largest);
     std::uint16_t bits[lanes];
     hn::StoreU(hn::BitCast(words, hn::DemoteTo(halves, bounded)), words, bits);
-    std::uint16_t* first = to + place(i);
+    std::uint16_t* first = to + offset_of(i);
     const std::size_t count = std::min(lanes, size - i);
     if (Step == 1 && count == lanes)
       std::memcpy(first, bits, sizeof bits);

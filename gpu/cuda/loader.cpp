@@ -28,9 +28,9 @@ std::string find_module() {
     return chosen;
   const auto folder = own_folder();
   // The last is for a library in a folder such as lib/x86_64-linux-gnu.
-  for (const auto& place :
+  for (const auto& candidate :
        {folder, folder.parent_path() / "lib" / "troupe", folder.parent_path() / "troupe"}) {
-    const auto path = place / "libtroupe_cuda.so";
+    const auto path = candidate / "libtroupe_cuda.so";
     if (!std::filesystem::exists(path))
       continue;
     // Asked first, so that a machine with no GPU does not map half a gigabyte of cuBLAS.

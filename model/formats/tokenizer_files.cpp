@@ -40,7 +40,7 @@ public:
     if (const json::array* added = get("added_tokens").if_array())
       for (std::size_t index = 0; index < added->size(); ++index)
         if (const json::string* content = member_of((*added)[index], "content").if_string())
-          places_.emplace(*content, index);
+          added_indices_.emplace(*content, index);
   }
 
   [[nodiscard]] const json::value& get(std::string_view key) const { return member_of(file_, key); }
@@ -57,7 +57,7 @@ public:
     const json::object* words = member_of(get("model"), "vocab").if_object();
     return words == nullptr
                ? 0
-               : words->size() + std::ranges::count_if(places_, [&](const auto& added) {
+               : words->size() + std::ranges::count_if(added_indices_, [&](const auto& added) {
                    return !words->contains(added.first);
                  });
   }
@@ -67,7 +67,7 @@ public:
   }
 
   [[nodiscard]] bool has_added(const std::string& content) const {
-    return places_.contains(content);
+    return added_indices_.contains(content);
   }
 
   /// Adds a token, or gives one that is there these flags. Ids follow from the order of the list.
@@ -77,10 +77,10 @@ public:
     if (content.empty() || !get("added_tokens").is_array())
       return;
     json::array& added = file_.at("added_tokens").get_array();
-    const auto [place, is_new] = places_.emplace(content, added.size());
+    const auto [found, is_new] = added_indices_.emplace(content, added.size());
     if (is_new)
       added.emplace_back(json::object{{"content", content}});
-    json::object& token = added[place->second].get_object();
+    json::object& token = added[found->second].get_object();
     for (const auto& flag : flags) {
       changed_ = changed_ || token[flag.key()] != flag.value();
       token[flag.key()] = flag.value();
@@ -95,7 +95,7 @@ private:
   json::monotonic_resource memory_;
   json::value file_;
   /// Of each added token in its list, by content.
-  std::map<std::string, std::size_t> places_;
+  std::map<std::string, std::size_t> added_indices_;
   bool changed_ = false;
 };
 

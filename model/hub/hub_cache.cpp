@@ -52,7 +52,7 @@ fs::path hub_cache::snapshot(const std::string& commit) const {
   return folder_ / "snapshots" / commit;
 }
 
-fs::path hub_cache::place(const std::string& commit, const std::string& file) const {
+fs::path hub_cache::path_of(const std::string& commit, const std::string& file) const {
   return snapshot(commit) / file;
 }
 
@@ -66,10 +66,10 @@ bool hub_cache::holds_weights(const std::string& commit) const {
 
 std::optional<file_facts> hub_cache::recall(const std::string& commit,
                                             const std::string& file) const {
-  if (!fs::exists(place(commit, file)))
+  if (!fs::exists(path_of(commit, file)))
     return recall_from_notes(commit, file);
   std::error_code not_a_link;
-  const std::string id = fs::read_symlink(place(commit, file), not_a_link).filename();
+  const std::string id = fs::read_symlink(path_of(commit, file), not_a_link).filename();
   return file_facts{
       .exists = true,
       .id = is_blob_id(id) ? id : recall_from_notes(commit, file).value_or(file_facts{}).id};
@@ -117,7 +117,7 @@ fs::path hub_cache::lock(const std::string& id) const {
 
 void hub_cache::link(const std::string& commit, const std::string& file,
                      const std::string& id) const {
-  const fs::path path = place(commit, file);
+  const fs::path path = path_of(commit, file);
   if (std::error_code absent; fs::equivalent(path, blob(id), absent))
     return;
   fs::create_directories(path.parent_path());
@@ -135,10 +135,10 @@ void hub_cache::link(const std::string& commit, const std::string& file,
 
 bool hub_cache::is_sound(const std::string& commit, const std::string& file,
                          const std::stop_token& stop) const {
-  if (!fs::exists(place(commit, file)))
+  if (!fs::exists(path_of(commit, file)))
     return false;
   const std::string id = recall(commit, file).value().id;
-  return id.empty() || matches(place(commit, file), id, stop);
+  return id.empty() || matches(path_of(commit, file), id, stop);
 }
 
 bool hub_cache::matches(const fs::path& copy, const std::string& id,

@@ -29,8 +29,8 @@ public:
   /// The folder that holds the downloaded files of a commit.
   [[nodiscard]] std::filesystem::path snapshot(const std::string& commit) const;
   /// Where a file is, once it has been downloaded.
-  [[nodiscard]] std::filesystem::path place(const std::string& commit,
-                                            const std::string& file) const;
+  [[nodiscard]] std::filesystem::path path_of(const std::string& commit,
+                                              const std::string& file) const;
   [[nodiscard]] bool holds_weights(const std::string& commit) const;
 
   /// Nothing, if only the hub can tell.

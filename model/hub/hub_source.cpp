@@ -24,7 +24,7 @@ public:
       cache_.pin(revision, commit_);
     }
     was_cached_ = cache_.holds_weights(commit_);
-    had_files_ = was_cached_ || fs::exists(cache_.place(commit_, "config.json"));
+    had_files_ = was_cached_ || fs::exists(cache_.path_of(commit_, "config.json"));
   }
 
   bool has(const std::string& file) override {
@@ -70,15 +70,15 @@ public:
 
   fs::path fetch(const std::string& file) override {
     require_contained(file);
-    fs::path place = cache_.place(commit_, file);
-    if (!fs::exists(place)) {
+    fs::path path = cache_.path_of(commit_, file);
+    if (!fs::exists(path)) {
       const auto known = cache_.recall(commit_, file);
       const bool needs_hub = !known || (known->exists && !fs::exists(cache_.blob(known->id)));
       client_.download(cache_, commit_, file, existing(needs_hub ? describe(file) : *known));
     }
     if (!cache_.is_sound(commit_, file, stop_))
       mend(file);
-    return place;
+    return path;
   }
 
   std::string sha256(const std::string& file) override {
@@ -108,9 +108,9 @@ private:
 
   /// Replaces or refuses a cached file that does not match its checksum.
   void mend(const std::string& file) {
-    const std::string changed = fs::canonical(cache_.place(commit_, file));
+    const std::string changed = fs::canonical(cache_.path_of(commit_, file));
     // Anything but a link to weights is more likely someone's own edit than damage.
-    if (!file.ends_with(".safetensors") || !fs::is_symlink(cache_.place(commit_, file)))
+    if (!file.ends_with(".safetensors") || !fs::is_symlink(cache_.path_of(commit_, file)))
       throw std::runtime_error(fmt::format(
           "{} was edited or damaged: it does not match its checksum. Delete it to have it "
           "downloaded again; or, to serve it as it is, name the folder {}",

@@ -23,7 +23,7 @@ struct server_state {
   http_server::error_page error;
   http_protection protection;
   http_limits limits;
-  seating<connection> seats;
+  connection_slots<connection> slots;
   byte_total held = 0;
   /// Those in flight, on all connections.
   std::size_t writes = 0;
@@ -43,8 +43,8 @@ public:
     error_code ignored;
     std::ignore = socket_.set_option(tcp::no_delay(true), ignored);
     std::ignore = socket_.non_blocking(true, ignored);
-    server_.seats.enter(place_, *this);
-    find_seat();
+    server_.slots.enter(slot_, *this);
+    find_slot();
     await_request();
     if (server_.protection.tls)
       expire_after(handshake_timeout);
@@ -110,7 +110,7 @@ public:
   /// For a surplus connection that cannot be waited for. The refusal fits its socket's buffer.
   void dismiss() {
     if (reader_.reading() && (shaken_hands_ || !server_.protection.tls))
-      refuse_for_lack_of_seats();
+      refuse_for_lack_of_slots();
     close();
   }
 
@@ -118,7 +118,7 @@ public:
     error_code ignored;
     std::ignore = socket_.close(ignored);
     deadline_.cancel();
-    server_.seats.leave(place_);
+    server_.slots.leave(slot_);
     reader_.abandon();
     if (const auto left = std::exchange(events_, {}).left)
       left();
@@ -147,17 +147,17 @@ private:
     return is_plain ? std::string(given) : fmt::format("req_{:016x}", server_.random());
   }
 
-  bool find_seat() {
-    auto& seats = server_.seats;
-    if (!seats.is_surplus(place_))
+  bool find_slot() {
+    auto& slots = server_.slots;
+    if (!slots.is_surplus(slot_))
       return true;
-    if (!seats.has_free_seat()) {
-      connection* idle = seats.longest_idle(timer::clock_type::now());
+    if (!slots.has_free_slot()) {
+      connection* idle = slots.longest_idle(timer::clock_type::now());
       if (idle == nullptr)
         return false;
       idle->close();
     }
-    seats.seat(place_);
+    slots.admit(slot_);
     return true;
   }
 
@@ -186,7 +186,7 @@ private:
     label_.clear();
     screened_ = {};
     expire_after(server_.limits.idle_timeout);
-    server_.seats.note_idle(place_, deadline_.expiry() - server_.limits.idle_timeout);
+    server_.slots.note_idle(slot_, deadline_.expiry() - server_.limits.idle_timeout);
     within_memory([this] { parse(); });
   }
 
@@ -261,7 +261,7 @@ private:
         go_on(made.new_head);
     }
     if (!reader_.reading() || reader_.got_some())
-      server_.seats.note_busy(place_);
+      server_.slots.note_busy(slot_);
     if (reader_.got_some() && !had_begun) // The time that it stood idle does not count.
       expire_after(server_.limits.idle_timeout);
   }
@@ -296,8 +296,8 @@ private:
     const std::string_view encoding = request[http::field::content_encoding];
     if ((head_only_ || head.method == "GET") && head.path == "/health" && !head.has_body)
       answer = {200, R"({"status":"ok"})"};
-    else if (!find_seat())
-      refuse_for_lack_of_seats();
+    else if (!find_slot())
+      refuse_for_lack_of_slots();
     else if (answer && (answer->status >= 400 || head.has_body))
       refuse(*answer);
     else if (head.has_body && !encoding.empty() && is_compression(encoding))
@@ -331,17 +331,17 @@ private:
                                server_.limits.held_bytes >> 20));
   }
 
-  void refuse_for_lack_of_seats() {
+  void refuse_for_lack_of_slots() {
     refuse_for_now(fmt::format("The server has reached its limit of {} connections{}.",
-                               server_.seats.seats(),
-                               server_.seats.seats() < server_.limits.connections
+                               server_.slots.limit(),
+                               server_.slots.limit() < server_.limits.connections
                                    ? ", which follows from its limit on open files (ulimit -n)"
                                    : ""));
   }
 
   void finish_request() {
     auto [message, share] = reader_.take();
-    keep_alive_ = message.keep_alive() && !server_.seats.is_surplus(place_);
+    keep_alive_ = message.keep_alive() && !server_.slots.is_surplus(slot_);
     chunked_ = message.version() >= 11;
     if (screened_.answer) {
       respond(*screened_.answer);
@@ -430,7 +430,7 @@ private:
   tcp_socket socket_;
   timer deadline_;
   server_state& server_;
-  seating<connection>::place place_;
+  connection_slots<connection>::handle slot_;
   std::optional<tls_session> tls_;
   request_reader reader_;
   std::string label_;

@@ -6,10 +6,10 @@
 
 namespace troupe::net {
 
-/// Decides which connections a server keeps. Each is *busy* or *idle* in one of the seats, or else
+/// Decides which connections a server keeps. Each is *busy* or *idle* in one of the slots, or else
 /// *surplus*: it is kept only to be told that there is no room.
 template <class Connection>
-class seating {
+class connection_slots {
 public:
   using instant = std::chrono::steady_clock::time_point;
 
@@ -17,27 +17,27 @@ public:
   static constexpr std::chrono::seconds least_idle_time{1};
 
 private:
-  struct occupant {
+  struct entry {
     Connection* connection = nullptr;
     instant idle_since;
   };
-  using row = std::list<occupant>;
+  using queue = std::list<entry>;
 
 public:
   /// Kept by each connection.
-  class place {
-    friend class seating;
-    row* row_ = nullptr;
-    typename row::iterator at_;
+  class handle {
+    friend class connection_slots;
+    queue* queue_ = nullptr;
+    typename queue::iterator at_;
   };
 
-  explicit seating(std::size_t seats) : seats_(seats) {}
+  explicit connection_slots(std::size_t limit) : limit_(limit) {}
 
-  [[nodiscard]] std::size_t seats() const { return seats_; }
-  [[nodiscard]] bool has_free_seat() const { return busy_.size() + idle_.size() < seats_; }
-  [[nodiscard]] bool is_surplus(const place& own) const { return own.row_ == &surplus_; }
+  [[nodiscard]] std::size_t limit() const { return limit_; }
+  [[nodiscard]] bool has_free_slot() const { return busy_.size() + idle_.size() < limit_; }
+  [[nodiscard]] bool is_surplus(const handle& own) const { return own.queue_ == &surplus_; }
   [[nodiscard]] bool is_crowded() const {
-    return surplus_.size() >= std::clamp<std::size_t>(seats_ / 8, 1, 64);
+    return surplus_.size() >= std::clamp<std::size_t>(limit_ / 8, 1, 64);
   }
 
   /// The next two are null if there is none.
@@ -50,43 +50,43 @@ public:
                : nullptr;
   }
 
-  /// It is surplus until `seat` is called.
-  void enter(place& own, Connection& connection) {
-    own.row_ = &surplus_;
+  /// It is surplus until `admit` is called.
+  void enter(handle& own, Connection& connection) {
+    own.queue_ = &surplus_;
     own.at_ = surplus_.insert(surplus_.end(), {&connection, {}});
   }
 
-  void seat(place& own) { move(own, busy_); }
+  void admit(handle& own) { move(own, busy_); }
 
-  void note_busy(place& own) {
-    if (own.row_ == &idle_)
+  void note_busy(handle& own) {
+    if (own.queue_ == &idle_)
       move(own, busy_);
   }
 
-  void note_idle(place& own, instant now) {
-    if (own.row_ != &busy_)
+  void note_idle(handle& own, instant now) {
+    if (own.queue_ != &busy_)
       return;
     move(own, idle_);
     own.at_->idle_since = now;
   }
 
-  void leave(place& own) {
-    if (own.row_ != nullptr)
-      own.row_->erase(own.at_);
-    own.row_ = nullptr;
+  void leave(handle& own) {
+    if (own.queue_ != nullptr)
+      own.queue_->erase(own.at_);
+    own.queue_ = nullptr;
   }
 
 private:
-  static void move(place& own, row& to) {
-    to.splice(to.end(), *own.row_, own.at_);
-    own.row_ = &to;
+  static void move(handle& own, queue& to) {
+    to.splice(to.end(), *own.queue_, own.at_);
+    own.queue_ = &to;
   }
 
-  std::size_t seats_;
+  std::size_t limit_;
   /// Each is in the order of arrival.
-  row busy_;
-  row idle_;
-  row surplus_;
+  queue busy_;
+  queue idle_;
+  queue surplus_;
 };
 
 } // namespace troupe::net

@@ -89,11 +89,11 @@ public:
       : server_{.error = std::move(errors),
                 .protection = std::move(protection),
                 .limits = limits,
-                .seats = seating<connection>(connection_limit(limits))} {
+                .slots = connection_slots<connection>(connection_limit(limits))} {
     try {
-      const tcp::endpoint place =
+      const tcp::endpoint endpoint =
           *tcp::resolver(context_).resolve(host, std::to_string(port)).begin();
-      acceptor_ = {context_.get_executor(), place};
+      acceptor_ = {context_.get_executor(), endpoint};
     } catch (const boost::system::system_error& error) {
       throw std::runtime_error(
           fmt::format("cannot listen on {} port {}: {}. Choose another with --host or --port", host,
@@ -143,7 +143,7 @@ private:
   }
 
   void accept() {
-    if (server_.seats.is_crowded()) {
+    if (server_.slots.is_crowded()) {
       accept_later();
       return;
     }
@@ -152,15 +152,15 @@ private:
         return;
       if (error) { // Out of file descriptors, most likely: trying again at once would spin.
         warn(fmt::format("cannot accept a connection: {}", error.message()));
-        if (connection* idle = server_.seats.longest_idle(timer::clock_type::now()))
+        if (connection* idle = server_.slots.longest_idle(timer::clock_type::now()))
           idle->close();
         accept_later();
         return;
       }
       std::make_shared<connection>(std::move(socket), server_)->start();
-      if (server_.seats.oldest_surplus() != nullptr)
+      if (server_.slots.oldest_surplus() != nullptr)
         warn(fmt::format("turning clients away at the limit of {} connections",
-                         server_.seats.seats()));
+                         server_.slots.limit()));
       accept();
     });
   }
@@ -171,7 +171,7 @@ private:
     pause_.async_wait([this](error_code) {
       if (!acceptor_.is_open())
         return;
-      while (connection* surplus = server_.seats.oldest_surplus())
+      while (connection* surplus = server_.slots.oldest_surplus())
         surplus->dismiss();
       accept();
     });

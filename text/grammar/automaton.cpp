@@ -42,12 +42,12 @@ void automaton::charge(std::size_t steps) {
 automaton::state automaton::intern(item_set& items) {
   std::ranges::sort(items);
   items.erase(std::unique(items.begin(), items.end()), items.end());
-  const auto [place, added] = ids_.try_emplace(items, states_.size());
+  const auto [slot, added] = ids_.try_emplace(items, states_.size());
   if (added) {
-    states_.push_back({&place->first});
+    states_.push_back({&slot->first});
     memory_ += state_bytes + items.size() * sizeof(item);
   }
-  return place->second;
+  return slot->second;
 }
 
 automaton::state automaton::start(bool after_optional_space) {

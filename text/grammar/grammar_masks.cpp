@@ -31,11 +31,11 @@ public:
       index_.emplace(tokens_, vocabulary_, stop_tokens_);
     if (memory_ > full_at_)
       shrink();
-    cursor& place = cursor_for(grammar);
-    known_grammar& known = *place.grammar;
+    cursor& reading = cursor_for(grammar);
+    known_grammar& known = *reading.grammar;
     try {
-      advance(place, reply);
-      std::shared_ptr<const token_mask> mask = mask_of(known, place.state);
+      advance(reading, reply);
+      std::shared_ptr<const token_mask> mask = mask_of(known, reading.state);
       recount(known);
       return mask;
     } catch (...) {
@@ -76,18 +76,18 @@ private:
     std::erase_if(cursors_, [](const auto& each) { return each.first.expired(); });
   }
 
-  void advance(cursor& place, std::span<const token_id> reply) const {
-    automaton& rules = place.grammar->rules;
-    if (place.read.empty() || place.read.size() > reply.size() ||
-        !std::equal(place.read.begin(), place.read.end(), reply.begin())) {
+  void advance(cursor& reading, std::span<const token_id> reply) const {
+    automaton& rules = reading.grammar->rules;
+    if (reading.read.empty() || reading.read.size() > reply.size() ||
+        !std::equal(reading.read.begin(), reading.read.end(), reply.begin())) {
       rules.renew_allowance();
-      place.state = index_->start(rules);
-      place.read.clear();
+      reading.state = index_->start(rules);
+      reading.read.clear();
     }
-    for (const token_id token : reply.subspan(place.read.size())) {
+    for (const token_id token : reply.subspan(reading.read.size())) {
       rules.renew_allowance();
-      place.state = index_->after(rules, place.state, token);
-      place.read.push_back(token);
+      reading.state = index_->after(rules, reading.state, token);
+      reading.read.push_back(token);
     }
   }
 
@@ -113,8 +113,8 @@ private:
   void shrink() {
     forget_ended_replies();
     std::map<const known_grammar*, std::vector<automaton::state*>> in_use;
-    for (auto& [owner, place] : cursors_)
-      in_use[place.grammar].push_back(&place.state);
+    for (auto& [owner, reading] : cursors_)
+      in_use[reading.grammar].push_back(&reading.state);
     std::erase_if(grammars_, [&](const auto& each) { return !in_use.contains(&each.second); });
     memory_ = 0;
     for (auto& [written, known] : grammars_) {

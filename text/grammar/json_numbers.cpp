@@ -167,13 +167,13 @@ private:
     if (const auto found = by_reading_.find(at); found != by_reading_.end())
       return found->second;
     const targets next = targets_of(at);
-    const auto [place, added] = by_targets_.try_emplace(next, nowhere);
+    const auto [slot, added] = by_targets_.try_emplace(next, nowhere);
     if (added && std::ranges::min(next) != nowhere) {
-      place->second = out_.add_node();
-      add_edges(place->second, next);
+      slot->second = out_.add_node();
+      add_edges(slot->second, next);
     }
-    by_reading_.emplace(at, place->second);
-    return place->second;
+    by_reading_.emplace(at, slot->second);
+    return slot->second;
   }
 
   void add_edges(node_id from, const targets& next) {

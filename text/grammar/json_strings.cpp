@@ -46,9 +46,9 @@ rule json_strings::rule_for(const string_demands& demands, std::uint32_t max_len
 }
 
 rule json_strings::one_character(const char_set& characters) {
-  const auto [place, added] = characters_.try_emplace(characters);
+  const auto [slot, added] = characters_.try_emplace(characters);
   if (!added)
-    return place->second;
+    return slot->second;
   const node_id entry = out_.add_node();
   // Characters that end alike share their last nodes.
   std::map<std::tuple<unsigned char, unsigned char, node_id>, node_id> endings;
@@ -66,8 +66,8 @@ rule json_strings::one_character(const char_set& characters) {
                next);
   }
   add_escapes(entry, characters);
-  place->second = {entry};
-  return place->second;
+  slot->second = {entry};
+  return slot->second;
 }
 
 /// A free string may use every escape. Within a pattern, a character has only its usual spelling.
@@ -81,8 +81,8 @@ void json_strings::add_escapes(node_id entry, const char_set& characters) {
   std::vector<std::string> numbered;
   for (const auto& [low, high] : escaped.ranges())
     for (char32_t each = low; each <= high; ++each)
-      if (const std::size_t place = lettered.find(each); place != std::u32string_view::npos)
-        out_.text(after, std::string_view("\"\\bfnrt").substr(place, 1), exit_node);
+      if (const std::size_t index = lettered.find(each); index != std::u32string_view::npos)
+        out_.text(after, std::string_view("\"\\bfnrt").substr(index, 1), exit_node);
       else
         numbered.push_back(fmt::format("u{:04x}", static_cast<unsigned>(each)));
   if (free) {

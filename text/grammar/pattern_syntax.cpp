@@ -246,10 +246,10 @@ private:
   char32_t hex(unsigned digits) {
     char32_t number = 0;
     for (; digits > 0; --digits) {
-      const std::size_t place = std::u32string_view(U"0123456789abcdefABCDEF").find(next());
-      if (place == std::u32string_view::npos)
+      const std::size_t index = std::u32string_view(U"0123456789abcdefABCDEF").find(next());
+      if (index == std::u32string_view::npos)
         malformed("an escape lacks a hexadecimal digit");
-      number = number * 16 + static_cast<char32_t>(place < 16 ? place : place - 6);
+      number = number * 16 + static_cast<char32_t>(index < 16 ? index : index - 6);
     }
     return number;
   }

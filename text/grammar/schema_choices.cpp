@@ -117,8 +117,8 @@ std::vector<conjunction> schema_choices::of(const conjunction& schemas) {
 }
 
 const std::vector<conjunction>& schema_choices::expand(schema expanded, unsigned depth) {
-  const auto [place, added] = expanded_.try_emplace(expanded);
-  std::optional<std::vector<conjunction>>& result = place->second;
+  const auto [slot, added] = expanded_.try_emplace(expanded);
+  std::optional<std::vector<conjunction>>& result = slot->second;
   if (result)
     return *result;
   if (!added)
@@ -159,10 +159,10 @@ conjunction schema_choices::own_demands(schema owner) {
                                ? discriminator->get_object().if_contains("propertyName")
                                : nullptr;
   if (tag != nullptr && tag->is_string()) {
-    const auto [place, added] = tag_schemas_.try_emplace(tag->get_string());
+    const auto [slot, added] = tag_schemas_.try_emplace(tag->get_string());
     if (added)
-      place->second.emplace_object()["required"].emplace_array().push_back(*tag);
-    own.push_back(&place->second);
+      slot->second.emplace_object()["required"].emplace_array().push_back(*tag);
+    own.push_back(&slot->second);
   }
   return own;
 }

@@ -22,9 +22,9 @@ public:
   [[nodiscard]] schema target_of(schema from) const;
 
   /// Such as "parameters.properties.name.pattern"; `keyword` may be empty.
-  [[nodiscard]] std::string path_of(schema place, std::string_view keyword = {}) const;
+  [[nodiscard]] std::string path_of(schema part, std::string_view keyword = {}) const;
   /// Throws invalid_input. `reason` follows the path.
-  [[noreturn]] void refuse(schema place, std::string_view keyword, std::string_view reason) const;
+  [[noreturn]] void refuse(schema part, std::string_view keyword, std::string_view reason) const;
 
 private:
   struct location {

@@ -106,7 +106,7 @@ private:
   }
 
   const std::vector<rule>& rules_for(const conjunction& schemas) {
-    const auto [place, added] = by_schemas_.try_emplace(schemas);
+    const auto [slot, added] = by_schemas_.try_emplace(schemas);
     if (added) {
       std::set<rule> rules;
       for (const conjunction& choice : choices_.of(schemas)) {
@@ -115,9 +115,9 @@ private:
           known->second = rules_of_choice(choice, {});
         rules.insert(known->second.begin(), known->second.end());
       }
-      place->second.assign(rules.begin(), rules.end());
+      slot->second.assign(rules.begin(), rules.end());
     }
-    return place->second;
+    return slot->second;
   }
 
   std::vector<rule> rules_of_choice(const conjunction& choice,
@@ -179,10 +179,10 @@ private:
   }
 
   rule literals(const std::vector<std::string>& texts) {
-    const auto [place, added] = parts_.literals.try_emplace(texts);
+    const auto [slot, added] = parts_.literals.try_emplace(texts);
     if (added)
-      place->second = out_.one_of(texts);
-    return place->second;
+      slot->second = out_.one_of(texts);
+    return slot->second;
   }
 
   number_demands number_demands_of(const conjunction& choice) {
@@ -211,10 +211,10 @@ private:
   rule number(const conjunction& choice, bool integer) {
     number_demands demands = number_demands_of(choice);
     demands.integer = integer;
-    const auto [place, added] = parts_.numbers.try_emplace(demands);
+    const auto [slot, added] = parts_.numbers.try_emplace(demands);
     if (added)
-      place->second = at(choice, {}, [&] { return add_number_rule(out_, demands); });
-    return place->second;
+      slot->second = at(choice, {}, [&] { return add_number_rule(out_, demands); });
+    return slot->second;
   }
 
   /// With the greatest length.
@@ -251,15 +251,15 @@ private:
 
   /// An array's budget is the items that it may have after those that are written out one by one.
   rule container(unsigned type, const conjunction& choice) {
-    const auto [place, added] = containers_.try_emplace({type, choice});
+    const auto [slot, added] = containers_.try_emplace({type, choice});
     if (added) {
-      place->second.entry = out_.add_node();
+      slot->second.entry = out_.add_node();
       const std::uint32_t most = counts_of(choice, "minItems", "maxItems").most;
       if (type == types::array && most != unlimited)
-        place->second.budget = most - unrolled_items(choice);
-      unwritten_.push_back(&*place);
+        slot->second.budget = most - unrolled_items(choice);
+      unwritten_.push_back(&*slot);
     }
-    return place->second;
+    return slot->second;
   }
 
   static std::uint32_t unrolled_items(const conjunction& choice) {

@@ -142,18 +142,18 @@ private:
 
   term_id intern(term made) {
     work_.charge(2 + made.parts.size());
-    const auto [place, added] = ids_.try_emplace(made, 0);
+    const auto [slot, added] = ids_.try_emplace(made, 0);
     if (added)
-      place->second = add(std::move(made));
-    return place->second;
+      slot->second = add(std::move(made));
+    return slot->second;
   }
 
   term_id character(const char_set& set, term_id next) {
     work_.charge(set.ranges().size() / 4);
-    const auto [place, added] = set_ids_.try_emplace(set, sets_.size());
+    const auto [slot, added] = set_ids_.try_emplace(set, sets_.size());
     if (added)
-      sets_.push_back(&place->first);
-    return intern({kind::character, {next}, place->second});
+      sets_.push_back(&slot->first);
+    return intern({kind::character, {next}, slot->second});
   }
 
   term_id negation(term_id negated) {
@@ -270,7 +270,7 @@ string_automaton::string_automaton(const string_demands& demands, pattern_reader
   boost::unordered_flat_map<term_id, std::uint32_t> state_ids;
   std::map<std::vector<std::uint32_t>, std::uint32_t> set_ids;
   const auto set_of = [&](const std::vector<std::uint32_t>& members) {
-    const auto [place, added] = set_ids.try_emplace(members, sets.size());
+    const auto [slot, added] = set_ids.try_emplace(members, sets.size());
     if (added) {
       std::vector<char_range> ranges;
       for (const std::uint32_t member : members)
@@ -278,7 +278,7 @@ string_automaton::string_automaton(const string_demands& demands, pattern_reader
       work.charge(4 * ranges.size());
       sets.emplace_back(std::move(ranges));
     }
-    return place->second;
+    return slot->second;
   };
 
   std::uint32_t covered = unlimited;

@@ -79,23 +79,24 @@ void bpe_model::read_merges(const json_fields& model) {
   }
 }
 
-void bpe_model::encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const {
+void bpe_model::encode(std::string_view word, workspace& scratch,
+                       std::vector<token_id>& ids) const {
   if (const auto whole = takes_whole_words_ ? find(word) : std::nullopt) {
     ids.push_back(*whole);
     return;
   }
-  spell_out(word, room);
-  if (room.symbols.empty())
+  spell_out(word, scratch);
+  if (scratch.symbols.empty())
     return;
-  merge_all(room);
-  for (std::int32_t index = 0; index != none; index = room.symbols[index].next)
-    ids.push_back(room.symbols[index].id);
+  merge_all(scratch);
+  for (std::int32_t index = 0; index != none; index = scratch.symbols[index].next)
+    ids.push_back(scratch.symbols[index].id);
 }
 
 /// A character with no token, no fallback and no unknown token is dropped, as it was in training.
-void bpe_model::spell_out(std::string_view word, workspace& room) const {
+void bpe_model::spell_out(std::string_view word, workspace& scratch) const {
   ensure(word.size() < std::numeric_limits<std::int32_t>::max(), "a word's symbols can be indexed");
-  auto& symbols = room.symbols;
+  auto& symbols = scratch.symbols;
   symbols.clear();
   const auto append = [&](token_id id) {
     const auto index = static_cast<std::int32_t>(symbols.size());
@@ -125,9 +126,9 @@ void bpe_model::spell_out(std::string_view word, workspace& room) const {
     symbols.back().next = none;
 }
 
-void bpe_model::merge_all(workspace& room) const {
-  auto& symbols = room.symbols;
-  auto& candidates = room.candidates;
+void bpe_model::merge_all(workspace& scratch) const {
+  auto& symbols = scratch.symbols;
+  auto& candidates = scratch.candidates;
   // In a long word, pairs wait by rank until its turn comes, which keeps the heap small.
   const bool long_word = symbols.size() > long_word_symbols;
   std::vector<std::vector<std::int32_t>> waiting(long_word ? merged_by_rank_.size() : 0);

@@ -31,15 +31,15 @@ public:
   bpe_model(const json_fields& model, const vocabulary& words);
 
   /// Appends the word's tokens to `ids`, in nearly linear time.
-  void encode(std::string_view word, workspace& room, std::vector<token_id>& ids) const;
+  void encode(std::string_view word, workspace& scratch, std::vector<token_id>& ids) const;
 
 private:
   [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const {
     return words_->find(spelling);
   }
   void read_merges(const json_fields& model);
-  void spell_out(std::string_view word, workspace& room) const;
-  void merge_all(workspace& room) const;
+  void spell_out(std::string_view word, workspace& scratch) const;
+  void merge_all(workspace& scratch) const;
 
   const vocabulary* words_;
   boost::unordered_flat_map<std::uint64_t, std::int32_t> rank_of_pair_;

@@ -93,10 +93,10 @@ struct tokenizer::pipeline {
     return id >= 0 && id < std::ssize(tokens) ? tokens[id] : token{};
   }
 
-  void encode_word(std::string_view word, tokenizing::bpe_model::workspace& room,
+  void encode_word(std::string_view word, tokenizing::bpe_model::workspace& scratch,
                    std::vector<token_id>& ids) const {
     if (bpe)
-      bpe->encode(word, room, ids);
+      bpe->encode(word, scratch, ids);
     else
       wordpiece->encode(word, ids);
   }
@@ -104,7 +104,7 @@ struct tokenizer::pipeline {
   /// The model's own vocabulary may hold special tokens, which its merges can then put together.
   /// This takes apart those that `word` has spelled, among the ids from `first` on.
   void respell_special_tokens(std::string_view word, std::size_t first,
-                              tokenizing::bpe_model::workspace& room,
+                              tokenizing::bpe_model::workspace& scratch,
                               std::vector<token_id>& ids) const {
     const auto begin = ids.begin() + static_cast<std::ptrdiff_t>(first);
     if (std::none_of(begin, ids.end(), [this](token_id id) { return at(id).special; }) ||
@@ -118,7 +118,7 @@ struct tokenizer::pipeline {
       else
         for (std::string_view rest = bytes(id); !rest.empty();
              rest.remove_prefix(tokenizing::first_character(rest).size()))
-          encode_word(tokenizing::first_character(rest), room, ids);
+          encode_word(tokenizing::first_character(rest), scratch, ids);
     }
   }
 
@@ -186,12 +186,12 @@ std::vector<token_id> tokenizer::encode(std::string_view text, bool add_special,
     throw invalid_input(fmt::format("the text is not valid UTF-8 at byte {}", valid));
   const auto& stages = *pipeline_;
   std::vector<token_id> ids;
-  tokenizing::bpe_model::workspace room;
+  tokenizing::bpe_model::workspace scratch;
   const tokenizing::piece_sink encode_word = [&](piece word) {
     const std::size_t first = ids.size();
-    stages.encode_word(word.text, room, ids);
+    stages.encode_word(word.text, scratch, ids);
     if (trusted)
-      stages.respell_special_tokens(word.text, first, room, ids);
+      stages.respell_special_tokens(word.text, first, scratch, ids);
   };
   stages.in_raw_text.split({text, true}, trusted, ids, [&](piece raw) {
     const bool guards = trusted && stages.normalizes_special_tokens && !raw.text.empty();
