@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// The whole file. Throws std::runtime_error with the path and the system's reason.
+/// Reads a whole file. Throws std::runtime_error with the path and the system's reason.
 std::string read_file(const std::filesystem::path& path);
 
 /// Reads JSON as editors save it: a byte-order mark, comments and trailing commas are accepted.

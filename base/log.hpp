@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// One line for each message, whatever the message holds: text, or else a JSON object.
+/// Makes a formatter that writes one line, of text or of JSON, whatever a message holds.
 std::unique_ptr<spdlog::formatter> make_log_formatter(bool json);
 
 /// Logs a message about the request with that x-request-id. One that has none is not logged.

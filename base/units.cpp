@@ -15,7 +15,6 @@ namespace {
 struct unit {
   std::string_view name;
   double factor;
-  /// Other spellings, where there are any.
   std::array<std::string_view, 2> aliases{};
 };
 
@@ -37,7 +36,7 @@ constexpr std::array<unit, 6> time_units{{{"us", 1e3},
                                           {"min", 60e9, {"mins", "minutes"}},
                                           {"h", 3600e9, {"hr", "hours"}}}};
 
-/// Leaves room to add a duration to a clock reading.
+/// The largest size or time, which leaves room to add a duration to a clock reading.
 constexpr double largest_quantity = 1e18;
 
 std::string_view trimmed(std::string_view text) {

@@ -18,10 +18,10 @@ std::uint64_t parse_size(std::string_view text);
 /// Reads "300ms", "2s" or "1h". Throws std::invalid_argument, which names the units.
 duration parse_duration(std::string_view text);
 
-/// "256.6 MiB"
+/// Writes a size as in "256.6 MiB".
 std::string format_size(std::uint64_t bytes);
 
-/// "300 ms", "2.5 s"
+/// Writes a time as in "300 ms" or "2.5 s".
 std::string format_duration(duration time);
 
 inline double to_seconds(duration time) {

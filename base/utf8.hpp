@@ -8,9 +8,9 @@ namespace troupe {
 /// Makes valid UTF-8 of bytes that arrive in pieces. Invalid bytes become U+FFFD.
 class utf8_stream {
 public:
-  /// The whole characters so far; the start of an unfinished one is kept for the next call.
+  /// Returns the whole characters so far, and keeps the start of an unfinished one.
   std::string append(std::string_view bytes);
-  /// U+FFFD if a character was left unfinished.
+  /// Returns U+FFFD if a character was left unfinished.
   std::string finish();
 
 private:

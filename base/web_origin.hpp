@@ -6,11 +6,11 @@
 
 namespace troupe {
 
-/// HOST[:PORT], as in a Host header.
+/// A site's HOST[:PORT], as in a Host header.
 struct web_authority {
-  /// In lower case. An IPv6 address keeps its brackets.
+  /// The host, in lower case. An IPv6 address keeps its brackets.
   std::string host;
-  /// Empty if none is given.
+  /// The port, or empty if none is given.
   std::string port;
 
   static std::optional<web_authority> parse(std::string_view text);
@@ -20,12 +20,12 @@ struct web_authority {
 /// SCHEME://HOST[:PORT], by which a browser names the site that a page came from.
 struct web_origin {
   std::string scheme;
-  /// Without the port that the scheme implies.
+  /// The host and port, without a port that the scheme implies.
   web_authority authority;
 
-  /// Also takes capitals and a last slash, as people write an origin.
+  /// Reads an origin. It also takes capitals and a last slash, as people write an origin.
   static std::optional<web_origin> parse(std::string_view text);
-  /// As a browser writes it.
+  /// Writes the origin as a browser does.
   [[nodiscard]] std::string text() const;
 };
 

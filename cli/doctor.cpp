@@ -21,7 +21,7 @@ struct finding {
   std::string name;
   std::string description;
   std::uint64_t free_bytes = 0;
-  /// Empty if the device passed.
+  /// Why the device failed; empty if it passed.
   std::string problem;
   gpu::ceilings rates;
 };

@@ -3,7 +3,7 @@
 namespace troupe::cli {
 
 struct doctor_options {
-  /// 0 for every CPU that the process may use.
+  /// The CPU's threads; 0 for every CPU that the process may use.
   unsigned threads = 0;
   bool json = false;
 };

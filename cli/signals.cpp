@@ -32,7 +32,7 @@ int await_signal(std::initializer_list<int> signals, std::chrono::seconds timeou
   return std::max(received, 0);
 }
 
-/// Only these errors say that it has gone. A node under load may be out of descriptors.
+/// Whether the terminal is still there. Other errors do not count: descriptors may have run out.
 bool has_terminal() {
   const int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (terminal < 0)

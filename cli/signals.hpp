@@ -10,9 +10,9 @@ namespace troupe::cli {
 
 /// What the signals of `troupe serve` act on.
 struct signal_targets {
-  /// Requested by SIGINT, by SIGTERM, and by the SIGHUP of a terminal that has gone.
+  /// A stop is requested by SIGINT, by SIGTERM, and by the SIGHUP of a terminal that has gone.
   std::stop_source stop;
-  /// Reloaded by SIGHUP, once it is set.
+  /// The certificate that SIGHUP reloads, once this is set.
   std::atomic<std::shared_ptr<net::https_identity>> https;
 };
 

@@ -14,7 +14,7 @@ struct device_choice {
   enum class kind : std::uint8_t { automatic, cpu, every_gpu, one_gpu, simulated };
   kind which = kind::automatic;
   int gpu = 0;
-  /// Describes a simulated device.
+  /// The file that describes a simulated device.
   std::string file;
 
   auto operator<=>(const device_choice&) const = default;
@@ -22,16 +22,16 @@ struct device_choice {
 
 enum class quantization : std::uint8_t { none, int8 };
 
-/// What is left unset follows from the model and the device.
+/// An engine's sizes. What is left unset follows from the model and the device.
 struct engine_settings {
   std::optional<std::uint64_t> kv_memory;
   std::optional<std::uint32_t> max_context;
   std::optional<std::uint32_t> max_batch_size;
   std::optional<std::uint32_t> max_batch_tokens;
   quantization quantize = quantization::none;
-  /// For the weights and the KV pool together, on each device.
+  /// The limit on the weights and the KV pool together, on each device.
   std::optional<std::uint64_t> max_memory;
-  /// Unset for all, or if `automatic_layers`.
+  /// The layers to hold; unset for all, or if `automatic_layers`.
   std::optional<layer_range> layers;
   bool automatic_layers = false;
 };
@@ -55,7 +55,7 @@ enum class balancer_kind : std::uint8_t {
 
 struct admission_settings {
   balancer_kind balancer = balancer_kind::earliest_finish;
-  /// Admitted requests that have no first token yet.
+  /// The limit on admitted requests that have no first token yet.
   std::uint32_t max_queue = 1024;
   /// The longest wait for a first token.
   std::optional<duration> max_latency;
@@ -66,7 +66,7 @@ struct admission_settings {
 };
 
 struct service_settings {
-  /// A hub name, name@revision or a folder.
+  /// The model, as a hub name, name@revision or a folder.
   std::string source;
   std::string alias;
   device_choice device;
@@ -82,18 +82,18 @@ struct service_settings {
 };
 
 struct upstream_settings {
-  /// With or without /v1.
+  /// The engine's URL, with or without /v1.
   std::string url;
   /// The environment variable that holds its API key; empty for none.
   std::string api_key_env;
-  /// From its own name for a model to the name that it is served under.
+  /// Maps its own name for a model to the name that it is served under.
   std::map<std::string, std::string> models;
   /// Paths that are relayed to it beside the inference routes.
   std::vector<std::string> routes;
 };
 
 struct cluster_settings {
-  /// HOST[:PORT], as are the next two.
+  /// The addresses in `listen`, `advertise` and `join` are each HOST[:PORT].
   std::string listen;
   std::string advertise;
   std::vector<std::string> join;
@@ -111,16 +111,16 @@ struct cluster_settings {
 struct node_settings {
   std::string host = "127.0.0.1";
   std::uint16_t port = 8080;
-  /// Empty for the machine's host name.
+  /// The node's name; empty for the machine's host name.
   std::string name;
-  /// 0 for every CPU that the process may use.
+  /// The threads for arithmetic; 0 for every CPU that the process may use.
   unsigned threads = 0;
   /// Whether a CPU that is faster for it may round the inputs of products to bf16. Unset leaves it
   /// to the models' roles.
   std::optional<bool> fastest_cpu_products;
   std::string log_level = "info";
   bool json_logs = false;
-  /// Empty for none, as are the next two.
+  /// The API key and the files for HTTPS are each empty for none.
   std::string api_key;
   std::string tls_cert;
   std::string tls_key;
@@ -136,7 +136,7 @@ struct node_settings {
 struct configuration {
   node_settings node;
   std::vector<service_settings> services;
-  /// For the services that other nodes and upstream engines bring.
+  /// The admission settings of the services that other nodes and upstream engines bring.
   admission_settings admission;
 };
 

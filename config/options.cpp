@@ -59,7 +59,7 @@ device_choice device(text value) {
   return {value == "auto" ? automatic : value == "cpu" ? cpu : every_gpu};
 }
 
-/// `names` are in the order of the enumeration.
+/// Reads an enumerator by its name. `names` are in the order of the enumeration.
 template <class Kind>
 Kind kind_named(text value, std::initializer_list<text> names) {
   return static_cast<Kind>(std::ranges::find(names, one_of(value, names)) - names.begin());
@@ -101,7 +101,7 @@ std::string host_name(text value) {
   return "*";
 }
 
-/// Addresses may also come as one value, with commas between them.
+/// Adds the addresses in `value`, which may hold several with commas between them.
 void add_addresses(std::vector<std::string>& list, text value, std::string (*read)(text) = name) {
   const std::size_t before = list.size();
   for (std::size_t start = 0; (start = value.find_first_not_of(", ", start)) != text::npos;) {

@@ -8,15 +8,15 @@ namespace troupe {
 
 /// One setting, as both a flag and a key of the configuration file.
 struct option {
-  /// The flag is the same with dashes: max_queue is --max-queue.
+  /// The key in the file. The flag is the same with dashes: max_queue is --max-queue.
   std::string_view key;
   /// What the help calls its value; empty for a switch.
   std::string_view value_name;
   std::string_view help;
-  /// Exactly one is set. They throw std::invalid_argument for a bad value.
+  /// Exactly one of the two setters is given. It throws std::invalid_argument for a bad value.
   void (*set_on_node)(node_settings&, std::string_view) = nullptr;
   void (*set_on_service)(service_settings&, std::string_view) = nullptr;
-  /// Set for a list, to which each value is added.
+  /// Empties the setting if it is a list, to which the setter adds each value; otherwise null.
   void (*clear_list)(node_settings&) = nullptr;
 
   [[nodiscard]] std::string flag() const;
@@ -24,25 +24,25 @@ struct option {
 
 std::span<const option> all_options();
 
-/// As the flags spell them. They throw std::invalid_argument, which lists the names.
+/// Reads a name as the flags spell it, or throws std::invalid_argument, which lists the names.
 scheduler_kind parse_scheduler(std::string_view name);
 balancer_kind parse_balancer(std::string_view name);
 instance_role parse_role(std::string_view name);
 
-/// " Did you mean X?" for the candidate nearest to `typed`, or nothing if none is near.
+/// Returns " Did you mean X?" for the candidate nearest to `typed`, or nothing if none is near.
 std::string suggest(std::string_view typed, std::span<const std::string> candidates);
 
 /// The command line of `troupe serve`.
 struct serve_arguments {
-  /// Empty for none.
+  /// The file of --config; empty for none.
   std::string config_file;
   std::vector<std::string> models;
-  /// By key.
+  /// The values of each flag that was given, by its key.
   std::map<std::string, std::vector<std::string>, std::less<>> flags;
 };
 
-/// Flags win over a service's entry in the file, which wins over the file's top level. Throws
-/// std::runtime_error, naming the flag or the key at fault.
+/// Reads the flags, which win over a service's entry in the file, as that does over its top level.
+/// Throws std::runtime_error, naming the flag or the key at fault.
 configuration read_configuration(const serve_arguments& arguments);
 
 } // namespace troupe

@@ -12,7 +12,7 @@ namespace troupe::gpu {
 struct batch_limits {
   std::uint32_t rows = 0;
   std::uint32_t sequences = 0;
-  /// Positions in one sequence.
+  /// The positions in one sequence.
   std::uint32_t context = 0;
 };
 
@@ -20,8 +20,8 @@ struct batch_limits {
 /// and a GPU replay it as a graph.
 class program : public resource {
 public:
-  /// May return before the work is done, but is then through with `input`. Runs, reads, writes and
-  /// samples take effect in the order of the calls.
+  /// Runs a batch. It may return before the work is done, but is then through with `input`. Runs,
+  /// reads, writes and samples take effect in the order of the calls.
   virtual void run(const batch& input) = 0;
 };
 
@@ -34,9 +34,9 @@ public:
   backend& operator=(const backend&) = delete;
   virtual ~backend() = default;
 
-  /// As `--device` spells it: "cpu", "cuda:0".
+  /// The device's name, as `--device` spells it: "cpu", "cuda:0".
   [[nodiscard]] virtual std::string name() const = 0;
-  /// For people: "AVX2, 2 threads".
+  /// A description for people, such as "AVX2, 2 threads".
   [[nodiscard]] virtual std::string description() const = 0;
   /// Bytes that could be allocated now.
   [[nodiscard]] virtual std::uint64_t free_memory() const = 0;
@@ -59,7 +59,7 @@ public:
                                                   buffer_use use) = 0;
   virtual std::unique_ptr<kv_cache> allocate_cache(const kv_shape& shape, std::uint32_t pages) = 0;
 
-  /// The resources that `operations` name must outlive the program.
+  /// Makes a program of `operations`. The resources that they name must outlive it.
   virtual std::unique_ptr<program> prepare(std::vector<operation> operations,
                                            const batch_limits& limits) = 0;
 

@@ -12,7 +12,7 @@ namespace troupe::gpu {
 struct sequence_slice {
   std::uint32_t first_row = 0;
   std::uint32_t rows = 0;
-  /// Of the first row. Every earlier position is already in the cache.
+  /// The position of the first row. Every earlier position is already in the cache.
   std::uint32_t position = 0;
   /// Position p lives in `pages[p / page_tokens]`. Slots past the last row hold anything.
   std::span<const page_id> pages;
@@ -23,9 +23,9 @@ struct sequence_slice {
 /// program writes hold anything afterwards.
 struct batch {
   std::uint32_t rows = 0;
-  /// One for each row, if the program has an `embed` or a `gather_rows`.
+  /// One index for each row, if the program has an `embed` or a `gather_rows`.
   std::span<const std::int32_t> indices;
-  /// In row order and covering every row, if the program has positions, attention or a `pool`.
+  /// The sequences of all rows in order, if the program has positions, attention or a `pool`.
   std::span<const sequence_slice> sequences;
 };
 
@@ -161,10 +161,10 @@ struct draw {
   float top_p = 1;
   float min_p = 0;
   float uniform = 0; ///< In [0, 1).
-  /// At most one for each token.
+  /// The changes to logits, at most one for each token.
   std::span<const logit_adjustment> adjustments;
-  /// Empty for all. Otherwise token t may be drawn only if bit t % 32 of word t / 32 is set, which
-  /// at least one is; the others count as absent, before any filter.
+  /// A mask, or empty to allow all. Token t may be drawn only if bit t % 32 of word t / 32 is set,
+  /// as at least one bit is; the others count as absent, before any filter.
   std::span<const std::uint32_t> allowed;
 };
 

@@ -11,9 +11,9 @@ namespace troupe::gpu {
 /// Neighbours in a row of weights, as `weight_form::int8` holds them: weight i is values[i] *
 /// scale.
 struct weight_group {
-  /// In [-127, 127], and 0 past the row's end.
+  /// The values are in [-127, 127], and 0 past the row's end.
   std::array<std::int8_t, int8_group> values{};
-  /// As bf16.
+  /// The scale, as bf16.
   std::uint16_t scale = 0;
 };
 

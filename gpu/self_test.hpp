@@ -26,7 +26,7 @@ struct comparison {
 /// `device_error`, naming the first operation on which they disagree.
 void compare_operations(backend& device, const comparison& sizes);
 
-/// Likewise for `sample`, with each filter, on `vocabulary` logits a row.
+/// Compares `sample` with the reference, with each filter, on `vocabulary` logits a row.
 void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed);
 
 /// The short comparison that a device must pass before it serves: mixed batches, a batch of

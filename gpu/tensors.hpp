@@ -30,9 +30,9 @@ public:
 };
 
 enum class weight_form : std::uint8_t {
-  /// As near to the checkpoint's type as the device has.
+  /// The weights are as near to the checkpoint's type as the device has.
   stored,
-  /// Rounded as in gpu/quantization.hpp. A product may round its input to 8 bits too.
+  /// The weights are rounded as in quantization.hpp. A product may round its input to 8 bits too.
   int8,
 };
 
@@ -49,10 +49,10 @@ class parameter : public resource {};
 class buffer : public resource {};
 
 enum class buffer_use : std::uint8_t {
-  /// Held as f32.
+  /// The buffer is held as f32.
   general,
-  /// Written by `rms_norm`, `gated_linear` or attention and read only by products, so a back end
-  /// may hold it at the precision that its products take.
+  /// It is written by `rms_norm`, `gated_linear` or attention and read only by products, so a back
+  /// end may hold it at the precision that its products take.
   product_input,
 };
 

@@ -13,7 +13,7 @@ namespace {
 struct device_defaults {
   std::uint32_t batch_size;
   std::uint32_t batch_tokens;
-  /// Of the memory that the weights leave.
+  /// The KV pools' share of the memory that the weights leave.
   double kv_share;
   /// An encoder's `batch_tokens`.
   std::uint32_t encoder_tokens;

@@ -15,12 +15,12 @@ struct engine_request {
   engine_settings settings;
 };
 
-/// Those that the settings name, or else all.
+/// The layers that the settings name, or else all.
 inline layer_range layers_of(const engine_request& request) {
   return request.settings.layers.value_or(layer_range{0, request.model.config.layers});
 }
 
-/// What those layers of a decoder would take on `device`. It downloads nothing.
+/// What some layers of a decoder would take on `device`. It downloads nothing.
 std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
                                     layer_range layers);
 

@@ -7,10 +7,10 @@
 namespace troupe {
 namespace {
 
-/// The rest of the free memory is for activations.
+/// The share of the free memory that weights and KV may take; the rest is for activations.
 constexpr double usable_share = 0.9;
 
-/// Of its matrices, at the size that f32 weights take on the device.
+/// The bytes of an encoder's matrices, at the size that f32 weights take on the device.
 double encoder_weight_bytes(const gpu::backend& device, const encoder_config& config) {
   const double width = config.width;
   const double layer = width * (4 * width + 2.0 * config.feed_forward_width);

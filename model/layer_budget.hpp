@@ -16,15 +16,15 @@ public:
   layer_budget(gpu::backend& device, const engine_request& request,
                std::span<const engine_request> others = {});
 
-  /// The share of the memory that they would take; they fit up to 1.
+  /// The share of the memory that `layers` would take; they fit up to 1.
   [[nodiscard]] double fill(layer_range layers) const;
-  /// Whether their weights alone are less than all the memory that is free.
+  /// Whether the weights of `layers` alone are less than all the memory that is free.
   [[nodiscard]] bool might_hold(layer_range layers) const;
   /// The `fill` of the one layer that takes least.
   [[nodiscard]] double least_fill() const;
   /// The end of the longest span from `begin`, within `limit`, that fills no more than `most`.
   [[nodiscard]] std::uint32_t end_from(std::uint32_t begin, std::uint32_t limit, double most) const;
-  /// `end_from` each layer. Throws std::runtime_error if not one layer fits.
+  /// Returns the `end_from` of each layer. Throws std::runtime_error if not one layer fits.
   [[nodiscard]] std::vector<std::uint32_t> span_limits() const;
 
 private:
@@ -36,7 +36,7 @@ private:
   double free_bytes_;
   double kv_share_;
   double whole_bytes_;
-  /// Of the layers before each, with the model's ends.
+  /// The weights' bytes in the layers before each, with the model's ends.
   std::vector<double> bytes_before_{0};
   double context_bytes_per_layer_;
 };

@@ -43,7 +43,7 @@ json_fields read_config_file(model_source& source) {
   return json_fields::read(source.fetch("config.json"));
 }
 
-/// Empty if the weights are one file.
+/// Reads the index of shards, which is empty if the weights are one file.
 shard_index read_shard_index(model_source& source) {
   const std::string file = "model.safetensors.index.json";
   // Shards in the cache are the model's weights, whether or not it also has them in one file.
@@ -71,7 +71,7 @@ gpu::element_type declared_type(const json_fields& config_file) {
                              : gpu::element_type::bf16;
 }
 
-/// By their weights, which is what a step's time mostly goes by.
+/// How many layers the output head is worth, by their weights, which a step's time mostly follows.
 float head_layers_of(const decoder_config& config) {
   const double per_input = 2.0 * (config.query_heads + config.kv_heads) * config.head_size +
                            3.0 * config.feed_forward_width;
@@ -86,7 +86,8 @@ tokenizer_files read_tokenizer(model_source& source, const json_fields& config_f
   return read_tokenizer_files(source, config_file, tokenizer_config, lowers_first);
 }
 
-// These two make the card, and add what else decides the model's output to `content`.
+// Each `describe_` function makes the card, and adds what else decides the model's output to
+// `content`.
 
 model_card describe_decoder(model_source& source, const json_fields& config_file,
                             bool random_weights, model_files& model, json::array& content) {

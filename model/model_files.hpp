@@ -12,11 +12,11 @@ class model_source;
 /// A model whose files have been checked, and are at hand or fetched when they are read.
 struct model_files {
   std::shared_ptr<const model_card> card;
-  /// Empty if the model is an `encoder`.
+  /// The decoder's configuration; empty if the model is an `encoder`.
   decoder_config config;
   std::shared_ptr<const checkpoint> weights;
   std::optional<encoder_config> encoder;
-  /// Set if some weights may have yet to be fetched: their names and expected type.
+  /// The weights' names and expected type, which are set if some may have yet to be fetched.
   std::shared_ptr<const checkpoint> outline;
 };
 
@@ -24,7 +24,7 @@ struct model_files {
 /// before its weights are downloaded. With `random_weights`, config.json is enough.
 model_files read_model(model_source& source, bool random_weights);
 
-/// For a node that holds only some layers: a shard is fetched when a tensor in it is first wanted.
+/// Reads a model for a node that holds only some layers: a shard is fetched when first wanted.
 model_files read_model_on_demand(const std::shared_ptr<model_source>& source);
 
 } // namespace troupe

@@ -106,7 +106,7 @@ private:
       throw http_error(curl_easy_strerror(code), false);
   }
 
-  /// A proxy's loopback is not ours, and it would see the key.
+  /// Keeps loopback from any proxy, whose own loopback is not ours, and which would see the key.
   void set_proxy_exceptions() {
     std::string given;
     for (const char* variable : {"NO_PROXY", "no_proxy"})
@@ -174,7 +174,7 @@ private:
     return head;
   }
 
-  /// `location`, taken relative to the URL that gave it.
+  /// Resolves `location` relative to the URL that gave it.
   [[nodiscard]] std::string resolve(const std::string& location) const {
     const char* base = nullptr;
     curl_easy_getinfo(handle(), CURLINFO_EFFECTIVE_URL, &base);

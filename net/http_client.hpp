@@ -27,7 +27,7 @@ struct http_request {
   std::string url;
   std::map<std::string, std::string> headers;
   std::string body;
-  /// Sent to the URL's own scheme, host and port, and to no other that a redirect names.
+  /// The token goes to the URL's own scheme, host and port, and to no other that a redirect names.
   std::string bearer_token;
   bool follow_redirects = true;
   duration connect_timeout = std::chrono::seconds(10);
@@ -38,12 +38,12 @@ struct http_request {
 
 struct http_head {
   int status = 0;
-  /// By name in lower case.
+  /// The headers, by their names in lower case.
   std::map<std::string, std::string> headers;
   /// Where a redirect that was not followed leads, as a whole URL.
   std::string redirect_url;
 
-  /// Empty if there is no such header.
+  /// Returns a header's value, or an empty string if there is none.
   [[nodiscard]] std::string header(const std::string& lower_case_name) const;
 };
 
@@ -67,11 +67,11 @@ private:
 /// Takes one reply as it arrives. Either function may throw to end the transfer; neither may call
 /// the client.
 struct http_reader {
-  /// Called once, before the body, for the reply that ends any chain of redirects.
+  /// Is called once, before the body, for the reply that ends any chain of redirects.
   std::function<void(const http_head&)> on_head;
   std::function<void(std::string_view)> on_body;
-  /// Optional. While it is true, the body is left unread, which holds the server back; the time
-  /// still counts as a stall. Each poll() asks again.
+  /// While this optional function returns true, the body is left unread, which holds the server
+  /// back; the time still counts as a stall. Each poll() asks again.
   std::function<bool()> is_full;
 };
 
@@ -80,7 +80,7 @@ struct http_reader {
 /// Destroying the client abandons its transfers.
 class http_client {
 public:
-  /// Given null after a whole reply; else an http_error, or what the reader threw.
+  /// Is told of a transfer's end: null for a whole reply, an http_error, or what the reader threw.
   using end_handler = std::function<void(std::exception_ptr)>;
 
   http_client();
@@ -100,7 +100,7 @@ public:
   /// Runs one transfer to its end. Throws what its end handler would be given.
   void stream(http_request request, http_reader reader, std::stop_token stop = {});
 
-  /// Likewise, for a body of at most 64 MiB.
+  /// Runs one transfer as `stream` does, and returns its body of at most 64 MiB.
   http_response send(http_request request, std::stop_token stop = {});
 
 private:
@@ -109,9 +109,9 @@ private:
 };
 
 struct base_url {
-  /// With no slash at its end, so that a path may follow.
+  /// The URL with no slash at its end, so that a path may follow.
   std::string whole;
-  /// The same with no user name or password, fit to be shown.
+  /// The URL with no user name or password, fit to be shown.
   std::string shown;
 };
 

@@ -41,7 +41,7 @@ private:
     }
   }
 
-  /// Sleeps while there is nothing to transfer.
+  /// Takes the new orders, and sleeps while there is nothing to transfer.
   std::vector<pump_orders> take_orders(const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     posted_.wait(lock, stop, [this] { return !inbox_.empty() || !flows_.empty(); });
@@ -95,9 +95,9 @@ private:
   http_client client_;
   std::mutex mutex_;
   std::condition_variable_any posted_;
-  /// All that the threads share.
+  /// The orders not yet taken, which are all that the threads share.
   std::vector<pump_orders> inbox_;
-  /// Last, so that it is joined before the rest goes.
+  /// The thread comes last, so that it is joined before the rest goes.
   std::jthread thread_;
 };
 

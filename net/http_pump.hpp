@@ -7,16 +7,16 @@
 
 namespace troupe::net {
 
-/// Chosen by a pump's owner, and never reused.
+/// Names a transfer. A pump's owner chooses it, and never reuses it.
 using transfer_id = std::uint64_t;
 
-/// Applied in the order of the members.
+/// What an owner asks of its pump, which applies it in the order of the members.
 struct pump_orders {
   std::map<transfer_id, http_request> starts;
   /// Bytes of the body, counted from its start, after which the transfer pauses; 0 until given.
   /// The read that passes the limit is delivered whole.
   std::map<transfer_id, std::uint64_t> allowances;
-  /// Their connections close within a tenth of a second.
+  /// The transfers to end, whose connections close within a tenth of a second.
   std::vector<transfer_id> cancels;
 
   [[nodiscard]] bool empty() const {

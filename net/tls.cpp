@@ -20,7 +20,7 @@ std::string describe(unsigned long error) {
   return reason != nullptr ? reason : "the session ended";
 }
 
-/// Without this, OpenSSL would ask for a pass phrase on the terminal.
+/// Gives no pass phrase, which OpenSSL would otherwise ask for on the terminal.
 int no_pass_phrase(char*, int, int, void*) {
   return -1;
 }

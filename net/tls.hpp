@@ -13,9 +13,9 @@ namespace troupe::net {
 /// An identity, and whom to trust. Files are read once; a bad one throws std::runtime_error.
 class tls_context {
 public:
-  /// TLS 1.3, in which each end proves that it holds the key of this file. No date is looked at.
+  /// Sets up TLS 1.3, in which each end proves that it holds this file's key. No date is looked at.
   static tls_context for_cluster(const std::filesystem::path& key_file);
-  /// A server for TLS 1.2 and later. The certificate's file may go on with its chain.
+  /// Sets up a server for TLS 1.2 and later. The certificate's file may go on with its chain.
   static tls_context for_https(const std::filesystem::path& certificate_file,
                                const std::filesystem::path& key_file);
 
@@ -36,11 +36,11 @@ public:
   /// Takes bytes from the peer and appends what they hold to `plain`. A client starts with none.
   /// Returns false once the session has ended or failed.
   bool receive(std::string_view encrypted, std::string& plain);
-  /// Only once established.
+  /// Encrypts bytes for the peer. The session must be established.
   void send(std::string_view plain);
   /// Tells the peer that nothing more will be sent.
   void finish();
-  /// What is to go to the peer, after any of the calls above.
+  /// Takes what is to go to the peer, after `receive`, `send` or `finish`.
   std::string take_output();
   [[nodiscard]] bool has_output() const { return !output_.empty(); }
 

@@ -23,7 +23,7 @@ fault_schedule::fault_schedule(const scenario& described, std::uint64_t seed) : 
   }
 }
 
-/// Exponential. The standard's distributions differ between libraries.
+/// Draws an exponential wait by hand, since the standard's distributions differ between libraries.
 duration fault_schedule::draw_wait(const fault& recurring) {
   constexpr double longest_seconds = 1e9;
   const double uniform = std::ldexp(static_cast<double>(random_() >> 11), -53);

@@ -13,7 +13,7 @@ public:
   /// `described` must outlive it. Throws std::runtime_error for a fault that cannot happen.
   fault_schedule(const scenario& described, std::uint64_t seed);
 
-  /// `duration::max()` if there is no fault left.
+  /// The time of the next fault, or `duration::max()` if none is left.
   [[nodiscard]] duration next_time() const;
   /// Runs the cluster up to `next_time`, and begins that fault.
   void inflict_next(simulated_cluster& cluster);

@@ -19,7 +19,7 @@ public:
     ++count_;
   }
 
-  /// Entry i is percentile i, from 0 to 100. Empty if nothing was added.
+  /// Returns the percentiles from 0 to 100 in order, or none if nothing was added.
   [[nodiscard]] std::vector<duration> percentiles() const {
     std::vector<duration> found;
     std::uint64_t seen = 0;

@@ -4,15 +4,15 @@
 
 namespace troupe {
 
-/// Like machines, each one node with one instance.
+/// A pool of identical machines, each one node with one instance.
 struct scenario_pool {
   std::string name;
   std::uint32_t count = 1;
-  /// Of one machine, in any unit.
+  /// The cost of one machine, in any unit.
   double cost = 1;
   scheduling_settings scheduling;
   simulated_pool device;
-  /// Those that each machine holds. Unset for the whole model, and for machines that choose.
+  /// The layers that each machine holds; unset for the whole model, and for machines that choose.
   std::optional<layer_range> layers;
   /// If above 0, each machine chooses this many layers for itself.
   std::uint32_t automatic_layers = 0;
@@ -42,14 +42,14 @@ struct fault {
   /// Exactly one is set: when it happens, or the mean time between random ones.
   std::optional<duration> at;
   std::optional<duration> every;
-  /// Counted through the pools in order; unset for one at random.
+  /// The node, counted through the pools in order; unset for one at random.
   std::optional<std::uint32_t> node;
   duration length{};
   double factor = 1;
 };
 
 struct scenario_link {
-  /// One way.
+  /// The delay in each direction.
   duration delay{};
   std::optional<double> bytes_per_s;
 };

@@ -14,12 +14,12 @@ struct scenario_file {
   };
 
   json_fields top;
-  /// At least one.
+  /// The pools, of which there is at least one.
   std::vector<pool> pools;
   std::vector<json_fields> faults;
 };
 
-/// Throws std::runtime_error, which names the key.
+/// Reads the file, or throws std::runtime_error, which names the key.
 scenario_file read_scenario_file(const std::filesystem::path& file);
 
 } // namespace troupe

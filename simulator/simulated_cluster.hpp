@@ -11,11 +11,11 @@ struct model_card;
 struct cluster_options {
   std::uint64_t seed = 0;
   std::shared_ptr<const model_card> card;
-  /// Called for each life and each move of each machine. Its steps must say how long they take.
+  /// Makes an engine for each life and move of a machine. Its steps must say how long they take.
   std::function<std::unique_ptr<engine>(const simulated_pool&, layer_range)> make_engine;
   /// Whether every request has ended. The hours in which that is so are skipped, not simulated.
   std::function<bool()> is_idle;
-  /// Told of each record that an instance declares. May be empty.
+  /// An optional function that is told of each record that an instance declares.
   std::function<void(const instance_record&)> on_record;
   /// Whether the machines connect to each other, and read each other's records, even where nothing
   /// depends on it. That only costs time.
@@ -42,13 +42,13 @@ public:
   [[nodiscard]] duration now() const;
   void run_until(duration end);
 
-  /// To the front door's dispatcher. These take no time.
+  /// Sends a message to the front door's dispatcher, which takes no time.
   void send(submit_request request);
   void send(resume_request request);
   void send(cancel_request request);
 
-  /// Begins it now, and ends it after its length; the caller has chosen `node` and the time. Does
-  /// nothing to a node that is dead for good.
+  /// Begins a fault now, and ends it after its length; the caller has chosen `node` and the time.
+  /// Does nothing to a node that is dead for good.
   void inflict(const fault& what, std::uint32_t node);
   /// Cuts one connection for that long: that of `node` to `other`, or else to the front door.
   void cut_link(std::uint32_t node, std::optional<std::uint32_t> other, duration length);
@@ -56,7 +56,7 @@ public:
 
   /// The instances that the front door knows now.
   std::vector<instance_record> survey_instances();
-  /// As the instances last reported, which is at most a fifth of a second behind.
+  /// The instances' last reports, which are at most a fifth of a second behind.
   [[nodiscard]] std::vector<simulated_instance> instances() const;
   [[nodiscard]] const std::vector<applied_fault>& faults() const;
 

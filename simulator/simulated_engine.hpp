@@ -24,24 +24,24 @@ struct step_shape {
 
 /// How long a step takes, by the tokens in it and what they attend to.
 struct step_time_table {
-  /// At least two, rising. The next two lists have a time for each.
+  /// Two or more rising numbers of tokens. `prefill_ms` and `decode_ms` have a time for each.
   std::vector<double> tokens;
   std::vector<double> prefill_ms;
   std::vector<double> decode_ms;
   /// Scales the prefill time of a step that holds both kinds of work.
   double mixed_factor = 1;
-  /// In such a step, what a decode costs beyond a prompt token.
+  /// In a step with both kinds of work, what a decode costs beyond a prompt token.
   double mixed_decode_ms = 0;
-  /// For each earlier position that a prompt token, or a decode, attends to.
+  /// The cost of each earlier position that a prompt token, or a decode, attends to.
   double prefill_position_ms = 0;
   double decode_position_ms = 0;
 
-  /// Straight lines join the points, and go on beyond either end. The result is above zero.
+  /// A step's time, above zero. Straight lines join the points, and go on beyond either end.
   [[nodiscard]] double nanoseconds(const step_shape& shape) const;
   [[nodiscard]] duration of(const step_shape& shape) const {
     return duration(std::llround(nanoseconds(shape)));
   }
-  /// Leaves attention out.
+  /// A step's time with attention left out.
   [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
     return of({prompt_tokens, decodes});
   }
@@ -56,7 +56,7 @@ struct simulated_pool {
   std::optional<std::uint32_t> max_batch_size;
   std::optional<std::uint32_t> max_batch_tokens;
   std::uint32_t page_tokens = 16;
-  /// Holds the weights and the KV pool.
+  /// The device's memory, which holds the weights and the KV pool.
   std::optional<std::uint64_t> memory_bytes;
   std::uint64_t weight_bytes = 0;
   std::optional<std::uint64_t> kv_bytes_per_token;
@@ -64,8 +64,8 @@ struct simulated_pool {
   std::optional<double> transfer_bytes_per_s;
 };
 
-/// The file is one pool, or a whole scenario, whose first pool and `model` are used. Throws
-/// std::runtime_error, which names the key.
+/// Reads a file that is one pool, or a whole scenario, whose first pool and `model` are used.
+/// Throws std::runtime_error, which names the key.
 simulated_pool read_simulated_pool(const std::filesystem::path& file);
 
 /// An engine that computes nothing: it returns at once, with the time that the step should take.
@@ -74,8 +74,8 @@ simulated_pool read_simulated_pool(const std::filesystem::path& file);
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
                                               const engine_settings& settings);
 
-/// The same for a model that exists only in a scenario: its pages are only counted, one sequence
-/// may take them all, and a token's activations are one float.
+/// Simulates a model that exists only in a scenario: its pages are only counted, one sequence may
+/// take them all, and a token's activations are one float.
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card,
                                               std::optional<layer_range> layers = {});
 

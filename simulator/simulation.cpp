@@ -28,7 +28,7 @@ std::shared_ptr<const model_card> make_card(std::uint32_t layers) {
                                   vocabulary + "}}}"});
 }
 
-/// It starts with the request's number, so that it shares no prefix worth the name with another.
+/// Makes a prompt that starts with the request's number, so that it shares no long prefix.
 prompt make_prompt(const cli::trace_request& asked, std::size_t number) {
   prompt made{std::vector<token_id>(asked.prompt_tokens),
               static_cast<std::uint32_t>(asked.output_tokens)};
@@ -113,7 +113,7 @@ private:
 
   [[nodiscard]] bool idle() const { return ended_ == result_.requests.size(); }
 
-  /// Stops early at a fault.
+  /// Runs the cluster until then, but stops early at a fault.
   void advance(duration until) {
     if (faults_.next_time() <= until)
       faults_.inflict_next(cluster_);
@@ -161,7 +161,7 @@ private:
   duration last_report_{};
   std::int64_t context_ = 0;
   fault_schedule faults_;
-  /// Last, since its clients write to the rest.
+  /// The cluster comes last, since its clients write to the rest.
   simulated_cluster cluster_;
 };
 

@@ -10,7 +10,7 @@ namespace troupe {
 
 enum class simulated_outcome : std::uint8_t {
   served,
-  /// For a full queue or the latency limit, before any token.
+  /// It was turned away for a full queue or the latency limit, before any token.
   shed,
   /// It could never fit any instance.
   refused,
@@ -21,13 +21,13 @@ struct simulated_request {
   cli::trace_request asked;
   simulated_outcome outcome = simulated_outcome::failed;
   std::uint32_t tokens = 0;
-  /// From its arrival. The first is set if it had a token.
+  /// The times count from its arrival. `first_token` is set if it had a token.
   std::optional<duration> first_token;
   duration whole{};
   duration longest_gap{};
 };
 
-/// Summed over its node's lives.
+/// What one instance did, summed over its node's lives.
 struct simulated_instance {
   std::size_t pool = 0;
   duration busy{};
@@ -36,7 +36,7 @@ struct simulated_instance {
   /// The KV transfers that it has received, and the time that they took.
   std::uint64_t transfers = 0;
   duration transfer_time{};
-  /// Those that it held last.
+  /// The layers that it held last.
   layer_range layers;
 };
 
@@ -48,15 +48,14 @@ struct applied_fault {
   bool met_work = false;
 };
 
-/// Times count from the trace's zero, which is when every instance has been discovered.
+/// What happened in a run. Times count from when every instance has been discovered.
 struct simulation_result {
-  /// In the trace's order.
+  /// The requests, in the trace's order.
   std::vector<simulated_request> requests;
-  /// In the order of the pools.
+  /// The instances, in the order of the pools.
   std::vector<simulated_instance> instances;
   std::vector<applied_fault> faults;
-  /// Of the gaps between one request's tokens, over all requests: entry i is percentile i, from 0
-  /// to 100, to within 1%. Empty if there was no gap.
+  /// The percentiles 0 to 100 of the gaps between a reply's tokens, to within 1%; empty for no gap.
   std::vector<duration> gap_percentiles;
   /// When the last request ended.
   duration end{};
@@ -67,7 +66,7 @@ struct simulation_result {
 
 struct simulation_options {
   std::uint64_t seed = 0;
-  /// Told now and then how many requests have ended. May be empty.
+  /// An optional function that is told now and then how many requests have ended.
   std::function<void(std::size_t ended)> progress;
 };
 

@@ -20,7 +20,7 @@ namespace {
 using row = std::vector<std::string>;
 
 constexpr int tokens_max = 100'000'000;
-/// Unix times fit, and so do their nanoseconds in 64 bits.
+/// The latest arrival. Unix times fit, and so do their nanoseconds in 64 bits.
 constexpr double seconds_max = 9e9;
 /// With a wrong guess at the delimiter, one row may seem to run to the end of the file.
 constexpr int header_row_max = 100;

@@ -10,7 +10,7 @@ namespace troupe::cli {
 struct trace_request {
   /// The request_id column; without one, the row's number from 0.
   std::uint64_t id = 0;
-  /// As written, if in seconds; for dates, since the earliest.
+  /// The arrival time: as written if in seconds, and for dates since the earliest.
   duration arrival{};
   int prompt_tokens = 0;
   int output_tokens = 0;

@@ -12,7 +12,7 @@ namespace troupe {
 
 using namespace std::chrono_literals;
 
-/// Shared with the wires and the world's events, either of which may outlast the network.
+/// The network's state, shared with the wires and the world's events, which may outlast it.
 struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   struct end {
     std::string endpoint;
@@ -24,7 +24,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   struct parcel {
     std::string from;
     connection_id to = 0;
-    /// Unset for the end of the connection.
+    /// The frame; unset for the end of the connection.
     std::optional<std::string> frame;
   };
 
@@ -136,7 +136,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   std::map<connection_id, end> ends;
   connection_id next_id = 2;
   std::map<std::string, wire_listener> listening;
-  /// The second is empty for all others.
+  /// The pairs of nodes that are cut apart, where an empty second means all others.
   std::multiset<std::pair<std::string, std::string>> cuts;
   std::vector<parcel> held;
   std::set<std::string> spared;

@@ -19,12 +19,12 @@ public:
   virtual_network& operator=(const virtual_network&) = delete;
   ~virtual_network();
 
-  /// For a node that listens at `endpoint`.
+  /// Makes the cluster plan of a node that listens at `endpoint`.
   [[nodiscard]] cluster_plan join(const std::string& endpoint,
                                   std::vector<std::string> seeds = {}) const;
 
-  /// From `other`, or else from all, until as many calls of `heal`. As over TCP, what a cut holds
-  /// up arrives once it heals.
+  /// Cuts a node off from `other`, or else from all, until as many calls of `heal`. As over TCP,
+  /// what a cut holds up arrives once it heals.
   void cut_off(const std::string& endpoint, const std::string& other = {});
   void heal(const std::string& endpoint, const std::string& other = {});
 

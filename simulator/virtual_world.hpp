@@ -37,7 +37,7 @@ public:
 
   [[nodiscard]] instant now() const { return clock_.current_time; }
 
-  /// Until no actor has a message to handle. Takes no time.
+  /// Runs until no actor has a message to handle, which takes no time.
   void run() {
     while (run_message()) {
     }
@@ -63,7 +63,7 @@ public:
     clock_.current_time = end;
   }
 
-  /// Events of the same instant keep their order.
+  /// Schedules an event. Those of the same instant keep their order.
   void at(instant time, std::function<void()> event) { events_.emplace(time, std::move(event)); }
 
   process start_process(const std::function<void()>& spawn) {
@@ -73,7 +73,7 @@ public:
     return last_process_;
   }
 
-  /// Its messages and timers pile up until it is thawed.
+  /// Stops a process, whose messages and timers pile up until it is thawed.
   void freeze(process stopped) { frozen_.try_emplace(stopped); }
 
   void thaw(process stopped) {
@@ -114,7 +114,7 @@ private:
   caf::scheduler::test_coordinator& scheduler_;
   caf::detail::test_actor_clock& clock_;
   std::multimap<instant, std::function<void()>> events_;
-  /// By actor id. 0 is no process.
+  /// Each actor's process, by the actor's id; 0 for none.
   std::vector<process> owners_;
   process last_process_ = 0;
   std::map<process, std::vector<caf::resumable*>> frozen_;

@@ -11,7 +11,7 @@ class value;
 
 namespace troupe::cli {
 
-/// In seconds; infinite for what never came.
+/// A summary of times, in seconds; a time is infinite for what never came.
 struct latencies {
   double mean = 0;
   double p50 = 0;
@@ -20,21 +20,21 @@ struct latencies {
   double max = 0;
 };
 
-/// By nearest rank. `sorted` is not empty, and `percent` is from 0 to 100.
+/// Finds a percentile by nearest rank. `sorted` is not empty, and `percent` is from 0 to 100.
 double percentile(std::span<const double> sorted, double percent);
 
-/// Nothing for no times.
+/// Summarises times, if there are any.
 std::optional<latencies> spread(std::vector<double> seconds);
 
-/// "12.5" for 0.0125 s, or "never".
+/// Writes "12.5" for 0.0125 s, or "never".
 std::string milliseconds_text(double seconds);
 
-/// Follows a blank line. Empty if there is no first token.
+/// Writes the table of latencies after a blank line, or nothing if there is no first token.
 std::string latency_table(const std::optional<latencies>& first_token,
                           const std::optional<latencies>& token_gap,
                           const std::optional<latencies>& whole_request);
 
-/// What is absent or infinite becomes null.
+/// Converts figures to JSON, where what is absent or infinite becomes null.
 boost::json::value as_json(std::optional<double> number);
 boost::json::value as_json(const std::optional<latencies>& times);
 

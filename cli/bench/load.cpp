@@ -20,7 +20,7 @@ namespace {
 namespace json = boost::json;
 using std::chrono::steady_clock;
 
-/// Every vocabulary has these ids, and few put their special tokens among them.
+/// The ids of prompts. Every vocabulary has them, and few put their special tokens among them.
 constexpr int prompt_id_first = 32;
 constexpr int prompt_id_count = 224;
 
@@ -168,7 +168,7 @@ net::http_request completion_request(const bench_target& target, const trace_req
           .stall_timeout = std::chrono::minutes(10)};
 }
 
-/// A list of models does not say what each is for, so it is asked for one token.
+/// Asks a model for one token, since a list of models does not say what each is for.
 bool writes_text(const bench_target& target) {
   std::mt19937_64 random;
   const auto status =

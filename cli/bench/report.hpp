@@ -23,22 +23,22 @@ struct bench_report {
   std::int64_t output_tokens = 0;
 
   std::optional<double> requests_per_s;
-  /// All streams together, over the whole run.
+  /// The speed of all streams together, over the whole run.
   std::optional<double> output_tokens_per_s;
   /// One stream's pace after its first token.
   std::optional<double> decode_tokens_per_s;
-  /// All streams together, from the last stream's first token to the first stream's end.
+  /// The speed of all streams together, from the last one's first token to the first one's end.
   std::optional<double> batched_tokens_per_s;
   /// Prompt tokens over the time to the first token.
   std::optional<double> prefill_tokens_per_s;
 
   std::optional<latencies> first_token;
-  /// The tokens of one chunk share its wait equally.
+  /// The gaps between tokens, where those of one chunk share its wait equally.
   std::optional<latencies> token_gap;
   std::optional<latencies> whole_request;
 };
 
-/// Fills in all but the model and the seed.
+/// Makes a report, complete but for the model and the seed.
 bench_report summarise(const std::vector<request_record>& records);
 
 std::string to_text(const bench_report& report);

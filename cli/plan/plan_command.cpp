@@ -20,7 +20,7 @@ namespace {
 namespace json = boost::json;
 
 struct latency_target {
-  /// "ttft.p99"
+  /// The figure's name, as in "ttft.p99".
   std::string name;
   latency_kind kind = latency_kind::first_token;
   double percent = 0;
@@ -56,7 +56,7 @@ public:
   trial_runner(const experiment& run, const std::vector<latency_target>& targets)
       : run_(run), targets_(targets) {}
 
-  /// In seconds, one for each target.
+  /// Returns the seconds that a cluster reaches for each target.
   const std::vector<double>& figures(const node_counts& counts, double scale = 1) {
     const auto [entry, is_new] = known_.try_emplace({counts, scale});
     if (is_new) {
@@ -126,7 +126,7 @@ struct plan {
   std::uint32_t survive = 0;
   verdict found;
   double cost = 0;
-  /// For each target, the worst over all losses.
+  /// For each target, the worst figure over all losses.
   std::vector<double> reached;
   /// Requests a second in the trace; nothing if they all arrive at once.
   std::optional<double> rate;

@@ -8,7 +8,7 @@ namespace troupe::cli {
 
 struct plan_options {
   experiment_options experiment;
-  /// --target, each as in "ttft.p99=2s".
+  /// The values of --target, each as in "ttft.p99=2s".
   std::vector<std::string> targets;
   /// --survive: how many nodes may be lost.
   std::uint32_t survive = 0;

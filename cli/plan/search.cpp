@@ -12,7 +12,7 @@ namespace troupe::cli {
 namespace {
 
 constexpr double most_clusters = 200'000;
-/// Each of these may have to be simulated.
+/// The limit on mixes of specialised pools, each of which may have to be simulated.
 constexpr double most_specialised_choices = 2'500;
 constexpr double scale_precision = 1.02;
 
@@ -59,7 +59,7 @@ bool is_other_split(const std::vector<pool_offer>& pools, const node_counts& one
   return total(one) == total(other) && std::abs(cost_of(pools, other) - cost) <= cost * 1e-12;
 }
 
-/// Cheapest first.
+/// Lists the clusters to consider, cheapest first.
 std::vector<node_counts> list_clusters(const std::vector<pool_offer>& pools, std::uint32_t lost) {
   node_counts most;
   double choices = 1;
@@ -116,7 +116,7 @@ public:
   examiner(std::uint32_t lost, const strain_function& strain_of)
       : lost_(lost), strain_of_(strain_of) {}
 
-  /// Stops at the first loss whose strain is above `enough`.
+  /// Judges a cluster, and stops at the first loss whose strain is above `enough`.
   verdict examine(const node_counts& cluster, double enough) {
     verdict worst{cluster, {}, -1};
     for (const node_counts& survivors : after_losses(cluster, lost_)) {

@@ -7,7 +7,7 @@
 
 namespace troupe::cli {
 
-/// How many nodes of each pool.
+/// A cluster, as the number of nodes of each pool.
 using node_counts = std::vector<std::uint32_t>;
 
 /// How a cluster does: the largest ratio of a figure to its target, so up to 1 is good enough.
@@ -17,14 +17,14 @@ using strain_function = std::function<double(const node_counts&)>;
 struct pool_offer {
   std::uint32_t most = 0;
   double cost = 0;
-  /// Its nodes feed other pools, or are fed by them. More of them may then do worse, by crowding
-  /// the next pool or by ending a loan of nodes between the two.
+  /// Whether its nodes feed other pools, or are fed by them. More of them may then do worse, by
+  /// crowding the next pool or by ending a loan of nodes between the two.
   bool is_specialised = false;
 };
 
 struct verdict {
   node_counts cluster;
-  /// What is left of it after the worst loss.
+  /// What is left of the cluster after the worst loss.
   node_counts survivors;
   double strain = 0;
 
@@ -47,7 +47,7 @@ verdict find_cheapest(const std::vector<pool_offer>& pools, std::uint32_t lost,
 constexpr double lowest_scale = 1.0 / 16;
 constexpr double highest_scale = 256;
 
-/// The highest scale between those two that `holds`, to within 2%; nothing if the lowest does not.
+/// Finds the highest scale that `holds`, to within 2%; nothing if `lowest_scale` does not.
 std::optional<double> find_highest_scale(const std::function<bool(double)>& holds);
 
 struct held_split {

@@ -10,7 +10,7 @@ namespace troupe::cli {
 
 struct simulation_summary;
 
-/// One page with plots, which loads nothing and runs no script.
+/// Writes one page with plots, which loads nothing and runs no script.
 std::string to_html(const simulation_summary& summary, const simulation_result& result);
 
 } // namespace troupe::cli

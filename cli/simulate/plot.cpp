@@ -15,7 +15,7 @@ constexpr double right = 462;
 constexpr double top = 10;
 constexpr double bottom = 208;
 
-/// Told apart by the colour-blind too.
+/// The lines' colours, which the colour-blind can tell apart too.
 constexpr std::array<std::string_view, 3> colours{"#0072b2", "#e69f00", "#cc79a7"};
 
 /// Maps values from zero to a round number onto the pixels between two others.

@@ -7,7 +7,7 @@ namespace troupe::cli {
 
 struct plot_line {
   std::string name;
-  /// (x, y). The line breaks where y is not finite.
+  /// The points, as (x, y). The line breaks where y is not finite.
   std::vector<std::pair<double, double>> points;
 };
 
@@ -18,17 +18,17 @@ struct plot_mark {
   std::string name;
 };
 
-/// Both axes start at zero.
+/// A line chart whose axes both start at zero.
 struct plot {
   std::string title;
   std::string x_unit;
   double x_max = 0;
-  /// At most three.
+  /// The lines, of which there are at most three.
   std::vector<plot_line> lines;
   std::vector<plot_mark> marks;
 };
 
-/// An HTML figure with inline SVG.
+/// Draws a plot as an HTML figure with inline SVG.
 std::string to_figure(const plot& drawn);
 
 /// Keeps text from being read as markup, in an element or an attribute.

@@ -16,11 +16,11 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t most_nodes = 1000;
 constexpr std::uint32_t most_layers = 1024;
-/// In the order of the enumeration.
+/// The names of `fault_kind`, in its order.
 constexpr std::array<std::string_view, 5> fault_names{"crash", "restart", "freeze", "slow-down",
                                                       "partition"};
 
-/// Nothing if the key is absent. `parse` throws std::invalid_argument.
+/// Parses the text of a key, if it is present. `parse` throws std::invalid_argument.
 template <class Value>
 std::optional<Value> read_text(const json_fields& object, std::string_view key,
                                Value (*parse)(std::string_view)) {
@@ -59,7 +59,7 @@ fault_kind parse_fault_kind(std::string_view name) {
   return static_cast<fault_kind>(found - fault_names.begin());
 }
 
-/// Unset for "auto".
+/// Reads a range of layers, or returns nothing for "auto".
 std::optional<layer_range> parse_span(std::string_view text) {
   service_settings service;
   std::ranges::find(all_options(), "layers", &option::key)->set_on_service(service, text);

@@ -4,10 +4,10 @@
 
 namespace troupe::cli {
 
-/// Throws std::runtime_error, which names the key.
+/// Reads a scenario, or throws std::runtime_error, which names the key.
 scenario read_scenario(const std::filesystem::path& file);
 
-/// As a scenario spells it.
+/// Spells a value as a scenario does.
 std::string_view name_of(fault_kind kind);
 std::string_view name_of(instance_role role);
 std::string name_of(layer_range layers);

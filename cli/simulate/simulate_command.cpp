@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Opened before a run and filled after it. A run that fails leaves an older file as it was.
+/// A file that is opened before a run and filled after it, so a failed run leaves it as it was.
 class output_file {
 public:
   output_file(std::string_view flag, const std::string& path,

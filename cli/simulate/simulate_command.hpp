@@ -16,7 +16,7 @@ struct experiment_options {
 
 struct simulate_options {
   experiment_options experiment;
-  /// --requests-out and --report; empty for none.
+  /// The files of --requests-out and --report; empty for none.
   std::string requests_file;
   std::string report_file;
 };

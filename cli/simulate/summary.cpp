@@ -18,7 +18,7 @@ namespace json = boost::json;
 
 constexpr double never = std::numeric_limits<double>::infinity();
 
-/// In the order of the enumeration.
+/// The names of `simulated_outcome`, in its order.
 constexpr std::array<std::string_view, 4> outcome_names{"served", "shed", "refused", "failed"};
 
 std::string csv_seconds(double seconds) {

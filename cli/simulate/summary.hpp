@@ -13,31 +13,31 @@ class latency_distribution {
 public:
   explicit latency_distribution(const simulation_result& result);
 
-  /// In seconds. A percentile of gaps is rounded up to a whole one, is infinite if that of whole
-  /// requests is, and is otherwise zero if no reply had a second token.
+  /// Returns a percentile, in seconds. That of gaps is rounded up to a whole one, is infinite if
+  /// that of whole requests is, and is otherwise zero if no reply had a second token.
   [[nodiscard]] double at(latency_kind kind, double percent) const;
   [[nodiscard]] std::optional<latencies> spread_of(latency_kind kind) const;
 
 private:
-  /// Each is sorted.
+  /// Each of the three lists is sorted.
   std::vector<double> first_tokens_;
   std::vector<double> wholes_;
   std::vector<duration> gap_percentiles_;
   double mean_gap_ = 0;
 };
 
-/// In seconds; infinite if it never came.
+/// Returns a request's latency in seconds, which is infinite if the event never came.
 double first_token_seconds(const simulated_request& request);
 double whole_request_seconds(const simulated_request& request);
 
 struct pool_summary {
   std::string name;
   std::uint32_t count = 0;
-  /// See `part_of`.
+  /// What the pool does, as `part_of` says it.
   std::string part;
   /// The share of the run that its instances spent in steps, from 0 to 1.
   double utilisation = 0;
-  /// A request counts for each instance that had a part in it.
+  /// The requests served, where one counts for each instance that had a part in it.
   std::uint64_t served = 0;
   std::uint64_t preemptions = 0;
 };
@@ -51,7 +51,7 @@ struct simulation_summary {
   std::size_t refused = 0;
   std::size_t failed = 0;
   double seconds = 0;
-  /// Of the requests that were served, as are the two rates.
+  /// The tokens and the two rates count only the requests that were served.
   std::uint64_t prompt_tokens = 0;
   std::uint64_t output_tokens = 0;
   double requests_per_s = 0;
@@ -74,7 +74,7 @@ std::string to_text(const simulation_summary& summary);
 std::string to_json(const simulation_summary& summary);
 std::string to_csv(std::span<const simulated_request> requests);
 
-/// In quotation marks, with control characters escaped.
+/// Puts a name in quotation marks, and escapes its control characters.
 std::string in_quotes(std::string_view name);
 /// A pool's name in quotation marks, and then its part if it has one.
 std::string pool_label(std::string_view name, std::string_view part);

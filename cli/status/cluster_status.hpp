@@ -13,14 +13,14 @@ namespace troupe::cli {
 struct cluster_status {
   struct node {
     std::string name;
-    /// Empty for the node that was asked.
+    /// The node's address; empty for the node that was asked.
     std::string address;
   };
 
   struct service {
     std::string name;
     std::string fingerprint;
-    /// 0 for a function or an upstream engine.
+    /// The model's layers; 0 for a function or an upstream engine.
     std::uint32_t layers = 0;
     /// Why it cannot be served; empty if it can.
     std::string problem;
@@ -40,7 +40,7 @@ struct cluster_status {
     std::uint32_t end_layer = 0;
     std::string role;
     std::string state;
-    /// Of a ban.
+    /// Why the instance is banned, if it is.
     std::string reason;
     std::uint64_t running = 0;
     std::uint64_t waiting = 0;
@@ -54,10 +54,10 @@ struct cluster_status {
   std::vector<node> nodes;
   std::vector<service> services;
   std::vector<instance> instances;
-  /// Each once: the services' own, and then the cluster's.
+  /// The problems, each once: the services' own, and then the cluster's.
   std::vector<std::string> problems;
 
-  /// False too where there is nothing to serve.
+  /// Whether there are services, and every one can be served.
   [[nodiscard]] bool serves_everything() const;
 
   /// How many online instances hold the least held of these layers.
@@ -65,7 +65,7 @@ struct cluster_status {
                                            std::uint32_t end_layer) const;
 };
 
-/// Throws std::exception if the page has another shape.
+/// Reads the page of /status, or throws std::exception if it has another shape.
 cluster_status read_cluster_status(const boost::json::value& page);
 
 } // namespace troupe::cli

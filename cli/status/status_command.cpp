@@ -22,7 +22,7 @@ using namespace std::chrono_literals;
 constexpr int cannot_serve = 1;
 constexpr int no_status = 3;
 
-/// The node may give a status later, as it never will for a bad URL or key.
+/// A failure that may pass, as one for a bad URL or key never will.
 struct no_status_now : std::runtime_error {
   using std::runtime_error::runtime_error;
 };

@@ -4,7 +4,7 @@
 
 namespace troupe::cli {
 
-/// Tables of the nodes, models and instances, and then the bans and problems.
+/// Writes tables of the nodes, models and instances, and then the bans and problems.
 std::string to_text(const cluster_status& status);
 
 } // namespace troupe::cli

@@ -182,7 +182,7 @@ HWY_NOINLINE void score_keys(const query_tile& tile, const block_pages& block, f
     }
 }
 
-/// Of the block's first `filled` positions.
+/// Sums the weighted values of the block's first `filled` positions.
 template <class Lines, std::size_t Queries>
 HWY_NOINLINE void sum_values(std::size_t head_size, const block_pages& block, std::size_t filled,
                              const float* weights, float* results, page_fetcher& ahead) {

@@ -21,11 +21,11 @@ struct query_tile {
 /// One head's part of the pages of a block that a tile sees.
 struct block_pages {
   std::size_t count = 0;
-  /// The position at which the first starts.
+  /// The position at which the first page starts.
   std::size_t origin = 0;
-  /// Of each page's keys and values; 0 if the cache is likely to hold them already.
+  /// The size of each page's keys and values; 0 if the cache is likely to hold them already.
   std::size_t bytes_to_fetch = 0;
-  /// The last is repeated to the end.
+  /// Each page's keys. The last page is repeated to the end.
   std::array<const std::uint16_t*, attention_block / page_tokens> keys{};
 };
 
@@ -71,7 +71,7 @@ struct attention_item {
   /// A sequence's queries for one key head are counted row by row.
   std::size_t first_query;
   std::size_t last_query;
-  /// Counted over the batch.
+  /// The tile's number, counted over the batch.
   std::size_t tile;
   std::size_t parts;
   std::size_t first_block;
@@ -87,7 +87,7 @@ public:
   /// Whether an item is one block, for lack of tiles to keep the threads busy.
   [[nodiscard]] bool shares_blocks() const { return shares_blocks_; }
 
-  /// Quickest for an index near the last one.
+  /// Finds an item, most quickly for an index near the last one.
   attention_item item(std::size_t index);
   [[nodiscard]] query_tile tile_of(const attention_item& item) const;
   [[nodiscard]] block_pages pages_of(const attention_item& item, std::size_t block) const;

@@ -11,7 +11,7 @@ enum class cpu_products : bool {
   f32,
 };
 
-/// With `threads` 0, uses every CPU that the process may. Results do not depend on the number.
+/// Makes the CPU's back end, whose results do not depend on `threads`; 0 takes every usable CPU.
 std::unique_ptr<backend> make_cpu_backend(unsigned threads,
                                           cpu_products products = cpu_products::f32);
 

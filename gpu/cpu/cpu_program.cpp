@@ -9,7 +9,7 @@
 namespace troupe::gpu::cpu {
 namespace {
 
-/// Both null for an operation that is no product.
+/// Returns a product's input and weights, or two nulls for any other operation.
 std::pair<const buffer*, const packed_matrix*> operands_of(const operation& op) {
   if (const auto* plain = std::get_if<linear>(&op))
     return {plain->in, &held(plain->weights)};

@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::uint64_t unlimited = std::numeric_limits<std::uint64_t>::max();
-/// For the threads that a node starts later: other devices, name look-ups, upstream engines.
+/// The tasks kept for a node's later threads: other devices, name look-ups, upstream engines.
 constexpr std::uint64_t spare_tasks = 8;
 
 constexpr std::uint64_t left_of(std::uint64_t limit, std::uint64_t used) {
@@ -89,7 +89,7 @@ std::vector<memory_cap> resident_caps(const fs::path& root) {
   return caps;
 }
 
-/// Of the user's processes that this one can see, which `ulimit -u` counts together.
+/// Counts the tasks of the user's visible processes, which `ulimit -u` limits together.
 std::uint64_t count_tasks(const fs::path& root, std::uint64_t user) {
   std::uint64_t tasks = 0;
   std::error_code unreadable;

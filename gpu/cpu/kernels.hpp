@@ -23,7 +23,7 @@ enum class product_result : std::uint8_t {
 };
 
 struct product {
-  /// For paired weights, rows from `round_row`.
+  /// The input, whose rows for paired weights come from `round_row`.
   const host_buffer* in;
   /// For int8 weights, the rows of `in` from `quantize_row`, end to end.
   const input_group* quantized;
@@ -64,20 +64,20 @@ struct attention_scratch {
 
   host_buffer results;
   std::vector<std::atomic<std::size_t>> blocks_done;
-  /// Each thread's, rounded for a paired cache.
+  /// Each thread's queries, rounded for a paired cache.
   host_buffer queries;
 };
 
 void attend_tiles(const attend& op, const batch& input, attention_scratch& scratch, share part);
 
-/// `in` may be `out`.
+/// Applies an RMS norm to one row. `in` may be `out`.
 void normalise_row(const float* in, const float* scale, float epsilon, std::size_t size,
                    float* out);
 
 void rotate_and_store_row(const rotate_and_store& op, std::size_t row, page_id page,
                           std::size_t slot);
 
-/// Overwrites `logits`, which is a padded row.
+/// Draws a token, and overwrites `logits`, which is a padded row.
 token_id draw_token(std::span<float> logits, const draw& how);
 
 } // namespace troupe::gpu::cpu

@@ -9,7 +9,7 @@ using memory = std::shared_ptr<std::byte>;
 
 enum class page_size : bool { normal, huge };
 
-/// Zeroed, aligned memory that becomes resident only where it is touched.
+/// Maps zeroed, aligned memory that becomes resident only where it is touched.
 memory map_memory(std::size_t bytes, page_size size);
 
 /// Packs matrices side by side, so that those smaller than a huge page still sit in one.

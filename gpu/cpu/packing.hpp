@@ -12,8 +12,8 @@ enum class pairing : bool {
   gated,
 };
 
-/// Stored weights keep the parts' element type, or widen to f32 where they differ. With
-/// `pair_bf16`, bf16 ones are paired.
+/// Packs a matrix into panels. Stored weights keep the parts' element type, or widen to f32 where
+/// they differ. With `pair_bf16`, bf16 ones are paired.
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
                                            weight_form form, bool pair_bf16, weight_arena& arena,
                                            thread_team& team);

@@ -60,11 +60,11 @@ struct tile_set {
   /// A batch that is cut up has no tile lower than this.
   static constexpr std::size_t fewest_rows = 3;
 
-  /// For a batch so low that memory bounds it, and that leaves registers for several panels. Each
-  /// panel is then a stream. Null for other batches.
+  /// The kernels for a batch so low that memory bounds it, and that leaves registers for several
+  /// panels. Each panel is then a stream. They are null for other batches.
   std::array<tile_kernel, most_rows + 1> streaming;
   std::array<tile_kernel, most_rows + 1> reusing;
-  /// For a panel that is left over.
+  /// The kernels for a panel that is left over.
   std::array<tile_kernel, most_rows + 1> lone;
   std::size_t rows = 0;
   /// The steps, or for int8 the inputs, between two calls of `read_ahead::proceed`.

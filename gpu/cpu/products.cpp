@@ -7,9 +7,9 @@ namespace {
 
 /// Inputs that are multiplied by every panel in turn should stay in the second-level cache.
 const std::size_t block_bytes = std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512L << 10) / 3;
-/// Lower blocks would wait for their weights.
+/// The fewest tiles in a block of rows, since lower blocks would wait for their weights.
 constexpr std::size_t fewest_block_tiles = 6;
-/// Of each stream, fetched before its product begins.
+/// The bytes of each stream that are fetched before its product begins.
 constexpr std::size_t stream_start_bytes = 1024;
 
 /// Cuts a product into items for threads to claim: a block of rows by a group of panels.

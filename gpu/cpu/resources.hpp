@@ -32,7 +32,7 @@ inline constexpr std::size_t row_padding = 32;
 /// of vectors, then its scales, laid out as one input's bf16 weights are.
 struct packed_matrix final : matrix {
   weight_form form = weight_form::stored;
-  /// Of stored weights.
+  /// The type of stored weights.
   element_type type = element_type::f32;
   /// Whether bf16 weights lie in pairs, for products that round their inputs to bf16 too.
   bool paired = false;

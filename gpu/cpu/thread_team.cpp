@@ -14,7 +14,7 @@
 namespace troupe::gpu::cpu {
 namespace {
 
-/// Longer than threads usually wait for each other, and far shorter than a time slice.
+/// How long a thread spins: longer than most waits, and far shorter than a time slice.
 constexpr std::chrono::microseconds spin_time{200};
 /// After this, a thread that waits lets any other have its core.
 constexpr std::chrono::microseconds busy_time{30};

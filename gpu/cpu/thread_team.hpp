@@ -19,7 +19,7 @@ struct alignas(64) share_progress {
 
 struct claimed_item {
   std::size_t item;
-  /// The one that this thread is likely to claim next, so worth fetching ahead.
+  /// The item that this thread is likely to claim next, so worth fetching ahead.
   std::optional<std::size_t> next;
 };
 
@@ -68,10 +68,10 @@ private:
   void await_news(std::uint32_t seen);
 
   std::vector<share_progress> progress_;
-  /// Only a thread that holds a share reads these two, and they do not change while one does.
+  /// Only a share's holder reads the task and its first phase, and neither changes while one does.
   const work* task_ = nullptr;
   std::uint64_t first_phase_ = 0;
-  /// Phases are counted over the team's life.
+  /// The number of phases, counted over the team's life.
   alignas(64) std::atomic<std::uint64_t> phases_ = 0;
   std::atomic<std::uint64_t> shares_done_ = 0;
   std::atomic<std::uint32_t> news_ = 0;

@@ -41,14 +41,14 @@ HWY_INLINE void add_product(vector left, vector right, vector& sum) {
 }
 
 #if TROUPE_AVX512
-// These two need `has_fast_bf16`.
+// The functions for pairs of bf16 need `has_fast_bf16`.
 
 /// As `add_product`, where each lane of `left` and `right` holds two bf16.
 HWY_INLINE void add_pair_products(vector left, vector right, vector& sum) {
   asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(left.raw), "v"(right.raw));
 }
 
-/// The nearest bf16 to each value, in order.
+/// Rounds each value to the nearest bf16, in order.
 HWY_INLINE vector round_to_pairs(vector first, vector second) {
   vector pairs;
   asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));

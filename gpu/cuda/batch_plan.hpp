@@ -23,7 +23,7 @@ struct batch_needs {
   std::size_t index_end = std::numeric_limits<std::size_t>::max();
   bool sequences = false;
   std::size_t page_end = std::numeric_limits<std::size_t>::max();
-  /// An encoder's, in place of `sequences`.
+  /// Whether it needs an encoder's whole sequences, in place of `sequences`.
   bool whole_sequences = false;
   std::size_t position_end = std::numeric_limits<std::size_t>::max();
 };
@@ -67,7 +67,7 @@ private:
   void set(list<Item> items, std::size_t index, const Item& item);
 
   [[nodiscard]] unsigned positions_per_part(const batch& input) const;
-  /// Returns the number of pages listed.
+  /// Lists each sequence's rows and pages, and returns the number of pages.
   unsigned list_sequences(const batch& input, batch_extent& extent);
   void list_whole_sequences(const batch& input, batch_extent& extent);
 

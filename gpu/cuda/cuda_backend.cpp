@@ -206,7 +206,7 @@ private:
     return result;
   }
 
-  /// The device does the converting and the padding.
+  /// Uploads rows, which the device converts and pads.
   void send_rows(const host_tensor& from, const table& to, std::size_t first_row) {
     ensure(first_row + from.rows <= to.rows, "the rows that are written exist");
     const std::size_t row_bytes = from.columns * element_bytes(from.type);
@@ -235,7 +235,7 @@ private:
     }
   }
 
-  /// Between the cache and the start of the scratch memory.
+  /// Copies pages between the cache and the start of the scratch memory.
   void copy_pages(const device_cache& cache, std::span<const page_id> pages, bool into_cache) {
     auto* ids =
         reinterpret_cast<page_id*>(device_.scratch() + pages.size() * page_bytes(cache.shape));
@@ -247,7 +247,7 @@ private:
                   "copying pages");
   }
 
-  /// Applies their adjustments too.
+  /// Uploads the draws, and applies their adjustments.
   void send_draws(const table& logits, std::span<const draw> draws) {
     draws_.clear();
     adjustments_.clear();
@@ -276,7 +276,7 @@ private:
     adjustments_.clear();
   }
 
-  /// They pass through the scratch memory.
+  /// Applies the draws' masks, which pass through the scratch memory.
   void apply_masks(const table& logits, std::span<const draw> draws) {
     const std::size_t words = divide_up(logits.columns, 32U);
     const auto send = [&] {
@@ -305,7 +305,7 @@ private:
   device_memory device_draws_;
   device_memory device_tokens_;
   device_memory device_adjustments_;
-  /// Allocated with the first int8 weights.
+  /// Room for int8 weights as bf16, which is allocated with the first int8 weights.
   device_memory widened_;
   std::vector<draw_settings> draws_;
   std::vector<placed_adjustment> adjustments_;

@@ -19,7 +19,7 @@ struct releaser {
 template <class Handle, auto Release>
 using owned = std::unique_ptr<std::remove_pointer_t<Handle>, releaser<Handle, Release>>;
 
-/// Throws std::runtime_error with the reason if there is none.
+/// Counts the GPUs, or throws std::runtime_error with the reason if there is none.
 int count_devices();
 
 class device;
@@ -53,7 +53,7 @@ public:
   [[nodiscard]] const cudaDeviceProp& properties() const { return properties_; }
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
 
-  /// Holds nothing from one operation to the next.
+  /// Memory for one operation to work in, which holds nothing from one operation to the next.
   [[nodiscard]] std::byte* scratch() const { return static_cast<std::byte*>(scratch_.get()); }
   [[nodiscard]] std::size_t scratch_bytes() const { return scratch_bytes_; }
   /// How many rows of this size the scratch memory holds. Throws std::runtime_error if none.
@@ -63,16 +63,16 @@ public:
   void check_head_size(unsigned head_size) const;
 
   void select() const;
-  /// Throws device_error, or std::runtime_error for a lack of memory.
+  /// Turns a failed call into device_error, or into std::runtime_error for a lack of memory.
   void check(cudaError_t status, const char* action) const;
 
   [[nodiscard]] std::uint64_t free_bytes() const;
-  /// Zeroed, and aligned to 256 bytes.
+  /// Allocates memory that is zeroed, and aligned to 256 bytes.
   [[nodiscard]] device_memory allocate(std::size_t bytes, const char* purpose) const;
 
-  /// Is through with `from` when it returns.
+  /// Copies to the GPU, and is through with `from` when it returns.
   void upload(void* to, const void* from, std::size_t bytes);
-  /// Waits for all queued work.
+  /// Copies from the GPU, after all queued work.
   void download(void* to, const void* from, std::size_t bytes);
   void wait();
 
@@ -100,7 +100,7 @@ private:
   owned<cublasHandle_t, cublasDestroy> cublas_;
   std::size_t scratch_bytes_ = 0;
   device_memory scratch_;
-  /// Pinned. Queued copies may still read the first `staged_bytes_`.
+  /// Pinned memory for uploads. Queued copies may still read the first `staged_bytes_`.
   owned<void*, cudaFreeHost> staging_;
   std::size_t staging_bytes_ = 0;
   std::size_t staged_bytes_ = 0;

@@ -27,7 +27,7 @@ struct rows_view {
   element_type type;
 };
 
-/// The same where the type is known, so that inner loops do not ask.
+/// Rows that are known to be f32, so that inner loops do not ask.
 struct f32_rows {
   float* data;
   std::size_t stride;
@@ -169,7 +169,7 @@ struct attention_arguments {
   float* partial_results;
 };
 
-/// Once for a device and head size, before attention is queued or captured.
+/// Must be called once for a device and head size, before attention is queued or captured.
 cudaError_t allow_attention(unsigned head_size);
 cudaError_t queue_prompt_attention(cudaStream_t stream, unsigned tiles,
                                    const attention_arguments& arguments);
@@ -232,14 +232,14 @@ struct pool_arguments {
 };
 cudaError_t queue_pool(cudaStream_t stream, unsigned sequences, const pool_arguments& arguments);
 
-/// Between a cache, which goes by layer and then page, and `packed`, which goes the other way.
+/// A copy between a cache, which goes by layer and then page, and `packed`, which goes by page.
 struct page_copy_arguments {
   void* cache;
   void* packed;
   const page_id* pages;
   unsigned cache_pages;
   unsigned layers;
-  /// Of a page in one layer: a multiple of 16.
+  /// The size of a page in one layer: a multiple of 16.
   std::size_t bytes;
   bool into_cache;
 };
@@ -287,7 +287,7 @@ struct sample_arguments {
   unsigned vocabulary;
   const draw_settings* draws;
   std::int32_t* tokens;
-  /// Is written for a row whose highest logit is not finite.
+  /// The token that is written for a row whose highest logit is not finite.
   std::int32_t no_token;
 };
 cudaError_t queue_sample(cudaStream_t stream, unsigned draws, const sample_arguments& arguments);

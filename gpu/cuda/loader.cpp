@@ -12,7 +12,7 @@
 namespace troupe::gpu {
 namespace {
 
-/// Of the file that holds this code: the program, or libtroupe.
+/// The folder of the file that holds this code: the program, or libtroupe.
 std::filesystem::path own_folder() {
   Dl_info symbol{};
   link_map* file = nullptr;

@@ -13,9 +13,8 @@ namespace troupe::gpu {
 /// there is none: built without the toolkit, no libraries, no driver, driver too old, no device.
 int count_cuda_devices();
 
-/// Throws std::runtime_error saying why that GPU is unusable (no such index, compute capability
-/// under 8.0...). Every method of the result sets its own device, so any one thread at a time may
-/// use it.
+/// Opens a GPU, or throws std::runtime_error saying why it is unusable. Every method of the result
+/// sets its own device, so any one thread at a time may use it.
 std::unique_ptr<backend> make_cuda_backend(int index);
 
 /// Times a large copy, counting bytes read and written, and a large bf16 product. Throws as

@@ -9,7 +9,7 @@
 namespace troupe::gpu::cuda {
 namespace {
 
-/// Past this, the kernels last long enough to hide the cost of launching them.
+/// The most rows of a graph. Past this, kernels last long enough to hide the cost of a launch.
 constexpr unsigned most_graph_rows = 256;
 
 const float* values_of(const parameter* constants) {
@@ -23,7 +23,7 @@ unsigned head_size_of(const attend_within& op) {
 /// Gathers what the operations need before they can be queued.
 struct survey {
   batch_needs needs;
-  /// Of the partial results of one decode part.
+  /// The size of the partial results of one decode part.
   std::size_t part_floats = 0;
 
   survey(const device& owner, const std::vector<operation>& operations) {
@@ -296,7 +296,7 @@ private:
   std::vector<operation> operations_;
   batch_plan plan_;
   device_memory partial_results_;
-  /// By their rows.
+  /// The recorded graphs, by their rows.
   std::map<unsigned, graph> graphs_;
 };
 

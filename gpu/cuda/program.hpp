@@ -6,7 +6,7 @@ namespace troupe::gpu::cuda {
 
 class device;
 
-/// Records the program's graphs too, so that no step has to.
+/// Makes a program, and records its graphs too, so that no step has to.
 std::unique_ptr<program> make_program(device& owner, std::vector<operation> operations,
                                       const batch_limits& limits);
 

@@ -73,7 +73,7 @@ struct int8_matrix final : matrix {
   std::size_t widened_rows = 0;
 };
 
-/// Null for weights that are a `table`.
+/// Returns the weights as int8, or null if they are a `table`.
 inline const int8_matrix* as_int8(const matrix* weights) {
   return typeid(*weights) == typeid(int8_matrix) ? static_cast<const int8_matrix*>(weights)
                                                  : nullptr;

@@ -21,7 +21,7 @@ public:
   [[nodiscard]] std::uint64_t weight_bytes() const { return weights_.bytes; }
   [[nodiscard]] std::uint64_t page_bytes() const { return device_->page_bytes(cache_shape()); }
 
-  /// Called once, before the first run. `context` replaces the limit given at construction.
+  /// Allocates the KV pool, once and before any run. `context` replaces the constructor's limit.
   void allocate_cache(std::uint32_t pages, std::uint32_t context);
 
   /// A row for each token: the input of a range that starts past layer 0, and the output of any.

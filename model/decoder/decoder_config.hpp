@@ -22,7 +22,7 @@ struct decoder_config {
   bool head_norms = false;
   /// For each layer, the positions that a token sees; 0 for all.
   std::vector<std::uint32_t> windows;
-  /// For each pair of a head's dimensions, with any scaling applied.
+  /// The frequency of each pair of a head's dimensions, with any scaling applied.
   std::vector<float> rotary_frequencies;
 };
 

@@ -9,7 +9,7 @@
 
 namespace troupe {
 
-/// What a model lacks is null.
+/// One layer's weights on a device. Those that a model lacks are null.
 struct layer_weights {
   std::unique_ptr<gpu::parameter> attention_norm;
   std::unique_ptr<gpu::matrix> qkv;
@@ -31,19 +31,19 @@ struct decoder_weights {
   std::unique_ptr<gpu::parameter> rotary_frequencies;
   std::vector<layer_weights> layers;
   std::unique_ptr<gpu::parameter> final_norm;
-  /// The same matrix as `embeddings` in a tied model.
+  /// The output projection, which is the same matrix as `embeddings` in a tied model.
   std::shared_ptr<gpu::matrix> projection;
   /// What all this takes on the device.
   std::uint64_t bytes = 0;
 };
 
-/// Checks every tensor and the device's free memory before it loads the first.
+/// Loads a range of layers, once it has checked every tensor and the device's free memory.
 decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
                                      const checkpoint& source, layer_range range,
                                      const std::stop_token& stop = {},
                                      gpu::weight_form form = gpu::weight_form::stored);
 
-/// Their `bytes`, without reading a value, and so trusting a configuration that says "tied".
+/// Finds the `bytes` of a range without reading a value, so it trusts `tied_embeddings`.
 std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
                                       const checkpoint& source, layer_range range,
                                       gpu::weight_form form);

@@ -17,7 +17,7 @@ namespace json = boost::json;
 constexpr std::uint32_t max_layers = 4096;
 constexpr std::uint32_t max_positions = 1 << 16;
 
-/// With no `supported`, the key should be absent or have its usual value.
+/// Refuses a setting. With no `supported`, the key should be absent or have its usual value.
 [[noreturn]] void refuse(const json_fields& file, std::string_view key,
                          std::string_view supported = {}) {
   file.refuse(
@@ -58,7 +58,7 @@ encoder_config read_bert(const json_fields& file) {
   return config;
 }
 
-/// Older files have a flag for each mode, and newer ones a name or a list of names.
+/// Reads the pooling mode: older files have a flag for each, and newer ones a name or a list.
 gpu::pooling read_pooling(const json_fields& file) {
   if (const json::value* given = file.find("pooling_mode")) {
     const json::array* list = given->if_array();
@@ -104,7 +104,7 @@ void read_modules(model_source& source, encoder_config& config) {
   config.unit_length = modules.size() == order.size();
 }
 
-/// A classifier's vectors would come from a model that was trained for something else.
+/// Refuses a classifier, whose vectors would come from a model trained for something else.
 void refuse_other_tasks(const json_fields& file) {
   const json::value* listed = file.find("architectures");
   if (listed == nullptr)

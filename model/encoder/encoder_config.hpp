@@ -18,9 +18,9 @@ struct encoder_config {
   std::uint32_t layers = 0;
   std::uint32_t heads = 0;
   std::uint32_t token_types = 0;
-  /// The most that the weights allow.
+  /// The most positions that the weights allow.
   std::uint32_t positions = 0;
-  /// The most that the model is meant to take.
+  /// The most tokens that the model is meant to take.
   std::uint32_t context = 0;
   float norm_epsilon = 0;
   gpu::pooling pooling = gpu::pooling::mean;
@@ -33,8 +33,8 @@ struct encoder_config {
 
 [[nodiscard]] bool is_encoder(const json_fields& config_file);
 
-/// Gives the card its `embedding`. Refuses, by name, a setting, module or pooling mode that is not
-/// implemented.
+/// Reads an encoder's files, and gives the card its `embedding`. Refuses, by name, a setting,
+/// module or pooling mode that is not implemented.
 encoder_config read_encoder(model_source& source, const json_fields& config_file,
                             const json_fields& tokenizer_config, card_text& card);
 

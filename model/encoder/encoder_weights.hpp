@@ -27,16 +27,16 @@ struct encoder_weights {
   };
 
   std::unique_ptr<gpu::matrix> words;
-  /// With the embedding of the first token type added, which every token of a lone text has.
+  /// The positions' embeddings plus that of the first token type, which all of a lone text has.
   std::unique_ptr<gpu::buffer> positions;
   norm embedding_norm;
   std::vector<layer> layers;
-  /// On the device.
+  /// What the weights take on the device.
   std::uint64_t bytes = 0;
 };
 
-/// Throws std::runtime_error, naming a tensor that is absent, misshapen or unused, or if the
-/// weights do not fit.
+/// Loads the weights. Throws std::runtime_error, naming a tensor that is absent, misshapen or
+/// unused, or if the weights do not fit.
 encoder_weights load_encoder_weights(gpu::backend& device, const encoder_config& config,
                                      const checkpoint& source, const std::stop_token& stop = {});
 

@@ -12,7 +12,7 @@ namespace troupe {
 /// A tensor's name, and the shape that the model's configuration gives it.
 struct tensor_spec {
   std::string name;
-  /// {outputs, inputs} for a matrix, {size} for a vector.
+  /// The shape is {outputs, inputs} for a matrix, and {size} for a vector.
   std::vector<std::size_t> shape;
 };
 
@@ -32,7 +32,7 @@ public:
 
   /// The tensors that are stored, in order of name.
   [[nodiscard]] virtual std::vector<std::string> names() const = 0;
-  /// Throws, naming the tensor, if it is absent or its shape or type is wrong.
+  /// Returns a tensor's type. Throws, naming it, if it is absent or its shape or type is wrong.
   [[nodiscard]] virtual gpu::element_type type_of(const tensor_spec& spec) const = 0;
   [[nodiscard]] virtual held_tensor read(const tensor_spec& spec) const = 0;
 };

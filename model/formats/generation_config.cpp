@@ -14,8 +14,8 @@ namespace {
 
 namespace json = boost::json;
 
-/// Outweighs any logit or request's bias. It is finite, so a grammar that allows only banned
-/// tokens still has one to draw.
+/// The bias that bans a token, which outweighs any logit or request's bias. It is finite, so a
+/// grammar that allows only banned tokens still has one to draw.
 constexpr float banning_bias = -1e4F;
 
 /// A setting of `transformers` that is not implemented, and the values at which it does nothing.
@@ -71,7 +71,7 @@ void refuse_unapplied_settings(const json_fields& file, bool samples) {
   }
 }
 
-/// A lone value counts as a list of one.
+/// Reads a list, where a lone value counts as a list of one.
 json::array list_of(const json_fields& file, std::string_view key) {
   const json::value* value = file.find(key);
   if (value == nullptr)
@@ -79,7 +79,7 @@ json::array list_of(const json_fields& file, std::string_view key) {
   return value->is_array() ? value->get_array() : json::array(1, *value);
 }
 
-/// Empty for an id that the model cannot produce.
+/// Reads a token id, or returns nothing for one that the model cannot produce.
 std::optional<token_id> read_id(const json_fields& file, std::string_view key,
                                 const json::value& id, std::uint32_t vocabulary) {
   if (!id.is_int64())

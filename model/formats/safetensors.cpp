@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The format's own limit.
+/// The format's own limit on a header's size.
 constexpr std::uint64_t max_header_bytes = 100'000'000;
 
 struct stored_tensor {
@@ -56,7 +56,7 @@ std::string read_header(const fs::path& file, std::uint64_t size) {
   return header;
 }
 
-/// Nothing if it is past counting.
+/// Returns a tensor's size, or nothing if that overflows.
 std::optional<std::size_t> bytes_of(const std::vector<std::size_t>& shape, gpu::element_type type) {
   std::size_t bytes = gpu::element_bytes(type);
   for (const std::size_t size : shape)

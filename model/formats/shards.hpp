@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// From a tensor's name to its file's.
+/// Maps a tensor's name to its file's.
 using shard_index = std::map<std::string, std::string>;
 
 /// Calls `fetch`, from one thread at a time, when it is first asked about a tensor of that file.

@@ -15,7 +15,7 @@ std::string read_template_file(model_source& source, const char* file) {
   return std::string(without_bom(read_file(source.fetch(file))));
 }
 
-/// Empty if tokenizer_config.json has no template of that name.
+/// Returns the template of that name in tokenizer_config.json, or an empty string.
 std::string listed_template(const json_fields& tokenizer_config, std::string_view name) {
   const auto* found = tokenizer_config.find("chat_template");
   if (found == nullptr || !found->is_structured())

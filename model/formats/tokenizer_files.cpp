@@ -20,7 +20,7 @@ namespace {
 
 namespace json = boost::json;
 
-/// In the order in which `transformers` gives ids to those that are new.
+/// The usual names, in the order in which `transformers` gives ids to those that are new.
 constexpr std::array<std::string_view, 7> usual_token_names{
     "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
@@ -94,7 +94,7 @@ private:
   /// One large block goes back to the system afterwards; many small ones would stay resident.
   json::monotonic_resource memory_;
   json::value file_;
-  /// Of each added token in its list, by content.
+  /// The index of each added token in its list, by content.
   std::map<std::string, std::size_t> added_indices_;
   bool changed_ = false;
 };
@@ -123,7 +123,7 @@ struct special_tokens {
   std::map<std::string, declared_token> named;
   std::vector<declared_token> listed;
 
-  /// A name that an earlier file gave is given anew.
+  /// Adds a file's tokens. A name that an earlier file gave is given anew.
   void read(const json_fields& file) {
     for (const auto& [key, value] : file.values()) {
       if (key.ends_with("_token") && (value.is_string() || value.is_object()))

@@ -31,11 +31,11 @@ public:
   /// As many of the files' names as can be found, to explain a refusal with. Never fails.
   virtual std::vector<std::string> list() = 0;
 
-  /// The file's place on this machine, after a download if need be.
+  /// Returns the file's path on this machine, after a download if need be.
   virtual std::filesystem::path fetch(const std::string& file) = 0;
 
-  /// In hex. The hub's weights need not be present; a folder's files are hashed once and
-  /// remembered.
+  /// Returns a file's hash in hex. The hub's weights need not be present; a folder's files are
+  /// hashed once and remembered.
   virtual std::string sha256(const std::string& file) = 0;
 
   /// Reads a JSON file, which counts as an empty object if the model lacks it.
@@ -44,8 +44,8 @@ public:
   }
 };
 
-/// `name` is a folder, a hub name or name@revision. A stop request ends a download or a hash
-/// promptly, with an exception.
+/// Opens a folder, a hub name or name@revision. A stop request ends a download or a hash promptly,
+/// with an exception.
 std::unique_ptr<model_source> open_model(const std::string& name, const std::stop_token& stop = {});
 
 std::string sha256_hex(std::string_view bytes);

@@ -33,7 +33,7 @@ public:
                                               const std::string& file) const;
   [[nodiscard]] bool holds_weights(const std::string& commit) const;
 
-  /// Nothing, if only the hub can tell.
+  /// Returns what the cache knows of a file, or nothing if only the hub can tell.
   [[nodiscard]] std::optional<file_facts> recall(const std::string& commit,
                                                  const std::string& file) const;
   void remember(const std::string& commit, const std::string& file, const file_facts& facts) const;
@@ -41,14 +41,14 @@ public:
   [[nodiscard]] std::filesystem::path blob(const std::string& id) const;
   /// Whoever writes a blob holds this file's lock.
   [[nodiscard]] std::filesystem::path lock(const std::string& id) const;
-  /// Makes a blob appear in its place, instead of whatever is there.
+  /// Makes a blob appear at the file's path, instead of whatever is there.
   void link(const std::string& commit, const std::string& file, const std::string& id) const;
 
-  /// Whether a file is in its place and matches its checksum, if one is known. A large file is
-  /// read only if its size or time is not what it was when last checked.
+  /// Whether a file is at its path and matches its checksum, if one is known. A large file is read
+  /// only if its size or time is not what it was when last checked.
   [[nodiscard]] bool is_sound(const std::string& commit, const std::string& file,
                               const std::stop_token& stop) const;
-  /// Whether `copy` exists and has the contents that `id` names. It is read as seldom.
+  /// Whether `copy` has the contents that `id` names. It is read as seldom as by `is_sound`.
   [[nodiscard]] bool matches(const std::filesystem::path& copy, const std::string& id,
                              const std::stop_token& stop) const;
   /// Records that `copy` has just been found to have the contents that `id` names.

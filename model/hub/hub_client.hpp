@@ -34,7 +34,7 @@ private:
   [[nodiscard]] net::http_request request_to(const std::string& path) const;
   [[nodiscard]] net::http_request request_for(const std::string& revision,
                                               const std::string& file) const;
-  /// For an answer that the model cannot start without.
+  /// The time to wait for an answer that the model cannot start without.
   [[nodiscard]] duration patient_timeout() const;
   net::http_head head(const std::string& revision, const std::string& file, duration timeout);
   file_facts describe_once(const std::string& commit, const std::string& file, duration timeout);

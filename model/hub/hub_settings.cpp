@@ -17,7 +17,7 @@ bool is_switched_on(const char* variable) {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-/// `preferred` if it is set, since it then hides `older`.
+/// Returns `preferred` if that variable is set, since it then hides `older`.
 const char* either(const char* preferred, const char* older) {
   return environment(preferred) ? preferred : older;
 }

@@ -26,7 +26,7 @@ struct hub_settings {
   duration stall_timeout = std::chrono::seconds(30);
   /// The longest wait for the hub to describe a file.
   duration answer_timeout = std::chrono::seconds(10);
-  /// Doubles with each failure in a row.
+  /// The wait before a retry, which doubles with each failure in a row.
   duration first_retry_delay = std::chrono::milliseconds(500);
 
   /// Reads the variables and the saved token that Hugging Face's own tools read.

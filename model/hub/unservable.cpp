@@ -24,7 +24,7 @@ std::string explain_gguf(std::string_view llama_server_flags) {
 }
 
 struct other_format {
-  /// Of a file's name, without its folders.
+  /// A pattern for a file's name, without its folders.
   const char* pattern;
   const char* explanation;
 };

@@ -61,7 +61,7 @@ bool is_this_machines_name(const std::string& host) {
 
 /// What this machine knows of a host that it was told of.
 struct sighting {
-  /// All of its addresses are; a name that does not resolve yet may be anywhere.
+  /// Whether all of its addresses are loopback; a name that does not resolve yet may be anywhere.
   bool loopback = false;
   bool this_machine = false;
   /// The local address that reaches it, beyond loopback if it has such an address; or empty.

@@ -13,7 +13,7 @@ struct host_and_port {
   std::string host;
   std::uint16_t port = 0;
 
-  /// HOST:PORT, with an IPv6 address in brackets.
+  /// Writes HOST:PORT, with an IPv6 address in brackets.
   [[nodiscard]] std::string text() const;
 };
 
@@ -21,7 +21,7 @@ struct host_and_port {
 host_and_port parse_endpoint(std::string_view text,
                              std::uint16_t default_port = default_cluster_port);
 
-/// The IP addresses of a host, best first; or throws std::runtime_error. A name may take seconds.
+/// Finds a host's IP addresses, best first, or throws std::runtime_error. It may take seconds.
 std::vector<std::string> resolve(const std::string& host);
 
 bool is_loopback(const std::string& ip_address);
@@ -30,14 +30,14 @@ struct cluster_address {
   /// An IP address, without brackets.
   std::string host;
   std::uint16_t port = 0;
-  /// Fall back to a free port if `port` is taken.
+  /// Whether to fall back to a free port if `port` is taken.
   bool any_port_will_do = false;
   /// The --join list, each as HOST:PORT.
   std::vector<std::string> seeds;
 };
 
-/// Where to listen. Throws std::runtime_error for a malformed address, or for one beyond loopback
-/// (listen, advertise or join) with neither a key nor --insecure.
+/// Chooses where to listen. Throws std::runtime_error for a malformed address, or for one beyond
+/// loopback (listen, advertise or join) with neither a key nor --insecure.
 cluster_address choose_cluster_address(const cluster_settings& settings);
 
 /// What other nodes should dial to reach `bound`; ":PORT" if only they can tell the address.

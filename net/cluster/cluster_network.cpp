@@ -18,16 +18,16 @@ namespace {
 using namespace sockets;
 using namespace std::chrono_literals;
 
-/// Outlasts one name server that does not answer, so that the next is asked.
+/// The time for a look-up, which outlasts one silent name server so that the next is asked.
 constexpr auto look_up_limit = 12s;
-/// For each of a host's addresses.
+/// The time to connect to each of a host's addresses.
 constexpr auto connect_limit = 2500ms;
 constexpr auto retirement = 1s;
 constexpr auto last_moment = 250ms;
 /// A refused node dials again for ever, so each reason is logged at most this often.
 constexpr auto refusal_log_period = 30s;
 
-/// Asio opens sockets without this flag.
+/// Sets FD_CLOEXEC, which Asio leaves off its sockets.
 void close_on_exec(int socket) {
   ::fcntl(socket, F_SETFD, FD_CLOEXEC);
 }
@@ -58,7 +58,7 @@ struct credentials {
   bool insecure = false;
 };
 
-/// From an endpoint to a connected socket, which goes on to a handshake.
+/// Turns an endpoint into a connected socket, which goes on to a handshake.
 class dialler : public std::enable_shared_from_this<dialler> {
 public:
   dialler(const executor& on, const credentials& ours, cluster_network::connected on_success,
@@ -312,7 +312,7 @@ private:
   timer pause_{context_.get_executor()};
   host_and_port bound_;
   connected on_accept_;
-  /// Oldest first.
+  /// The handshakes of those who have dialled this node, oldest first.
   std::vector<std::weak_ptr<handshake>> strangers_;
   std::map<std::string, std::chrono::steady_clock::time_point> quiet_until_;
   std::jthread thread_;

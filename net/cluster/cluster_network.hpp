@@ -27,7 +27,7 @@ public:
   using connected = std::function<void(peer_connection)>;
   using failed = std::function<void(const std::string& reason)>;
 
-  /// Of strangers that have not greeted, and again of those that have. The oldest makes room.
+  /// The limit on strangers that have not greeted, and on those that have. The oldest makes room.
   static constexpr std::size_t max_strangers = 128;
 
   /// Listens at once, or throws std::runtime_error with the cause.
@@ -42,7 +42,7 @@ public:
   /// Connections are accepted from the first call on, and go to the latest handler.
   void accept(connected handler);
 
-  /// Calls one of the two, within seconds.
+  /// Connects to a node, and calls `on_success` or `on_failure` within seconds.
   void dial(std::string endpoint, connected on_success, failed on_failure);
 
   /// Takes a duplicate of a socket that its owner is closing. Unless the peer closes too, it is cut

@@ -57,7 +57,7 @@ public:
 
 private:
   static constexpr std::size_t greeting_bytes = 8;
-  /// Several times what a handshake between two nodes takes.
+  /// The limit on a handshake's bytes: several times what a handshake between two nodes takes.
   static constexpr std::size_t max_tls_bytes = 32 << 10;
 
   static std::string greeting(tls_session::role speaker, bool keyed) {

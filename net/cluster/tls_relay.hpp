@@ -72,7 +72,7 @@ private:
   }
 
   tcp_socket remote_;
-  /// Only read, written and closed, so it can share the other's type and its compiled code.
+  /// The local end is only read, written and closed, so it shares the other's type and code.
   tcp_socket local_;
   tls_session session_;
   std::string inbound_;

@@ -11,7 +11,7 @@ public:
   /// Throws std::runtime_error, which does not quote the key, if no header could carry it.
   explicit bearer_key(std::string_view key);
 
-  /// The time taken tells nothing of the key, not even its length.
+  /// Whether a header has the key. The time taken tells nothing of the key, not even its length.
   [[nodiscard]] bool opens_with(std::string_view authorization) const;
 
 private:

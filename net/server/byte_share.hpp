@@ -23,7 +23,7 @@ public:
       total_ += bytes - before;
   }
 
-  /// Changes nothing if growing would take the total past `limit`.
+  /// Sets the share and returns true, unless growing would take the total past `limit`.
   [[nodiscard]] bool try_set(std::size_t bytes, std::size_t limit) {
     if (bytes > bytes_ && total_ + (bytes - bytes_) > limit)
       return false;

@@ -25,7 +25,7 @@ struct server_state {
   http_limits limits;
   connection_slots<connection> slots;
   byte_total held = 0;
-  /// Those in flight, on all connections.
+  /// The writes in flight, on all connections.
   std::size_t writes = 0;
   /// Reads happen one at a time, so idle connections need no buffer of their own.
   std::array<char, 64 << 10> incoming{};
@@ -58,7 +58,7 @@ public:
                                         action = std::move(action)]() mutable { action(*self); });
   }
 
-  /// From any thread. Returns whether the client keeps up.
+  /// Counts bytes about to be sent, from any thread. Returns whether the client keeps up.
   bool reserve(std::size_t bytes) { return (backlog_ += bytes) <= backlog_limit; }
 
   void watch(std::uint64_t request, reader_events events) {
@@ -107,7 +107,7 @@ public:
       respond(unavailable("The server dropped the request: it is stopping or restarting."));
   }
 
-  /// For a surplus connection that cannot be waited for. The refusal fits its socket's buffer.
+  /// Refuses and closes a surplus connection at once. The refusal fits its socket's buffer.
   void dismiss() {
     if (reader_.reading() && (shaken_hands_ || !server_.protection.tls))
       refuse_for_lack_of_slots();
@@ -204,7 +204,7 @@ private:
     });
   }
 
-  /// The system may allow less than the server's own limit.
+  /// Takes input, and survives a lack of memory: the system may allow less than the server's limit.
   template <class Action>
   void within_memory(Action take_input) {
     try {

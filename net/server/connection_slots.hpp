@@ -24,7 +24,7 @@ private:
   using queue = std::list<entry>;
 
 public:
-  /// Kept by each connection.
+  /// A connection's own record of where it stands.
   class handle {
     friend class connection_slots;
     queue* queue_ = nullptr;
@@ -40,7 +40,7 @@ public:
     return surplus_.size() >= std::clamp<std::size_t>(limit_ / 8, 1, 64);
   }
 
-  /// The next two are null if there is none.
+  /// Each returns a connection that could be closed to make room, or null if there is none.
   [[nodiscard]] Connection* oldest_surplus() const {
     return surplus_.empty() ? nullptr : surplus_.front().connection;
   }
@@ -50,7 +50,7 @@ public:
                : nullptr;
   }
 
-  /// It is surplus until `admit` is called.
+  /// Adds a new connection, which is surplus until `admit` is called.
   void enter(handle& own, Connection& connection) {
     own.queue_ = &surplus_;
     own.at_ = surplus_.insert(surplus_.end(), {&connection, {}});
@@ -83,7 +83,7 @@ private:
   }
 
   std::size_t limit_;
-  /// Each is in the order of arrival.
+  /// Each queue is in the order of arrival.
   queue busy_;
   queue idle_;
   queue surplus_;

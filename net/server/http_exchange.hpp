@@ -8,7 +8,7 @@ namespace troupe::net {
 
 struct incoming_request {
   std::string method;
-  /// Without the query.
+  /// The path, without the query.
   std::string path;
   std::string body;
   std::string content_type;
@@ -20,11 +20,11 @@ struct outgoing_response {
   unsigned status = 200;
   std::string body;
   std::string content_type = "application/json";
-  /// Never from a client's text.
+  /// Further headers, which must never come from a client's text.
   std::vector<std::pair<std::string, std::string>> headers;
 };
 
-/// Both are called on the server's thread.
+/// What a response's writer hears of its client. Both functions are called on the server's thread.
 struct reader_events {
   /// The client went away before the response ended.
   std::function<void()> left;
@@ -47,7 +47,7 @@ public:
   virtual void respond(outgoing_response response) = 0;
   /// The first call begins a 200 of server-sent events. Returns false if the client lags.
   virtual bool stream(std::string events, bool last) = 0;
-  /// May be called alongside the others.
+  /// Asks to hear of the client. Another thread may call it while one is answering.
   virtual void watch(reader_events events) = 0;
 };
 

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-/// Leaves descriptors for surplus connections, the cluster, downloads and files.
+/// Chooses a limit that spares descriptors for surplus connections, the cluster and files.
 std::size_t connection_limit(const http_limits& limits) {
   rlimit open_files{};
   getrlimit(RLIMIT_NOFILE, &open_files);
@@ -70,7 +70,7 @@ private:
   std::shared_ptr<connection> client_;
   std::uint64_t number_;
   incoming_request request_;
-  /// It outlasts the body, whose tokens or items take its place in memory.
+  /// The request's share outlasts its body, whose tokens or items take its place in memory.
   byte_share share_;
   bool ended_ = false;
 };

@@ -11,22 +11,22 @@
 namespace troupe::net {
 
 struct http_protection {
-  /// With this, the server speaks only HTTPS.
+  /// The certificate, with which the server speaks only HTTPS.
   std::shared_ptr<const https_identity> tls;
-  /// If set, sees each request before its body is read.
+  /// An optional check, which sees each request before its body is read.
   std::function<screening(const request_head&)> screen;
 };
 
 struct http_limits {
-  /// Fewer, if the limit on open files requires it.
+  /// The most connections to keep; fewer, if the limit on open files requires it.
   std::size_t connections = 16'384;
-  /// More than its own, if a request may open another connection.
+  /// The descriptors that a client takes: more than one if a request may open another connection.
   unsigned descriptors_per_client = 1;
-  /// Of the requests that are not answered yet, and the responses that clients have not taken.
+  /// The limit on the bytes of unanswered requests, and of responses that clients have not taken.
   std::size_t held_bytes = 512 << 20;
-  /// For a client to begin a request, to send it, or to take the end of a response.
+  /// The time for a client to begin a request, to send it, or to take the end of a response.
   std::chrono::milliseconds idle_timeout = std::chrono::minutes(2);
-  /// For a client that has nothing more to send to hang up, after its last response.
+  /// The time for a client that has nothing more to send to hang up, after its last response.
   std::chrono::milliseconds linger_timeout = std::chrono::seconds(5);
 };
 
@@ -36,7 +36,7 @@ public:
   static constexpr std::size_t max_header_bytes = 64 << 10;
   static constexpr std::size_t max_body_bytes = 16 << 20;
 
-  /// Called on the server's thread, so it must not block.
+  /// Takes each request. It is called on the server's thread, so it must not block.
   using handler = std::function<void(std::shared_ptr<http_exchange>)>;
   /// Words the server's own refusals as its API does.
   using error_page = std::function<outgoing_response(unsigned status, const std::string& message)>;
@@ -49,13 +49,13 @@ public:
   /// Gives the responses that have been made a moment to go out. Every exchange must be gone.
   ~http_server();
 
-  /// As in "http://127.0.0.1:8080".
+  /// The server's address, as in "http://127.0.0.1:8080".
   [[nodiscard]] const std::string& url() const;
 
-  /// From any thread. Connections are accepted from the first call on.
+  /// Sets the handler, from any thread. Connections are accepted from the first call on.
   void set_handler(handler next);
 
-  /// From any thread. Lets the destructor wait until then for clients to take their responses.
+  /// Lets the destructor wait until then for clients to take their responses. Any thread may call.
   void finish_by(std::chrono::steady_clock::time_point deadline);
 
 private:

@@ -24,7 +24,7 @@ public:
 
   struct progress {
     bool needs_more = false;
-    /// The headers have just ended.
+    /// Whether the headers have just ended.
     bool new_head = false;
     std::optional<refusal> refused;
   };
@@ -42,7 +42,7 @@ public:
     parser_->body_limit(http_server::max_body_bytes);
   }
 
-  /// Between `begin`, and `take` or `abandon`.
+  /// Whether a request is being read: after `begin`, and before `take` or `abandon`.
   [[nodiscard]] bool reading() const { return parser_.has_value(); }
   [[nodiscard]] bool got_some() const { return parser_ && parser_->got_some(); }
   [[nodiscard]] bool done() const { return parser_->is_done(); }
@@ -83,7 +83,7 @@ public:
     return find_room(request_share_, body + (head_bytes_ > slight_bytes ? head_bytes_ : 0));
   }
 
-  /// For unfinished headers, and what a client sends before its last request is answered.
+  /// Counts unfinished headers, and what a client sends before its last request is answered.
   [[nodiscard]] bool find_room_for_input() {
     const bool in_head = parser_ && !parser_->is_header_done();
     const std::size_t bytes = unread().size() + (in_head ? head_bytes_ : 0);

@@ -18,8 +18,8 @@ struct request_head {
 
 /// The verdict on a `request_head`.
 struct screening {
-  /// Is sent in place of the handler's response. If it is an error, or the request has a body, the
-  /// connection then ends.
+  /// A response to send in place of the handler's response. If it is an error, or the request has a
+  /// body, the connection then ends.
   std::optional<outgoing_response> answer;
   /// Header lines, each ending in CRLF, for whichever response the request gets.
   std::string headers;

@@ -15,7 +15,7 @@
 namespace troupe::jinja {
 namespace {
 
-/// It stands before and after trusted text.
+/// The byte that stands before and after trusted text.
 constexpr char trust_mark = '\xFF';
 
 std::string_view without_trust_marks(workspace& space, std::string_view rest) {
@@ -40,7 +40,7 @@ void collect_literals(const node& tree, std::vector<std::string_view>& literals)
     collect_literals(child, literals);
 }
 
-/// Strings are not copied, so `json` must outlive the result.
+/// Converts JSON to a value. Strings are not copied, so `json` must outlive the result.
 value from_json(workspace& space, const boost::json::value& json) {
   const workspace::level level(space);
   if (const auto* string = json.if_string())

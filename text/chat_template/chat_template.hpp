@@ -34,9 +34,9 @@ public:
   /// is unsupported.
   explicit chat_template(std::string_view source);
 
-  /// `variables` holds messages, add_generation_prompt, bos_token and the like; `now` is what
-  /// strftime_now shows, in local time. Thread-safe. raise_exception, and any other failure on
-  /// this chat, throw invalid_input.
+  /// Renders a chat. `variables` holds messages, add_generation_prompt, bos_token and the like;
+  /// `now` is what strftime_now shows, in local time. Thread-safe. raise_exception, and any other
+  /// failure on this chat, throw invalid_input.
   [[nodiscard]] rendered_chat render(const boost::json::object& variables,
                                      std::chrono::system_clock::time_point now) const;
 

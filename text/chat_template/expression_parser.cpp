@@ -24,7 +24,7 @@ bool is_among(const token& candidate, std::initializer_list<std::string_view> wo
          std::find(words.begin(), words.end(), candidate.spelling) != words.end();
 }
 
-/// From the loosest binding to the tightest; -1 for what is no arithmetic operator.
+/// Ranks an arithmetic operator from the loosest binding up; -1 for any other token.
 int precedence_of(const token& symbol) {
   if (is_among(symbol, {"+", "-"}))
     return 0;

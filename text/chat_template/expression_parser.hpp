@@ -7,7 +7,7 @@ namespace troupe::jinja {
 
 struct builtin_family;
 
-/// Holds the place in the tokens, and reads expressions from there with Jinja's precedence.
+/// Holds a position in the tokens, and reads expressions from there with Jinja's precedence.
 class expression_parser {
 public:
   explicit expression_parser(std::vector<token> tokens) : tokens_(std::move(tokens)) {}
@@ -51,13 +51,13 @@ public:
 
   node parse_expression();
 
-  /// An expression, or several with commas between them.
+  /// Parses an expression, or several with commas between them.
   node parse_bare_tuple();
 
-  /// An expression that stops before `if`.
+  /// Parses an expression that stops before `if`.
   node parse_or();
 
-  /// Any filters and tests that follow `subject`.
+  /// Parses any filters and tests that follow `subject`.
   node parse_filters(node subject);
 
   std::map<std::string, std::size_t> slots;

@@ -22,9 +22,9 @@ public:
   /// `literals` are the template's strings, in the order of their addresses.
   trusted_memory(workspace& space, std::span<const std::string_view> literals);
 
-  /// `bytes` must stay in place until the rendering ends.
+  /// Trusts `bytes`, which must stay in place until the rendering ends.
   void add(std::string_view bytes);
-  /// For `original`, which has just been copied to `copy`.
+  /// Gives the trust of `original` to `copy`, to which it has just been copied.
   void pass_on(std::string_view original, const char* copy);
   [[nodiscard]] bool covers(std::string_view bytes) const;
   /// Visits the trusted parts of `bytes` in order.
@@ -33,7 +33,7 @@ public:
 private:
   workspace& space_;
   std::span<const std::string_view> literals_;
-  /// From the end of each range to its start.
+  /// The trusted ranges, as a map from the end of each to its start.
   std::pmr::map<const char*, const char*> ranges_;
 };
 
@@ -43,7 +43,7 @@ public:
   explicit text_builder(workspace& space);
 
   text_builder& append(std::string_view part);
-  /// Nothing may be appended afterwards.
+  /// Returns the text. Nothing may be appended afterwards.
   std::string_view finish();
 
   [[nodiscard]] std::string_view text() const { return text_; }

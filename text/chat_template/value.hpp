@@ -100,7 +100,7 @@ inline value_span items_of(const sequence& items) {
   return {items.first, items.size};
 }
 
-/// Keeps the order of insertion. Keys are strings or integers.
+/// A Python dict, which keeps the order of insertion. Keys are strings or integers.
 struct dict {
   explicit dict(std::pmr::memory_resource* memory)
       : keys(memory), values(memory), positions_(memory) {}
@@ -185,12 +185,12 @@ private:
   trusted_memory trusted_;
 };
 
-/// "a string", or "'content', which is undefined": for error messages.
+/// Describes a value for an error, as in "a string" or "'content', which is undefined".
 std::string describe(const value& subject);
 
 bool is_true(const value& subject);
 
-/// Booleans count as numbers, as in Python.
+/// Returns a value's number, if it is one. Booleans count as numbers, as in Python.
 std::optional<integer> as_integer(const value& subject);
 std::optional<long double> as_number(const value& subject);
 

@@ -6,7 +6,7 @@
 namespace troupe::shaping {
 namespace {
 
-/// For one token. A step is about ten nanoseconds, or sixteen bytes.
+/// The steps allowed for one token. A step is about ten nanoseconds, or sixteen bytes.
 constexpr std::size_t step_allowance = 4'000'000;
 constexpr std::size_t bytes_per_step = 16;
 /// What a state takes beside its items.

@@ -27,19 +27,19 @@ public:
   void renew_allowance();
 
   state start(bool after_optional_space);
-  /// It accepts, and allows nothing more.
+  /// The state that accepts, and allows nothing more.
   state ended();
 
-  /// Remembers the answer, at a kilobyte for each state.
+  /// Follows a byte and remembers the answer, at a kilobyte for each state.
   state after_byte(state from, std::uint8_t byte) {
     const state* row = states_[from].row;
     return row != nullptr && row[byte] != unknown ? row[byte] : learn(from, byte);
   }
-  /// `bytes` is empty for a token that is not text.
+  /// Follows a token. `bytes` is empty for a token that is not text.
   state after_token(state from, token_id token, std::string_view bytes);
 
   [[nodiscard]] bool accepts(state at) const;
-  /// Those that the grammar allows here by their id.
+  /// The tokens that the grammar allows here by their id.
   [[nodiscard]] std::vector<token_id> named_tokens(state at) const;
 
   /// Forgets all other states, and gives these their new numbers.
@@ -49,7 +49,7 @@ public:
 private:
   static constexpr state unknown = UINT32_MAX;
 
-  /// A place within a rule.
+  /// A position within a rule.
   struct item {
     node_id node;
     std::uint32_t budget;
@@ -61,7 +61,7 @@ private:
       return boost::hash_value(std::tie(hashed.node, hashed.budget, hashed.callers));
     }
   };
-  /// Sorted.
+  /// A sorted list of items.
   using item_set = std::vector<item>;
 
   struct state_data {
@@ -77,7 +77,7 @@ private:
   };
 
   void charge(std::size_t steps);
-  /// Sorts `items`.
+  /// Sorts `items`, and returns their state.
   state intern(item_set& items);
   /// Adds where `by` takes `from` to `to`, if the edge is open.
   static bool follow(const item& from, const edge& by, item_set& to);

@@ -13,7 +13,7 @@ struct character_class {
   character_class operator~() const { return {~ecmascript, ~unicode}; }
 };
 
-/// Such as that of `\d`, by its letter.
+/// Finds a class such as `\d` by its letter.
 std::optional<character_class> named_class(char32_t letter);
 
 } // namespace troupe::shaping

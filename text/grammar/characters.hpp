@@ -8,17 +8,17 @@
 
 namespace troupe::shaping {
 
-/// Both ends are included.
+/// A range of characters that includes both ends.
 using char_range = std::pair<char32_t, char32_t>;
 
-/// Unicode characters, which surrogates are not.
+/// A set of Unicode characters, which surrogates are not.
 class char_set {
 public:
   char_set() = default;
   explicit char_set(std::vector<char_range> ranges);
 
   static char_set all() { return ~char_set(); }
-  /// Those that stand for themselves in a JSON string.
+  /// The characters that stand for themselves in a JSON string.
   static char_set plain();
 
   char_set operator~() const;
@@ -27,14 +27,14 @@ public:
   auto operator<=>(const char_set&) const = default;
 
   [[nodiscard]] bool contains(char32_t character) const;
-  /// In order, and with gaps between them.
+  /// The ranges, in order and with gaps between them.
   [[nodiscard]] const std::vector<char_range>& ranges() const { return ranges_; }
 
 private:
   std::vector<char_range> ranges_;
 };
 
-/// Such as "Lu", "Script=Greek" or "Emoji". It takes some milliseconds.
+/// Finds the characters of a property, such as "Lu" or "Script=Greek", in some milliseconds.
 std::optional<char_set> unicode_property(const std::string& name);
 
 /// The byte strings that lie between these two at every position.
@@ -43,10 +43,10 @@ struct byte_ranges {
   std::string high;
 };
 
-/// Together, exactly the UTF-8 of the characters.
+/// Returns ranges that together are exactly the UTF-8 of the characters.
 std::vector<byte_ranges> to_utf8(const char_set& characters);
 
-/// Invalid bytes become U+FFFD.
+/// Decodes a text. Invalid bytes become U+FFFD.
 std::u32string decode_utf8(std::string_view text);
 
 } // namespace troupe::shaping

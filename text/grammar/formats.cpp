@@ -26,7 +26,7 @@ std::string duration() {
   return pattern;
 }
 
-/// Eight groups, or fewer around one "::".
+/// The pattern of an IPv6 address: eight groups, or fewer around one "::".
 std::string ipv6() {
   const auto groups = [](int least, int most) {
     return most == 0 ? std::string()

@@ -8,13 +8,13 @@ namespace troupe::shaping {
 
 /// Strings of a format that every common validator accepts.
 struct string_format {
-  /// Empty for any string.
+  /// The pattern that they match; empty for any string.
   std::string pattern;
   std::uint32_t max_length = unlimited;
 };
 
-/// Nothing for an unknown name. With `beside_pattern`, the schema's own pattern has its say where
-/// validators differ.
+/// Finds a format, if its name is known. With `beside_pattern`, the schema's own pattern has its
+/// say where validators differ.
 std::optional<string_format> find_format(std::string_view name, bool beside_pattern);
 
 } // namespace troupe::shaping

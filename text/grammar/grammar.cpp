@@ -3,7 +3,7 @@
 namespace troupe::shaping {
 namespace {
 
-/// Seven bits to a byte, the lowest first.
+/// Writes a number with seven bits to a byte, the lowest first.
 void write_number(std::string& out, std::size_t number) {
   for (; number >= 0x80; number >>= 7)
     out += static_cast<char>(number | 0x80);

@@ -11,7 +11,7 @@ namespace troupe::shaping {
 
 using node_id = std::uint32_t;
 
-/// Reaching it ends a rule, or the reply if no rule was called.
+/// The node that ends a rule, or the reply if no rule was called.
 inline constexpr node_id exit_node = 0;
 inline constexpr node_id start_node = 1;
 /// The start for a decoder that drops a leading space.
@@ -20,7 +20,7 @@ inline constexpr node_id spaced_start_node = 2;
 /// A budget that spending does not lower.
 inline constexpr std::uint32_t unlimited = UINT32_MAX;
 
-/// Of nodes, and of edges.
+/// The limit on a grammar's nodes, and on its edges.
 inline constexpr std::uint32_t grammar_size_limit = 1U << 18;
 
 enum class edge_kind : std::uint8_t {
@@ -50,7 +50,7 @@ public:
   /// Throws std::runtime_error unless `written` is well formed.
   explicit grammar(std::string_view written);
 
-  /// `nodes` has each node's edges.
+  /// Writes a grammar, given each node's edges.
   static std::string write(const std::vector<std::vector<edge>>& nodes);
 
   [[nodiscard]] std::span<const edge> edges_of(node_id node) const {

@@ -29,7 +29,7 @@ private:
   std::size_t used_ = 0;
 };
 
-/// Something to call. Every edge of `entry` reads.
+/// A part of a grammar that edges can call. Every edge of `entry` reads.
 struct rule {
   node_id entry = exit_node;
   std::uint32_t budget = unlimited;
@@ -54,14 +54,14 @@ public:
     add(from, {edge_kind::call, to, called.entry, called.budget, needs});
   }
   void text(node_id from, std::string_view literal, node_id to);
-  /// These two return a new node, after what they read.
+  /// Each adds a path that reads something from `from` on, and returns the new node at its end.
   node_id text(node_id from, std::string_view literal);
   node_id whitespace(node_id from);
 
-  /// Exactly one of `texts`, none of which is empty.
+  /// Makes a rule for exactly one of `texts`, none of which is empty.
   rule one_of(std::vector<std::string> texts);
 
-  /// Returns, for each node, whether it can reach the exit.
+  /// Removes the paths that lead nowhere. Returns, for each node, whether it can reach the exit.
   std::vector<bool> prune();
   [[nodiscard]] std::string write() const { return grammar::write(nodes_); }
 

@@ -109,7 +109,7 @@ private:
     memory_ += known.counted;
   }
 
-  /// Keeps only the places of the running replies. Masks are soon made again.
+  /// Keeps only the states of the running replies. Masks are soon made again.
   void shrink() {
     forget_ended_replies();
     std::map<const known_grammar*, std::vector<automaton::state*>> in_use;
@@ -129,7 +129,7 @@ private:
   tokenizer tokens_;
   std::uint32_t vocabulary_;
   std::vector<token_id> stop_tokens_;
-  /// Made for the first grammar, which many instances never see.
+  /// The index is made for the first grammar, which many instances never see.
   std::optional<shaping::token_index> index_;
   std::unordered_map<std::string, known_grammar> grammars_;
   std::map<std::weak_ptr<const std::string>, cursor, std::owner_less<>> cursors_;

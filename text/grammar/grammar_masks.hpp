@@ -7,7 +7,7 @@
 
 namespace troupe {
 
-/// Token t is bit t % 32 of word t / 32.
+/// A set of tokens, in which token t is bit t % 32 of word t / 32.
 using token_mask = std::vector<std::uint32_t>;
 
 std::vector<token_id> tokens_in(const token_mask& mask);
@@ -23,9 +23,9 @@ public:
                 std::size_t cache_bytes = default_cache_bytes);
   ~grammar_masks();
 
-  /// `grammar` is from `shape::grammar`. While that object lives, a call for a longer `reply` reads
-  /// only the new tokens. Throws std::runtime_error if the grammar is malformed or too ambiguous,
-  /// or allows no token.
+  /// Returns the tokens that may follow `reply`. `grammar` is from `shape::grammar`. While that
+  /// object lives, a call for a longer `reply` reads only the new tokens. Throws std::runtime_error
+  /// if the grammar is malformed or too ambiguous, or allows no token.
   std::shared_ptr<const token_mask> allowed(const std::shared_ptr<const std::string>& grammar,
                                             std::span<const token_id> reply);
 

@@ -17,7 +17,7 @@ constexpr int most_fraction_digits = 17;
 /// Decimals of so many digits are different doubles, so none rounds onto an exclusive bound.
 constexpr int exact_digits = 15;
 
-/// Not negative. `fraction` ends in no zero.
+/// The digits of a number that is not negative. `fraction` ends in no zero.
 struct decimal {
   explicit decimal(long double value) : whole(plain_decimal(std::fabs(value))) {
     if (const std::size_t point = whole.find('.'); point != std::string::npos) {
@@ -58,7 +58,7 @@ struct limit : decimal {
 /// All that matters of the digits read so far.
 struct reading {
   bool in_fraction = false;
-  /// Read, and still allowed, in the current part.
+  /// The digits read, and those still allowed, in the current part.
   int digits = 0;
   int digits_left = 0;
   int low_order = 0;
@@ -107,7 +107,7 @@ public:
 
 private:
   static constexpr node_id nowhere = unlimited;
-  /// After each digit, after the point, and for the end.
+  /// The nodes to go to after each digit, after the point, and for the end.
   using targets = std::array<node_id, 12>;
   static constexpr std::size_t point = 10;
   static constexpr std::size_t end = 11;
@@ -203,7 +203,7 @@ private:
   std::map<targets, node_id> by_targets_;
 };
 
-/// It has at most two digits, so the number stays finite.
+/// Adds an optional exponent, of at most two digits, so the number stays finite.
 node_id add_optional_exponent(grammar_builder& out) {
   const node_id before = out.add_node();
   out.skip(before, exit_node);
@@ -239,7 +239,7 @@ void add_both_signs(grammar_builder& out, node_id entry, const number_demands& d
            negated(demands.lowest));
 }
 
-/// Those that a large step ends in. Each would multiply the remainders to keep track of by ten.
+/// Counts the zeros that a large step ends in. Each would multiply the remainders to track by ten.
 int final_zeros(long double step) {
   const decimal digits(step);
   return step < 1000 || !digits.fraction.empty()

@@ -5,7 +5,7 @@
 namespace troupe::shaping {
 
 struct number_bound {
-  /// Wide enough for any 64-bit integer.
+  /// The bound, in a type wide enough for any 64-bit integer.
   long double value = 0;
   bool exclusive = false;
 
@@ -16,10 +16,10 @@ struct number_demands {
   bool integer = false;
   std::optional<number_bound> lowest;
   std::optional<number_bound> highest;
-  /// Above zero.
+  /// What the number must be a multiple of, which is above zero.
   std::optional<long double> multiple_of;
 
-  /// These two keep the tighter bound.
+  /// Each adds a bound, unless there is a tighter one already.
   void at_least(number_bound bound);
   void at_most(number_bound bound);
   [[nodiscard]] bool admits(long double value) const;
@@ -30,7 +30,7 @@ struct number_demands {
 /// The numbers that meet the demands, with so few digits that a model cannot go on for ever.
 rule add_number_rule(grammar_builder& out, const number_demands& demands);
 
-/// With no exponent. A fraction has the fewest digits that give the same double.
+/// Writes a number with no exponent. A fraction has the fewest digits that give the same double.
 std::string plain_decimal(long double value);
 
 } // namespace troupe::shaping

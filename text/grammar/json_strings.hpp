@@ -11,7 +11,7 @@ class json_strings {
 public:
   explicit json_strings(grammar_builder& out) : out_(out), patterns_(out.work) {}
 
-  /// Throws `refusal` unless it can be read.
+  /// Throws `refusal` unless the pattern can be read.
   void check_pattern(std::string_view pattern) { patterns_.read(pattern); }
 
   rule rule_for(const string_demands& demands, std::uint32_t max_length);

@@ -50,7 +50,7 @@ public:
   /// What `enum` and `const` leave; nothing if there is neither.
   std::optional<value_list> listed_values(const conjunction& choice);
 
-  /// In order, and each once.
+  /// The names of the required properties, in order and each once.
   std::vector<std::string_view> required_names(const conjunction& choice);
 
   /// A `oneOf` is read as `anyOf`, so this refuses any that was met whose choices may overlap.
@@ -75,7 +75,7 @@ private:
 
   const schema_document& document_;
   work_meter& work_;
-  /// Nothing while a schema is being expanded.
+  /// Each schema's choices, or nothing while it is being expanded.
   std::unordered_map<schema, std::optional<std::vector<conjunction>>> expanded_;
   std::vector<schema> exclusive_;
   /// For each tag of a `discriminator`, a schema that requires it.

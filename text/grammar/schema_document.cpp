@@ -95,7 +95,7 @@ bool is_type_name(const json::value& name) {
       [&name](const char* known) { return name.is_string() && name.get_string() == known; });
 }
 
-/// Null if `value` has the form, apart from the schemas within it.
+/// Says how `value` lacks the form, apart from the schemas within it; null if it has it.
 const char* problem_with(const json::value& value, form expected) {
   const auto unless = [](bool holds, const char* problem) { return holds ? nullptr : problem; };
   const auto is_list_of = [&value](auto test) {

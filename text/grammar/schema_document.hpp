@@ -7,7 +7,7 @@
 
 namespace troupe::shaping {
 
-/// An object, `true` or `false`.
+/// A schema, which is an object, `true` or `false`.
 using schema = const boost::json::value*;
 
 /// A JSON Schema whose keywords are all supported and well formed.
@@ -18,10 +18,10 @@ public:
   schema_document(const boost::json::value& root, std::string field, std::size_t& bytes_used);
 
   [[nodiscard]] schema root() const { return root_; }
-  /// Of the `$ref` in `from`.
+  /// The schema that the `$ref` in `from` points at.
   [[nodiscard]] schema target_of(schema from) const;
 
-  /// Such as "parameters.properties.name.pattern"; `keyword` may be empty.
+  /// Returns a path such as "parameters.properties.name.pattern"; `keyword` may be empty.
   [[nodiscard]] std::string path_of(schema part, std::string_view keyword = {}) const;
   /// Throws invalid_input. `reason` follows the path.
   [[noreturn]] void refuse(schema part, std::string_view keyword, std::string_view reason) const;
@@ -41,10 +41,10 @@ private:
   std::vector<schema> references_;
 };
 
-/// Null if it is absent.
+/// Returns a keyword's value, or null if it is absent.
 const boost::json::value* find_keyword(schema within, std::string_view keyword);
 
-/// Whether it has a keyword that restricts a value directly, and not through other schemas.
+/// Whether a schema has a keyword that restricts a value directly, and not through other schemas.
 bool restricts_directly(schema checked);
 
 } // namespace troupe::shaping

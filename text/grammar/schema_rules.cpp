@@ -13,7 +13,7 @@ namespace {
 
 namespace json = boost::json;
 
-/// Any of them may come next, so each is followed at once.
+/// The limit on optional properties. Any of them may come next, so each is followed at once.
 constexpr std::size_t most_optional_properties = 5000;
 
 /// The values of `keyword` in those schemas that have it.
@@ -95,7 +95,7 @@ public:
   }
 
 private:
-  /// Puts the place's path before a refusal.
+  /// Runs `action`, and puts the keyword's path before a refusal.
   template <class Action>
   auto at(const conjunction& choice, std::string_view keyword, Action action) {
     try {
@@ -155,7 +155,7 @@ private:
     return rules;
   }
 
-  /// By every keyword but `enum` and `const`.
+  /// Whether a value fits, by every keyword but `enum` and `const`.
   bool admits(const conjunction& choice, const json::value& value,
               const std::vector<std::string>& excluded_strings = {}) {
     out_.work.charge(8 * choice.size());
@@ -217,7 +217,7 @@ private:
     return slot->second;
   }
 
-  /// With the greatest length.
+  /// Returns what a string must be, and its greatest length.
   std::pair<string_demands, std::uint32_t>
   string_demands_of(const conjunction& choice, const std::vector<std::string>& excluded) {
     for (const std::string& each : excluded)
@@ -271,7 +271,7 @@ private:
     return std::min(unrolled, count.most);
   }
 
-  /// Returns the node after it.
+  /// Adds a value that follows one of `rules`, and returns the node after it.
   node_id add_value(node_id from, const std::vector<rule>& rules) {
     const node_id after = out_.add_node();
     for (const rule each : rules)
@@ -304,7 +304,7 @@ private:
     out_.skip(add_value(out_.whitespace(comma), rules_for(item_schemas(choice, unrolled))), after);
   }
 
-  /// From after its name. Returns the node after it.
+  /// Adds what follows a property's name, and returns the node after it.
   node_id add_property_value(node_id named, const conjunction& schemas) {
     const node_id value = out_.text(named, ":");
     out_.text(named, ": ", value);

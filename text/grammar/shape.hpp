@@ -29,7 +29,7 @@ public:
   /// is copied. Messages call it `field`, such as "response_format.json_schema.schema".
   static shape json(const boost::json::value& schema, std::string field);
 
-  /// The same, of which only objects are allowed, as for a tool's arguments.
+  /// As `json`, but only objects are allowed, as for a tool's arguments.
   static shape json_object(const boost::json::value& schema, std::string field);
 
   static shape any_json_object();
@@ -44,7 +44,7 @@ public:
   static shape optional(shape part);
   static shape sequence(std::vector<shape> parts);
 
-  /// The choices may overlap.
+  /// Any one of `choices`, which may overlap.
   static shape one_of(std::vector<shape> choices);
 
   /// `part` once or more, with `separator` between each two.

@@ -22,7 +22,7 @@ constexpr unsigned deepest_term = 200;
 
 using term_id = std::uint32_t;
 
-/// Past the last character. The derivative by it is `anything` or `nothing`.
+/// Stands for the end of the text. The derivative by it is `anything` or `nothing`.
 constexpr char32_t end_of_text = 0x110000;
 
 [[noreturn]] void refuse_as_complex() {
@@ -184,7 +184,7 @@ private:
     return flat.size() == 1 ? flat[0] : intern({how, std::move(flat)});
   }
 
-  /// `syntax`, and then `next`.
+  /// Makes the term for `syntax`, and then `next`.
   term_id compile(const pattern_syntax& syntax, term_id next) {
     using enum pattern_syntax::kind;
     work_.charge(1);

@@ -6,7 +6,7 @@ namespace troupe::shaping {
 
 /// What a string must be, but for its greatest length.
 struct string_demands {
-  /// Each must match somewhere in it.
+  /// Patterns that must each match somewhere in the string.
   std::vector<std::string> patterns;
   std::uint32_t min_length = 0;
   std::vector<std::string> excluded;
@@ -17,7 +17,7 @@ struct string_demands {
 /// A deterministic automaton over characters, which starts in state 0. If the demands need too many
 /// states, it leaves out long strings, but none of up to 64 characters.
 struct string_automaton {
-  /// Throws `refusal`.
+  /// Builds the automaton, or throws `refusal`.
   string_automaton(const string_demands& demands, pattern_reader& patterns);
 
   [[nodiscard]] bool accepts(std::u32string_view text) const;
@@ -28,7 +28,7 @@ struct string_automaton {
     std::uint32_t to;
   };
   struct state {
-    /// Only those that can lead to an end.
+    /// The moves that can lead to an end.
     std::vector<move> moves;
     /// The fewest characters that must follow; `unlimited` if the string cannot end.
     std::uint32_t shortest = unlimited;

@@ -6,7 +6,7 @@
 namespace troupe::shaping {
 namespace {
 
-/// In characters.
+/// The most characters of a token that counts as plain.
 constexpr std::size_t longest_plain_token = 16;
 
 void allow(token_mask& mask, token_id token) {

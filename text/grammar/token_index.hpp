@@ -20,7 +20,7 @@ private:
   struct branch {
     std::uint8_t byte;
     bool ends_token;
-    /// Of its parent.
+    /// The depth of its parent.
     std::uint16_t depth;
     /// The first branch that does not descend from it.
     std::uint32_t past;
@@ -29,7 +29,7 @@ private:
   using tree = std::vector<branch>;
 
   [[nodiscard]] bool is_stop(token_id token) const;
-  /// Empty for a token that may not stand for text.
+  /// Returns a token's bytes, or none for one that may not stand for text.
   [[nodiscard]] std::string_view text_of(token_id token) const;
   [[nodiscard]] tree make_tree(const std::vector<token_id>& members) const;
   void walk(const tree& branches, automaton& rules, automaton::state from, token_mask& mask) const;

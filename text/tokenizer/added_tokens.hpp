@@ -31,7 +31,7 @@ using trusted_ranges = std::optional<std::span<const byte_range>>;
 /// Finds added tokens: the leftmost first, and of those the longest.
 class added_token_finder {
 public:
-  /// The token's text must not be empty.
+  /// Adds a token, whose text must not be empty.
   void add(const added_token& token);
 
   /// In the order of the text, appends each token to `ids` and hands the text between to `plain`.

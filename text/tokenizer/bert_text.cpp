@@ -15,7 +15,7 @@ struct range {
   code_point last;
 };
 
-/// `ranges` are in order.
+/// Whether `point` lies in one of `ranges`, which are in order.
 template <std::size_t Count>
 bool is_among(const std::array<range, Count>& ranges, code_point point) {
   const auto found = std::ranges::lower_bound(ranges, point, {}, &range::last);
@@ -34,7 +34,7 @@ bool is_ideograph(code_point point) {
   return is_among(blocks, point);
 }
 
-/// As the older tables of `tokenizers` have it, as far as the rules below can tell.
+/// A character's category in the older tables of `tokenizers`, as far as the rules can tell.
 utf8proc_category_t category_of(code_point point) {
   // The marks, punctuation and format characters in these came later, up to Unicode 15.
   static constexpr auto later = std::to_array<range>(

@@ -13,7 +13,7 @@ namespace troupe::tokenizing {
 namespace {
 
 constexpr std::int32_t none = -1;
-/// Below this, a list for each rank costs more than it saves.
+/// In a word of fewer symbols than this, a list for each rank costs more than it saves.
 constexpr std::size_t long_word_symbols = 16384;
 
 std::uint64_t pack(std::int32_t high, std::int32_t low) {

@@ -41,7 +41,7 @@ class pre_tokenizer {
 public:
   explicit pre_tokenizer(const json_fields& file);
 
-  /// A word lives only during the call that receives it, and is never empty.
+  /// Hands each word to `word`. A word is never empty, and lives only during that call.
   void split(piece text, const piece_sink& word) const { run_from(0, text, word); }
 
 private:
@@ -68,7 +68,7 @@ private:
   std::vector<token_id> after_;
 };
 
-/// Takes only steps that treat each token alone, so that replies can be streamed.
+/// Turns spellings into bytes. Its steps must treat each token alone, so that replies can stream.
 class decoder {
 public:
   explicit decoder(const json_fields& file);

@@ -20,7 +20,7 @@ using tokenizing::piece;
 
 namespace {
 
-/// The oldest files leave the type out.
+/// Whether the model is WordPiece rather than BPE. The oldest files leave the type out.
 bool is_wordpiece(const json_fields& model) {
   model.require_one_of("type", {R"("BPE")", R"("WordPiece")"});
   return model.find("type") != nullptr ? model.required_text("type") == "WordPiece"
@@ -151,7 +151,7 @@ struct tokenizer::pipeline {
   }
 
   tokenizing::vocabulary words;
-  /// One of these two is the model.
+  /// The model is either `bpe` or `wordpiece`.
   std::optional<tokenizing::bpe_model> bpe;
   std::optional<tokenizing::wordpiece_model> wordpiece;
   tokenizing::normalizer normalizer;

@@ -20,10 +20,10 @@ public:
   /// not supported.
   explicit tokenizer(std::string_view tokenizer_json);
 
-  /// Added tokens in the text are recognised. `add_special` applies the post-processor (BOS...),
-  /// but BPE never doubles a BOS that the text starts with. Throws invalid_input on invalid UTF-8.
-  /// With `trusted`, whose ranges are in order and apart, a special token is recognised only within
-  /// one of them, and stays text elsewhere.
+  /// Encodes a text, in which added tokens are recognised. `add_special` applies the post-processor
+  /// (BOS...), but BPE never doubles a BOS that the text starts with. Throws invalid_input on
+  /// invalid UTF-8. With `trusted`, whose ranges are in order and apart, a special token is
+  /// recognised only within one of them, and stays text elsewhere.
   [[nodiscard]] std::vector<token_id>
   encode(std::string_view text, bool add_special,
          std::optional<std::span<const byte_range>> trusted = std::nullopt) const;

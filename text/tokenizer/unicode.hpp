@@ -14,7 +14,7 @@ using code_point = std::int32_t;
 /// The length of the longest prefix that is valid UTF-8.
 std::size_t valid_utf8_length(std::string_view text);
 
-/// `text` must be valid UTF-8, as for everything below. Empty if `text` is.
+/// Returns the first character, if any. `text` must be valid UTF-8, as for everything below.
 inline std::string_view first_character(std::string_view text) {
   if (text.empty())
     return text;
@@ -38,7 +38,7 @@ inline code_point take_code_point(std::string_view& text) {
 
 void append_code_point(code_point point, std::string& text);
 
-/// These two make normalisation form D.
+/// Decomposing each character, and then ordering the marks, makes normalisation form D.
 void append_decomposed(code_point point, std::vector<code_point>& points);
 void order_marks(std::vector<code_point>& points);
 
@@ -48,7 +48,7 @@ std::string to_nfc(std::string_view text);
 /// Spells each byte as the printable character that byte-level vocabularies use for it.
 std::string to_byte_alphabet(std::string_view bytes);
 
-/// The inverse; nothing if a character is not in that alphabet.
+/// Undoes `to_byte_alphabet`, or returns nothing if a character is not in that alphabet.
 std::optional<std::string> from_byte_alphabet(std::string_view spelling);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

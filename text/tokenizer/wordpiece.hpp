@@ -18,7 +18,7 @@ public:
 
 private:
   const vocabulary::map* first_pieces_;
-  /// Without the prefix that marks them.
+  /// The pieces that continue a word, without the prefix that marks them.
   vocabulary::map later_pieces_;
   std::size_t longest_first_bytes_ = 0;
   std::size_t longest_later_bytes_ = 0;
