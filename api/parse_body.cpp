@@ -1,4 +1,4 @@
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "base/errors.hpp"
 
 #include <boost/json/basic_parser_impl.hpp>

@@ -1,6 +1,6 @@
 #include "actors/catalog/catalog.hpp"
 
-#include "actors/catalog/model_choice.hpp"
+#include "actors/catalog/catalog_policy.hpp"
 #include "actors/hosting.hpp"
 #include "actors/link/frames.hpp"
 #include "messages/deployment.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/dispatcher/cost_line.hpp"
+#include "actors/dispatcher/cost_fit.hpp"
 #include "messages/packets.hpp"
 
 #include <map>

@@ -1,7 +1,7 @@
 #include "actors/dispatcher/dispatcher.hpp"
 
 #include "actors/dispatcher/batch_policy.hpp"
-#include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/generation_policy.hpp"
 #include "actors/dispatcher/relay_policy.hpp"
 #include "actors/dispatcher/request_meter.hpp"
 #include "actors/hosting.hpp"

@@ -1,6 +1,6 @@
 #include "actors/dispatcher/relay_policy.hpp"
 
-#include "api/relay/error_event.hpp"
+#include "api/relay/relay_reply.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "api/functions/function_calls.hpp"
 
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "base/base64.hpp"
 #include "base/errors.hpp"
 #include "base/utf8.hpp"

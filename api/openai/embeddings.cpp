@@ -1,7 +1,7 @@
 #include "api/openai/embeddings.hpp"
 
 #include "api/api_error.hpp"
-#include "api/openai/prompts.hpp"
+#include "api/chat/render_chat.hpp"
 #include "api/openai/unsupported_fields.hpp"
 #include "base/base64.hpp"
 #include "messages/encoder_item.hpp"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 
 #include <vector>
 

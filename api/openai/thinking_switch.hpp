@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "messages/reply_markup.hpp"
 #include "text/model_card.hpp"
 

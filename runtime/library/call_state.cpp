@@ -1,6 +1,6 @@
 #include "runtime/library/call_state.hpp"
 
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "base/errors.hpp"
 #include "net/event_stream.hpp"
 #include "runtime/library/functions.hpp"

@@ -1,4 +1,4 @@
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "base/errors.hpp"
 #include "base/utf8.hpp"
 #include "include/troupe/service.hpp"

@@ -1,4 +1,4 @@
-#include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/generation_policy.hpp"
 #include "tests/actors/scripted.hpp"
 #include "tests/support/catch.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/generation_policy.hpp"
 #include "actors/instance/scheduler.hpp"
 #include "actors/link/packet_cutting.hpp"
 #include "base/ensure.hpp"

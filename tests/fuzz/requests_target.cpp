@@ -3,7 +3,7 @@
 
 #include "actors/dispatcher/reply_text.hpp"
 #include "api/api_error.hpp"
-#include "api/openai/completion_reply.hpp"
+#include "api/openai/completion_writer.hpp"
 #include "api/openai/embeddings.hpp"
 #include "base/errors.hpp"
 #include "base/files.hpp"

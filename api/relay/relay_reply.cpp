@@ -1,4 +1,4 @@
-#include "api/relay/error_event.hpp"
+#include "api/relay/relay_reply.hpp"
 
 #include "base/utf8.hpp"
 

@@ -1,4 +1,4 @@
-#include "actors/dispatcher/dispatch_policy.hpp"
+#include "actors/dispatcher/generation_policy.hpp"
 
 #include "messages/prefixes.hpp"
 

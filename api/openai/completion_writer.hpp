@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/openai/completion_request.hpp"
+#include "api/openai/reply_options.hpp"
 #include "net/server/http_exchange.hpp"
 
 namespace troupe {

@@ -1,4 +1,4 @@
-#include "api/openai/prompts.hpp"
+#include "api/chat/render_chat.hpp"
 
 #include "api/api_error.hpp"
 #include "api/chat/tool_messages.hpp"

@@ -1,4 +1,4 @@
-#include "actors/dispatcher/cost_line.hpp"
+#include "actors/dispatcher/cost_fit.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,9 +1,9 @@
-#include "api/openai/completion_request.hpp"
+#include "api/openai/reply_options.hpp"
 
 #include "api/api_error.hpp"
 #include "api/chat/reply_grammar.hpp"
 #include "api/openai/log_probability_format.hpp"
-#include "api/openai/prompts.hpp"
+#include "api/chat/render_chat.hpp"
 #include "api/openai/thinking_switch.hpp"
 #include "api/openai/unsupported_fields.hpp"
 #include "base/sha256.hpp"

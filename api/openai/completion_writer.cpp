@@ -1,4 +1,4 @@
-#include "api/openai/completion_reply.hpp"
+#include "api/openai/completion_writer.hpp"
 
 #include "api/api_error.hpp"
 #include "api/openai/log_probability_format.hpp"

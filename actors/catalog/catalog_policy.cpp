@@ -1,4 +1,4 @@
-#include "actors/catalog/model_choice.hpp"
+#include "actors/catalog/catalog_policy.hpp"
 
 #include <set>
 

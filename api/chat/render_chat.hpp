@@ -1,7 +1,7 @@
 #pragma once
 
 #include "api/openai/offered_tools.hpp"
-#include "api/request_fields.hpp"
+#include "api/parse_body.hpp"
 #include "text/markup/markers.hpp"
 #include "text/model_card.hpp"
 
