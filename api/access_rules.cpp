@@ -1,8 +1,8 @@
 #include "api/access_rules.hpp"
 
 #include "api/api_error.hpp"
-#include "api/dashboard/dashboard.hpp"
 #include "api/request_path.hpp"
+#include "api/routes.hpp"
 
 #include <fmt/core.h>
 
@@ -112,9 +112,10 @@ std::string access_rules::allowed_origin(const net::request_head& head) const {
 }
 
 net::screening access_rules::screen(const net::request_head& head) const {
-  const std::string path = tidy_path(head.path);
+  const http_route* matched = find_route(tidy_path(head.path));
   // A body takes room from every other client, so no route is open to one.
-  const bool is_probe = (path == "/health" || path == "/ready") && !head.has_body;
+  const route_access access =
+      matched != nullptr && !head.has_body ? matched->access : route_access::guarded;
   const std::string origin = allowed_origin(head);
   net::screening verdict;
   if (!origin.empty())
@@ -123,11 +124,10 @@ net::screening access_rules::screen(const net::request_head& head) const {
                                   origin);
   if (!origin.empty() && head.method == "OPTIONS") { // A browser sends no key with it.
     verdict.answer = preflight_answer();
-  } else if (is_probe) {
+  } else if (access == route_access::probe) {
     return verdict;
   } else if (key_) {
-    const bool is_open = is_dashboard_path(path) && !head.has_body;
-    if (!is_open && !key_->opens_with(head.authorization))
+    if (access != route_access::page && !key_->opens_with(head.authorization))
       verdict.answer = missing_key(head.authorization);
   } else if (!allows_host(head.host)) {
     verdict.answer = foreign_host(head.host);

@@ -1,8 +1,10 @@
 #include "api/api_error.hpp"
 
+#include "base/errors.hpp"
 #include "base/utf8.hpp"
 
 #include <boost/json/serialize.hpp>
+#include <fmt/core.h>
 
 namespace troupe {
 namespace {
@@ -17,6 +19,10 @@ api_error translate(const request_failure& failure) {
     return {503, failure.message, "", "deadline_exceeded", failure.retry_after};
   case request_failure::kind::unavailable:
     return {503, failure.message, "", "model_unavailable", failure.retry_after};
+  case request_failure::kind::invalid:
+    return {400, failure.message};
+  case request_failure::kind::not_found:
+    return {404, failure.message};
   case request_failure::kind::internal:
     break;
   }
@@ -29,16 +35,6 @@ json::value text_or_null(const std::string& text) {
 
 } // namespace
 
-request_outcome outcome_of_status(unsigned status) {
-  if (status == 429)
-    return request_outcome::queue_full;
-  if (status == 503)
-    return request_outcome::unavailable;
-  if (status >= 500)
-    return request_outcome::failed;
-  return status >= 400 ? request_outcome::invalid : request_outcome::ok;
-}
-
 api_error::api_error(unsigned http_status, const std::string& message, std::string field,
                      std::string error_code, duration delay)
     : std::runtime_error(message), status(http_status), param(std::move(field)),
@@ -46,22 +42,22 @@ api_error::api_error(unsigned http_status, const std::string& message, std::stri
 
 api_error::api_error(const request_failure& failure) : api_error(translate(failure)) {}
 
-request_outcome api_error::outcome() const {
-  return code == "deadline_exceeded" ? request_outcome::too_late : outcome_of_status(status);
-}
-
-std::string api_error::body() const {
-  const char* type = status >= 500   ? "server_error"
-                     : status == 429 ? "rate_limit_error"
-                                     : "invalid_request_error";
-  return serialize(json::object{{"error", json::object{{"message", to_valid_utf8(what())},
+std::string openai_error(const api_error& error) {
+  const char* type = error.status >= 500   ? "server_error"
+                     : error.status == 429 ? "rate_limit_error"
+                                           : "invalid_request_error";
+  return serialize(json::object{{"error", json::object{{"message", to_valid_utf8(error.what())},
                                                        {"type", type},
-                                                       {"param", text_or_null(param)},
-                                                       {"code", text_or_null(code)}}}});
+                                                       {"param", text_or_null(error.param)},
+                                                       {"code", text_or_null(error.code)}}}});
 }
 
-net::outgoing_response api_error::response() const {
-  net::outgoing_response made{status, body()};
+void refuse_field(const std::string& field, std::string_view problem) {
+  throw invalid_input(fmt::format("'{}' {}.", field, problem), field);
+}
+
+net::outgoing_response api_error::response(error_shape shape) const {
+  net::outgoing_response made{status, shape(*this)};
   if (retry_after > duration::zero())
     made.headers.emplace_back(
         "Retry-After",

@@ -1,30 +1,33 @@
 #pragma once
 
 #include "messages/replies.hpp"
-#include "messages/totals.hpp"
-#include "net/server/http_exchange.hpp"
 
 #include <stdexcept>
 
 namespace troupe {
 
-request_outcome outcome_of_status(unsigned status);
+struct api_error;
 
-/// A refusal, in the shape that OpenAI's clients read.
+/// Writes an error as the body that one protocol's clients read.
+using error_shape = std::string (*)(const api_error& error);
+/// OpenAI's shape, which Troupe's own routes use too.
+std::string openai_error(const api_error& error);
+
+/// A refusal, in no protocol's shape yet.
 struct api_error : std::runtime_error {
   api_error(unsigned http_status, const std::string& message, std::string field = {},
             std::string error_code = {}, duration delay = {});
   explicit api_error(const request_failure& failure);
 
-  /// The JSON object that holds `error`.
-  [[nodiscard]] std::string body() const;
-  [[nodiscard]] net::outgoing_response response() const;
-  [[nodiscard]] request_outcome outcome() const;
+  [[nodiscard]] net::outgoing_response response(error_shape shape = openai_error) const;
 
   unsigned status;
   std::string param;
   std::string code;
   duration retry_after;
 };
+
+/// Throws `invalid_input` that says "'`field`' `problem`."
+[[noreturn]] void refuse_field(const std::string& field, std::string_view problem);
 
 } // namespace troupe

@@ -15,7 +15,6 @@
 namespace troupe {
 namespace {
 
-namespace json = boost::json;
 using namespace std::chrono_literals;
 
 constexpr const char* draining_message = "This node is stopping, and takes no new requests.";
@@ -29,7 +28,7 @@ std::uint32_t longest_context(const std::vector<const instance_record*>& instanc
   std::set<std::uint32_t> edges{0};
   for (const instance_record* span : instances)
     if (span->is_partial())
-      edges.insert({span->layers.begin, span->layers.end % span->model_layers});
+      edges.insert({span->layers.begin, span->layers.end % span->generator().model_layers});
   std::optional<std::uint32_t> least;
   for (const std::uint32_t layer : edges) {
     std::uint32_t best = 0;
@@ -73,7 +72,10 @@ void directory::update_availability(instant now) {
       missing_[service] = missing_layers(records_, service, record.fingerprint);
   }
   std::erase_if(missing_, [](const auto& each) { return each.second.empty(); });
-  const auto truncates = [](const instance_record* record) { return record->terms.truncates; };
+  const auto truncates = [](const instance_record* record) {
+    const auto* batches = std::get_if<batcher_details>(&record->details);
+    return batches != nullptr && batches->terms.truncates;
+  };
   for (const auto& [service, instances] : usable)
     available_[std::string(service)] = {longest_context(instances),
                                         std::ranges::all_of(instances, truncates), now};
@@ -104,7 +106,7 @@ std::vector<std::string> directory::listed_names(bool functions) const {
   std::vector<std::string> names;
   for (const auto& [service, state] : node_.services)
     if (const auto seen = available_.find(service);
-        is_function(state.fingerprint) == functions &&
+        (state.kind && is_function(*state.kind)) == functions &&
         (state.own || (seen != available_.end() && !seen->second.absent)))
       names.push_back(service);
   return names;
@@ -127,8 +129,8 @@ const service_state& directory::state_of(std::string_view name, bool function) c
 }
 
 void directory::require_kind(std::string_view name, bool function) const {
-  const std::string& fingerprint = state_of(name, function).fingerprint;
-  if (fingerprint.empty() || is_function(fingerprint) == function)
+  const std::optional<service_kind> kind = state_of(name, function).kind;
+  if (!kind || is_function(*kind) == function)
     return;
   if (function)
     throw api_error(400, fmt::format("'{}' is a model, not a function: name it as \"model\" in a "
@@ -141,7 +143,7 @@ void directory::require_kind(std::string_view name, bool function) const {
 
 bool directory::is_upstream(std::string_view name) const {
   const auto found = node_.services.find(std::string(name));
-  return found != node_.services.end() && found->second.fingerprint == upstream_fingerprint;
+  return found != node_.services.end() && found->second.kind == service_kind::upstream;
 }
 
 std::string directory::full_name(std::string_view name) const {
@@ -151,12 +153,13 @@ std::string directory::full_name(std::string_view name) const {
   return is_upstream(given + ":latest") ? given + ":latest" : given;
 }
 
-directory::model directory::find(std::string_view name) const {
+served_model directory::find(std::string_view name) const {
   if (node_.phase == draining::no)
     require_kind(name, false);
   require_usable(name);
   const availability& serving = available_.find(name)->second;
-  return {state_of(name, false).card, serving.context, serving.truncates};
+  const service_state& state = state_of(name, false);
+  return {state.kind.value(), state.card, serving.context, serving.truncates};
 }
 
 const service_state& directory::find_function(std::string_view name) const {
@@ -195,22 +198,10 @@ std::string directory::why_not_ready() const {
   return has_started_ ? "" : "The node is still starting.";
 }
 
-json::object directory::model_entry(std::string_view name) const {
+std::uint32_t directory::context_of(std::string_view name) const {
   require_kind(name, false);
   const auto seen = available_.find(name);
-  const bool has_context = seen != available_.end() && seen->second.context != 0;
-  return {{"id", name},
-          {"object", "model"},
-          {"created", created_},
-          {"owned_by", "troupe"},
-          {"max_model_len", has_context ? json::value(seen->second.context) : nullptr}};
-}
-
-json::object directory::model_list() const {
-  json::array models;
-  for (const std::string& name : listed_names(false))
-    models.push_back(model_entry(name));
-  return {{"object", "list"}, {"data", std::move(models)}};
+  return seen != available_.end() ? seen->second.context : 0;
 }
 
 void directory::set_totals(const std::string& service, service_totals totals) {
@@ -236,7 +227,7 @@ std::optional<std::string> directory::ban_reason(const instance_record& record) 
   return std::nullopt;
 }
 
-/// Stricter than `require_usable`, which lets a request wait for an instance to return.
+/// This is stricter than `require_usable`, which lets a request wait for an instance to return.
 std::string directory::problem_with(const std::string& name) const {
   try {
     require_usable(name);

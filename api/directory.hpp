@@ -1,12 +1,11 @@
 #pragma once
 
+#include "api/served_model.hpp"
 #include "base/units.hpp"
 #include "messages/leases.hpp"
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 #include "messages/totals.hpp"
-
-#include <boost/json/object.hpp>
 
 #include <ctime>
 
@@ -18,41 +17,38 @@ public:
   /// New requests wait this long into the absence of a model's last instance, as for a restart.
   static constexpr duration absence_limit = std::chrono::seconds(30);
 
-  struct model {
-    /// Null for upstream engines.
-    std::shared_ptr<const model_card> card;
-    std::uint32_t context = 0;
-    /// Whether every instance that serves it now cuts an input that is too long.
-    bool truncates = false;
-  };
-
   void set_node(node_state state, instant now);
   void set_view(std::vector<instance_record> records, peer_list peers, instant now);
   void set_bans(const std::string& service, std::vector<ban> bans);
 
-  /// Throws `api_error`: 404 for an unknown name, 503 for one that cannot be served now.
-  [[nodiscard]] model find(std::string_view name) const;
-  /// Likewise for a user's function. Each of the two refuses the other's kind with a 400.
+  /// Throws `api_error`: 404 for an unknown name, 400 for a function's, and 503 for a model that
+  /// cannot be served now.
+  [[nodiscard]] served_model find(std::string_view name) const;
+  /// Finds a user's function, and throws as `find` does.
   [[nodiscard]] const service_state& find_function(std::string_view name) const;
-  /// Likewise for either kind.
+  /// Throws as `find` does, but takes a service of any kind.
   void require_usable(std::string_view name) const;
   [[nodiscard]] bool is_upstream(std::string_view name) const;
   /// `name`, unless it is short for an upstream model that Ollama lists as NAME:latest.
   [[nodiscard]] std::string full_name(std::string_view name) const;
 
-  /// Empty once this node's own models have loaded and have instances, until it drains.
+  /// Says why the node is not ready. It is empty once this node's own models have loaded and have
+  /// instances, until it drains.
   [[nodiscard]] std::string why_not_ready() const;
 
-  [[nodiscard]] boost::json::object model_list() const;
-  [[nodiscard]] boost::json::object model_entry(std::string_view name) const;
+  /// The names of the models, or of the functions, that clients are told of.
+  [[nodiscard]] std::vector<std::string> listed_names(bool functions) const;
+  /// The longest context of a model, or 0 if that is unknown. It need not be usable now.
+  [[nodiscard]] std::uint32_t context_of(std::string_view name) const;
+  [[nodiscard]] std::time_t created() const { return created_; }
 
-  /// The rest is for the status and metrics pages.
+  /// What the status and metrics pages say of one service.
   struct service_report {
     std::string name;
     const service_state* state = nullptr;
     /// Why no request for it could start now; empty if one could.
     std::string problem;
-    /// Its dispatcher's, with the gateway's own refusals.
+    /// Its dispatcher's counts, with the gateway's own refusals.
     service_totals totals;
     std::uint64_t bans = 0;
   };
@@ -62,7 +58,7 @@ public:
   [[nodiscard]] std::vector<service_report> service_reports() const;
   [[nodiscard]] outcome_counts unnamed_refusals() const;
   [[nodiscard]] std::optional<std::string> ban_reason(const instance_record& record) const;
-  /// One sentence each.
+  /// What is wrong with the cluster, in a sentence each.
   [[nodiscard]] std::vector<std::string> problems() const;
   [[nodiscard]] const node_state& node() const { return node_; }
   [[nodiscard]] const std::vector<instance_record>& records() const { return records_; }
@@ -70,9 +66,9 @@ public:
   [[nodiscard]] const auto& missing() const { return missing_; }
 
 private:
-  /// It outlasts the instances that it describes.
+  /// What a service's instances offer, or last offered.
   struct availability {
-    /// The longest among them.
+    /// The longest context among them.
     std::uint32_t context = 0;
     bool truncates = false;
     instant last_seen{};
@@ -89,18 +85,17 @@ private:
   [[nodiscard]] std::size_t count_own_instances(const std::string& service) const;
   [[nodiscard]] const service_state& state_of(std::string_view name, bool function) const;
   void require_kind(std::string_view name, bool function) const;
-  [[nodiscard]] std::vector<std::string> listed_names(bool functions) const;
   [[nodiscard]] std::string problem_with(const std::string& name) const;
 
   node_state node_;
-  /// Every device has loaded, and each of its instances has been heard of. It stays so.
+  /// Whether every device has once loaded, and each of its instances has been heard of.
   bool has_started_ = false;
   std::vector<instance_record> records_;
   peer_list peers_;
   std::map<std::string, std::vector<ban>> bans_;
   std::map<std::string, service_counts> counts_;
   std::map<std::string, availability, std::less<>> available_;
-  /// Of the models that are split, and incomplete.
+  /// The missing layers of each model that is split and incomplete.
   std::map<std::string, std::vector<layer_range>, std::less<>> missing_;
   std::time_t created_ = std::time(nullptr);
 };

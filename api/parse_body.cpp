@@ -1,5 +1,6 @@
 #include "api/parse_body.hpp"
 #include "base/errors.hpp"
+#include "base/utf8.hpp"
 
 #include <boost/json/basic_parser_impl.hpp>
 #include <boost/json/value_stack.hpp>
@@ -90,8 +91,7 @@ void refuse_unpaired_surrogate(std::string_view body, std::size_t failed_at) {
 } // namespace
 
 json::value parse_body(std::string_view body) {
-  if (body.starts_with("\xEF\xBB\xBF"))
-    body.remove_prefix(3);
+  body = without_bom(body);
   json::parse_options options;
   options.max_depth = max_json_depth;
   json::basic_parser<exact_builder> parser(options);

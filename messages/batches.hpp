@@ -19,9 +19,9 @@ TROUPE_INSPECT(batch_item, bytes, cost)
 
 struct item_result {
   std::string bytes;
-  /// Why there are none; empty on success.
+  /// Why the item has no result; empty on success.
   std::string failure;
-  /// The failure is its sender's fault.
+  /// Whether the failure is the fault of the item's sender.
   bool invalid = false;
 };
 TROUPE_INSPECT(item_result, bytes, failure, invalid)
@@ -30,7 +30,7 @@ TROUPE_INSPECT(item_result, bytes, failure, invalid)
 struct batch_terms {
   std::uint32_t max_items = 0;
   std::uint32_t max_cost = 0;
-  /// 0 leaves these two to the front door.
+  /// A queue limit or a latency limit of 0 is left to the front door.
   std::uint32_t max_queue = 0;
   std::uint64_t max_latency_ns = 0;
   /// What each item of a shed request gets, if `has_fallback`.

@@ -29,7 +29,7 @@ struct card_text {
   std::uint32_t vocabulary = 0;
   std::uint32_t layers = 0;
   std::string tokenizer_json;
-  /// Empty if the model has none.
+  /// The chat template; empty if the model has none.
   std::string template_text;
   /// The template named `tool_use`, for chats with tools; empty if `template_text` serves those.
   std::string tool_template_text;

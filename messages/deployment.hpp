@@ -8,20 +8,19 @@ namespace troupe {
 
 struct service_plan {
   std::string name;
-  /// Null for upstream engines and users' functions.
+  /// The card is null unless the kind `has_card`.
   std::shared_ptr<const model_card> card;
   admission_settings admission;
-  /// In place of the card's.
-  std::string fingerprint{upstream_fingerprint};
-  /// These two are for a function of this node's own.
+  service_kind kind = service_kind::generator;
+  /// The fallback value and the cost function are those of this node's own batch function.
   std::optional<std::string> fallback;
   cost_function item_cost;
   /// Whether this node was given `--truncate` for it.
   bool truncates = false;
 
-  /// For a batch service, all but the engine's limits.
+  /// A batch service's terms, apart from the limits that its engine sets.
   [[nodiscard]] batch_terms terms() const {
-    return {.max_queue = card ? 0 : admission.max_queue,
+    return {.max_queue = is_function(kind) ? admission.max_queue : 0,
             .max_latency_ns = static_cast<std::uint64_t>(
                 admission.max_latency.value_or(duration::zero()).count()),
             .fallback = fallback.value_or(""),
@@ -35,7 +34,7 @@ struct automatic_layers {
   std::string service;
   /// For each layer, the end of the longest span from there that fits. At least one layer must.
   std::vector<std::uint32_t> span_limits;
-  /// In place of the device's `load`. It is called again for each move.
+  /// Replaces the device's `load`, and is called again for each move.
   std::function<std::vector<std::unique_ptr<engine>>(layer_range)> load;
 };
 
@@ -44,9 +43,9 @@ struct device_plan {
   std::vector<std::string> services;
   /// Makes an engine for each service. It runs on the device's thread, and again after a fault.
   std::function<std::vector<std::unique_ptr<engine>>()> load;
-  /// Off only under a virtual clock, where nothing may block.
+  /// A device lacks a thread of its own only under a virtual clock, where nothing may block.
   bool own_thread = true;
-  /// By service; one that is absent has the defaults.
+  /// Each service's settings, by its name. One that is absent has the defaults.
   std::map<std::string, scheduling_settings> scheduling;
   /// If set, the device starts once the placer has chosen its layers.
   std::optional<automatic_layers> automatic;

@@ -10,15 +10,15 @@ namespace troupe {
 inline constexpr std::array<std::uint64_t, 10> batch_size_bounds{1,  2,  4,   8,   16,
                                                                  32, 64, 128, 256, 512};
 
-/// In microseconds, from 1 ms to 2 minutes.
+/// The bounds of latency histograms, in microseconds.
 inline constexpr std::array<std::uint64_t, 23> latency_bounds{
     1'000,     2'000,     3'500,     5'000,      7'500,      10'000,     15'000,     20'000,
     30'000,    50'000,    75'000,    100'000,    150'000,    250'000,    500'000,    750'000,
     1'000'000, 2'000'000, 5'000'000, 10'000'000, 20'000'000, 60'000'000, 120'000'000};
 
-/// How many values were at most each bound and above the one before; and last, above all.
+/// Counts the values up to each bound, and last those above all bounds.
 struct histogram {
-  /// It ends with the last that is not 0.
+  /// The counts end with the last that is not 0.
   std::vector<std::uint64_t> counts;
   std::uint64_t sum = 0;
 

@@ -4,13 +4,15 @@
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 #include "messages/replies.hpp"
-#include "messages/step_cost.hpp"
 #include "messages/steps.hpp"
 #include "messages/totals.hpp"
 #include "messages/traffic.hpp"
 
+#include "messages/deployment.hpp"
+#include "net/http_pump.hpp"
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/typed_actor.hpp>
+#include <future>
 
 /// The typed interface of every actor, and the messages that only make sense beside them.
 namespace troupe {
@@ -22,12 +24,12 @@ template <class Question, class Answer>
 using answers = typename caf::replies_to<Question>::template with<Answer>;
 
 struct wiring;
+struct service_wiring;
+struct service_table;
 struct attach_instance;
 struct attach_dispatcher;
 struct attach_engine;
 struct run_step;
-struct deployment;
-struct service_plan;
 
 /// An actor's own timer. Timers cannot be cancelled, so a handler must bear a stale one.
 struct tick {};
@@ -69,10 +71,20 @@ struct record_list {
   std::vector<instance_record> records;
 };
 
-/// Defined beside the registry.
-struct program_question;
+template <class Question, class Answer>
+struct promised {
+  Question question;
+  std::shared_ptr<std::promise<Answer>> answer = std::make_shared<std::promise<Answer>>();
+};
+
+/// A question from the program that the node is part of. One that is dropped, or is invalid, breaks
+/// its promise. The program's thread cannot spawn an actor to ask for it: CAF 0.17 would tie its
+/// logger to that thread, and the actor system could not end.
 struct registry_call {
-  std::shared_ptr<program_question> question;
+  std::variant<promised<declare_records, std::vector<bool>>,
+               promised<look_up, std::vector<std::vector<instance_record>>>,
+               promised<list_records, std::vector<instance_record>>>
+      asked;
 };
 
 /// Who serves what, among the nodes that can be reached.
@@ -94,10 +106,9 @@ struct drained {
   address sender;
 };
 
-/// What an upstream engine's network thread has for its actor; defined beside that actor.
-struct upstream_events;
+/// What an upstream engine's network thread has for its actor.
 struct upstream_news {
-  std::shared_ptr<const upstream_events> events;
+  net::pump_news transfers;
 };
 
 struct refresh {};
@@ -112,34 +123,15 @@ struct http_call {
   std::shared_ptr<net::http_exchange> exchange;
 };
 
-/// A request from the program that the node is part of; defined beside the gateway.
-class direct_request;
-struct direct_call {
-  std::shared_ptr<direct_request> request;
-};
-
 struct place_layers {
   std::size_t device = 0;
   std::string service;
   layer_range layers;
 };
 
-struct loaded_engine {
-  engine_limits limits;
-  /// As its warm-up measured it.
-  step_cost cost;
-};
-
-/// A device with several engines has begun a step of one of them.
-struct step_started {
-  instant at;
-  /// If the step has not ended by then, the device has stalled.
-  instant overdue;
-};
-
 struct device_ready {
   std::size_t device = 0;
-  /// One for each service on the device.
+  /// The device has one engine for each of its services.
   std::vector<loaded_engine> engines;
 };
 
@@ -158,25 +150,25 @@ using registry_actor =
                      answers<look_up, found_records>,
                      // The live records below a prefix.
                      answers<list_records, record_list>,
-                     // The three questions above, from the program that the node is part of.
+                     // Any of the three questions above.
                      takes<registry_call>>;
 
 using updater_actor =
-    caf::typed_actor<takes<wiring>,
+    caf::typed_actor<takes<wiring>, takes<service_table>,
                      // Declared now, or shortly if only the load changed; and then every period.
                      takes<announce>,
                      // An instance has ended: its records are withdrawn.
                      takes<peer_lost>,
                      // From the link, whenever a node comes or goes.
                      takes<peer_list>,
-                     // Sends the view to the balancers, the catalog and the gateway. Many of these
-                     // cause one refresh.
+                     // Sends the view to the catalog, the placer and the gateway, and to each
+                     // balancer its own service's part. Many of these cause one refresh.
                      takes<refresh>,
                      // The view, as of now.
                      answers<survey, cluster_view>, takes<tick>>;
 
 using catalog_actor =
-    caf::typed_actor<takes<wiring>,
+    caf::typed_actor<takes<wiring>, takes<service_table>,
                      // Chooses the model for each name that this node does not load itself, and
                      // gives it to the node.
                      takes<cluster_view>,
@@ -188,7 +180,7 @@ using placer_actor = caf::typed_actor<takes<wiring>,
                                       // now and whenever a move is worth it.
                                       takes<cluster_view>, takes<tick>>;
 
-using balancer_actor = caf::typed_actor<takes<wiring>,
+using balancer_actor = caf::typed_actor<takes<wiring>, takes<service_wiring>,
                                         // Replaces the instances that it knows.
                                         takes<cluster_view>,
                                         // Each request gets a grant once an instance can take it,
@@ -196,9 +188,9 @@ using balancer_actor = caf::typed_actor<takes<wiring>,
                                         takes<lease_changes>>;
 
 using dispatcher_actor =
-    caf::typed_actor<takes<wiring>,
+    caf::typed_actor<takes<wiring>, takes<service_wiring>,
                      // The client is answered exactly once, unless the request is cancelled. A
-                     // dispatcher takes one of these three kinds, by its service's fingerprint.
+                     // dispatcher takes one of these three kinds, by its service's kind.
                      takes<submit_request>, takes<submit_relay>, takes<submit_batch>,
                      takes<resume_request>, takes<cancel_request>,
                      // Starts that work on its routes.
@@ -253,9 +245,11 @@ using link_actor =
                           // To every other node's registry.
                           takes<record_news>,
                           // To the catalog of node `to`, if it can be reached.
-                          takes<card_request>, takes<card_chunk>, takes<tick>>;
+                          takes<card_request>, takes<card_chunk>,
+                          // The nodes that etcd names.
+                          takes<endpoint_list>, takes<tick>>;
 
-using gateway_actor = caf::typed_actor<takes<wiring>,
+using gateway_actor = caf::typed_actor<takes<wiring>, takes<service_table>,
                                        // Answers it, or hands it to its service's dispatcher.
                                        takes<http_call>, takes<direct_call>,
                                        // What the status routes and the length checks go by.
@@ -298,13 +292,7 @@ struct run_step {
   duration allowed{};
 };
 
-struct service_wiring {
-  balancer_actor balancer;
-  dispatcher_actor dispatcher;
-};
-
-/// The node's current actors. It is sent to all after every start and restart, and to each before
-/// those that send it work.
+/// What every actor knows of its node. It comes before any work, and again whenever it changes.
 struct wiring {
   node_actor node;
   catalog_actor catalog;
@@ -312,12 +300,32 @@ struct wiring {
   registry_actor registry;
   updater_actor updater;
   gateway_actor gateway;
-  std::map<std::string, service_wiring> services;
-  node_state state;
-  /// The nodes that etcd names.
-  endpoint_list discovered;
-  /// Null unless a service has `--layers auto`.
+  /// There is a placer only if a service has `--layers auto`.
   placer_actor placer;
+  std::uint64_t incarnation = 0;
+  std::string name;
+  draining phase = draining::no;
+  /// Whether the node holds part of a model, or may come to.
+  bool has_spans = false;
+
+  bool operator==(const wiring&) const = default;
+};
+
+/// What one service's balancer and dispatcher know of each other. It follows their `wiring`.
+struct service_wiring {
+  balancer_actor balancer;
+  dispatcher_actor dispatcher;
+  /// Why no device can serve it any more; empty while one can.
+  std::string failure;
+
+  bool operator==(const service_wiring&) const = default;
+};
+
+/// All of a node's services, for the actors that deal with all. A model and its dispatcher come in
+/// one message, so that no request is read for one model and given to another.
+struct service_table {
+  node_state state;
+  std::map<std::string, service_wiring> services;
 };
 
 } // namespace troupe
@@ -361,7 +369,9 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::resume_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::run_step)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::send_frame)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_plan)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_table)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_totals)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_wiring)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::step_result)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::step_started)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::submit_batch)

@@ -24,11 +24,11 @@ std::vector<layer_range> missing_layers(std::span<const instance_record> records
   std::vector<layer_range> held;
   std::uint32_t layers = 0;
   for (const instance_record& record : records) {
-    if (record.kind != instance_kind::generator || record.id.service != service ||
+    if (!record.is<generator_details>() || record.id.service != service ||
         record.fingerprint != fingerprint)
       continue;
-    layers = record.model_layers;
-    if (record.state == instance_state::online && (record.takes_stages || !record.is_partial()))
+    layers = record.generator().model_layers;
+    if (record.serves_layers())
       held.push_back(record.layers);
   }
   return missing_layers(std::move(held), layers);

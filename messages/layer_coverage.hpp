@@ -15,7 +15,7 @@ std::vector<layer_range> missing_layers(std::vector<layer_range> held, std::uint
 std::vector<layer_range> missing_layers(std::span<const instance_record> records,
                                         std::string_view service, std::string_view fingerprint);
 
-/// As in "No instance serves layers 0:4 and 10:20."; empty for no ranges.
+/// A sentence such as "No instance serves layers 0:4 and 10:20."; empty for no ranges.
 std::string describe_missing(const std::vector<layer_range>& missing);
 
 } // namespace troupe

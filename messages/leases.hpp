@@ -14,32 +14,32 @@ constexpr std::uint32_t expected_reply(std::uint32_t limit) {
 
 struct lease_request {
   lease_id lease = 0;
-  /// Or a batch's cost.
+  /// The tokens to prefill, or the cost of a batch.
   std::uint32_t prompt_tokens = 0;
-  /// An estimate; see `expected_reply`.
+  /// The tokens that the reply is expected to have; see `expected_reply`.
   std::uint32_t reply_tokens = 0;
   /// The context that the sequence is expected to need; 0 if unknown.
   std::uint32_t context = 0;
-  /// `prefix_hashes` of the prompt; may be empty.
+  /// The prompt's `prefix_hashes`, if the dispatcher knows its tokens.
   std::vector<std::uint64_t> prefixes;
   /// Instances that have said that they are full, to be used only if there is no other.
   std::vector<address> avoid;
   /// The most tokens that the reply can still have.
   std::uint32_t reply_limit = 0;
-  /// A replay, which does without a KV transfer in case that is what failed.
+  /// Set for a replay, which does without a KV transfer in case that is what failed.
   bool keeps_together = false;
-  /// That of the reply so far, which it keeps if it can.
+  /// The precision of the reply so far, which a replay keeps if it can.
   std::optional<std::string> precision;
 };
 
 enum class lease_outcome : std::uint8_t {
   success,
-  /// The instance's own fault, and nothing else.
+  /// The instance was at fault, and is banned for a while.
   failure,
   cancelled,
 };
 
-/// Also withdraws a request that has not been granted.
+/// Ends a lease, or withdraws a request that has not been granted.
 struct lease_end {
   lease_id lease = 0;
   lease_outcome outcome = lease_outcome::cancelled;
@@ -56,7 +56,7 @@ struct lease_changes {
   std::vector<lease_end> ends;
   std::vector<lease_request> requests;
   std::vector<lease_id> first_tokens;
-  /// Their keys and values have reached their decode instances.
+  /// The leases whose KV cache has reached their decode instance.
   std::vector<lease_id> transfers;
 
   [[nodiscard]] bool empty() const {
@@ -67,7 +67,7 @@ struct lease_changes {
 struct lease_grant {
   lease_id lease = 0;
   route stages;
-  /// See `sequence_start`.
+  /// If set, the instance that takes the sequence over after its first token.
   address decode_instance;
   std::string precision;
   /// The name of each stage's node, and then the decode instance's.
@@ -83,9 +83,9 @@ struct ban {
 
 /// What a service's instances offer, as a whole.
 struct service_capacity {
-  /// Those that would be given work now; at least 1 while any might be.
+  /// The number of instances that would be given work now; at least 1 while any might be.
   std::uint32_t instances = 0;
-  /// For a batch service, the tightest among them.
+  /// The tightest terms among a batch service's instances.
   batch_terms terms;
   /// If layers are missing, a sentence that names them.
   std::string shortage;
@@ -95,7 +95,7 @@ struct service_capacity {
 
 struct lease_grants {
   std::vector<lease_grant> grants;
-  /// Set when it has changed.
+  /// The service's capacity, if it has changed.
   std::optional<service_capacity> capacity;
 };
 

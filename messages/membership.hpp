@@ -6,13 +6,13 @@
 namespace troupe {
 
 /// Raised with any change to a struct that crosses machines. Nodes that differ do not mix.
-inline constexpr std::uint32_t protocol_version = 4;
+inline constexpr std::uint32_t protocol_version = 5;
 
-/// The first that each end of a connection says.
+/// The first message from each end of a connection.
 struct node_hello {
   std::uint64_t node = 0;
   std::string name;
-  /// HOST:PORT; or :PORT, for the address that this connection comes from.
+  /// Where the node listens: HOST:PORT, or :PORT at the address that this connection comes from.
   std::string endpoint;
 };
 TROUPE_INSPECT(node_hello, node, name, endpoint)
@@ -29,14 +29,11 @@ struct introductions {
 TROUPE_INSPECT(introductions, endpoints)
 
 struct heartbeat {};
-template <class Inspector>
-typename Inspector::result_type inspect(Inspector& inspector, heartbeat&) {
-  return inspector();
-}
+TROUPE_INSPECT_EMPTY(heartbeat)
 
 /// Measures a round trip: the receiver sends it back as an `answer`.
 struct echo {
-  /// By the clock of the node that asks.
+  /// When it was sent, by the clock of the node that asks.
   std::int64_t asked_ns = 0;
   bool answer = false;
 };
@@ -45,7 +42,7 @@ TROUPE_INSPECT(echo, asked_ns, answer)
 /// An instance or a dispatcher of the sender has ended.
 struct farewell {
   address actor;
-  /// This answers a packet that came too late for it.
+  /// Whether this answers a packet that came too late for the actor.
   bool bounced = false;
 };
 TROUPE_INSPECT(farewell, actor, bounced)
@@ -74,11 +71,11 @@ struct peer_list {
   std::vector<node_hello> connected;
   /// Why others are not, one sentence each.
   std::vector<std::string> problems;
-  /// Measured only by a node that holds part of a model.
+  /// Round trips are measured only by a node that holds part of a model.
   std::vector<round_trip_time> round_trips;
 };
 
-/// Never reused by a wire.
+/// Names a connection. A wire never reuses one.
 using connection_id = std::uint64_t;
 
 /// On the wire, a frame is its length as four big-endian bytes, then that many bytes.
@@ -99,7 +96,7 @@ struct hang_up {
 
 struct connection_opened {
   connection_id connection = 0;
-  /// As given to `dial`; empty if the other end dialled.
+  /// The endpoint that was given to `dial`; empty if the other end dialled.
   std::string dialled;
   /// The other end's IP address; in brackets if it is IPv6.
   std::string remote_host;
@@ -117,7 +114,7 @@ struct connection_closed {
 
 struct dial_failed {
   std::string endpoint;
-  /// For people. A wrong or missing cluster key is named as such.
+  /// The cause, for people. A wrong or missing cluster key is named as such.
   std::string reason;
 };
 

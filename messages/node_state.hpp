@@ -5,28 +5,31 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 
 namespace troupe {
 
+/// Only text/ and the layers above it look inside a card.
 struct model_card;
 
 /// An item's cost. It is called from the gateway, and may throw.
 using cost_function = std::function<std::uint32_t(const std::string& item)>;
 
 struct service_state {
-  /// Of the model that this node serves under that name; empty while it is being fetched.
+  /// The kind of what this node serves under that name; unset while that is being fetched.
+  std::optional<service_kind> kind;
   std::string fingerprint;
-  /// Null for upstream engines and users' functions.
+  /// The card is null unless the kind `has_card`.
   std::shared_ptr<const model_card> card;
   /// Whether this node was told to load it.
   bool own = false;
   /// The devices that are loading it.
   std::vector<std::string> joining;
-  /// How many have loaded it.
+  /// The number of devices that have loaded it.
   std::size_t loaded_devices = 0;
   /// Why no device can serve it any more; empty while one can.
   std::string failure;
-  /// Set if this node's own function has one; otherwise each item counts as 1.
+  /// The cost function of this node's own batch function. Without one, each item counts as 1.
   cost_function item_cost;
 };
 
@@ -55,8 +58,6 @@ struct node_state {
   bool loaded = false;
   draining phase = draining::no;
   std::map<std::string, service_state> services;
-  /// It holds part of a model, or may come to.
-  bool has_spans = false;
   std::vector<unused_gpu> unused_gpus;
 };
 

@@ -14,7 +14,7 @@ namespace troupe {
 struct address {
   /// The incarnation of the node, drawn when its process starts.
   std::uint64_t node = 0;
-  /// 0 stands for every actor of the node.
+  /// The actor's number on its node, where 0 stands for them all.
   std::uint32_t id = 0;
 
   [[nodiscard]] bool covers(address other) const {
@@ -51,7 +51,7 @@ TROUPE_INSPECT(sequence_start, lease, stages, work, decode_instance)
 struct batch_start {
   lease_id lease = 0;
   std::vector<batch_item> items;
-  /// Of the requests that have items in it; see `incoming_request`.
+  /// The labels of the requests that have items in it.
   std::vector<std::string> labels;
 };
 TROUPE_INSPECT(batch_start, lease, items, labels)
@@ -60,7 +60,7 @@ TROUPE_INSPECT(batch_start, lease, items, labels)
 struct relay_start {
   lease_id lease = 0;
   std::string service;
-  /// As in "/v1/chat/completions".
+  /// The route, as in "/v1/chat/completions".
   std::string path;
   std::string body;
   /// KiB of the response, counted from its start, that may be sent before more credit comes.
@@ -88,12 +88,12 @@ struct orders {
 };
 TROUPE_INSPECT(orders, from, to, starts, credits, cancels, relays, batches)
 
-/// Why an instance has dropped work that another could do.
+/// Whether an instance gives work back to its dispatcher for another to do, and why.
 enum class requeue : std::uint8_t {
   no,
-  /// It is stopping, or has no room, which is nobody's fault.
+  /// The instance is stopping, or has no room, which is nobody's fault.
   moved,
-  /// Its own fault, or that of the instance which it names.
+  /// The instance has failed, or the one that it names has.
   failed,
 };
 
@@ -116,7 +116,7 @@ TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, requeued,
 
 struct batch_update {
   lease_id lease = 0;
-  /// For the batch's next items, in order.
+  /// The results of the batch's next items, in order.
   std::vector<item_result> results;
   /// Why it was requeued.
   std::string failure;

@@ -8,13 +8,14 @@ namespace troupe {
 namespace {
 
 bool could_take_a_phase(const instance_record& record) {
-  return record.state == instance_state::online && !record.is_partial();
+  return record.is<generator_details>() && record.state == instance_state::online &&
+         !record.is_partial();
 }
 
 std::string describe(const instance_record& record) {
-  const char* role = record.role == instance_role::prefill  ? "prefill "
-                     : record.role == instance_role::decode ? "decode "
-                                                            : "";
+  const char* role = record.generator().role == instance_role::prefill  ? "prefill "
+                     : record.generator().role == instance_role::decode ? "decode "
+                                                                        : "";
   return fmt::format("the {}instance on {} ({}{}{})", role, record.node_name, record.device,
                      record.precision.empty() ? "" : ", ", record.precision);
 }
@@ -24,10 +25,10 @@ std::string describe(const instance_record& record) {
 std::vector<std::string> describe_unmatched_roles(const std::vector<instance_record>& records) {
   std::vector<std::string> sentences;
   for (const instance_record& record : records) {
-    if (record.role == instance_role::mixed || !could_take_a_phase(record))
+    if (!could_take_a_phase(record) || record.generator().role == instance_role::mixed)
       continue;
     const auto is_opposite = [&record](const instance_record& other) {
-      return could_take_a_phase(other) && other.role != record.role &&
+      return could_take_a_phase(other) && other.generator().role != record.generator().role &&
              other.id.service == record.id.service && other.fingerprint == record.fingerprint;
     };
     const auto is_partner = [&](const instance_record& other) {

@@ -6,7 +6,8 @@ namespace troupe {
 
 /// Whether keys and values that one instance made are of use to the other.
 inline bool can_exchange_pages(const instance_record& one, const instance_record& other) {
-  return one.page_form == other.page_form && one.precision == other.precision;
+  return one.generator().page_form == other.generator().page_form &&
+         one.precision == other.precision;
 }
 
 /// A sentence for each instance with a role that can exchange pages with none of another role,

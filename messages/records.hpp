@@ -8,7 +8,8 @@
 /// What the registry holds: who serves what.
 namespace troupe {
 
-/// The name stays apart from the coordinates because it may hold dots and slashes.
+/// The key of a record. The name stays apart from the coordinates because it may hold dots and
+/// slashes.
 struct uid {
   std::string service;
   std::vector<std::uint32_t> coordinates;
@@ -23,7 +24,7 @@ struct backlog {
   std::uint64_t node = 0;
   std::uint32_t sequences = 0;
   std::uint64_t prompt_tokens = 0;
-  /// An estimate, since replies end when they will.
+  /// The tokens still to be drawn, which is an estimate.
   std::uint64_t reply_tokens = 0;
 
   bool operator==(const backlog&) const = default;
@@ -42,7 +43,7 @@ struct instance_load {
   wire_float token_seconds;
   /// Hashes of the prompts that it has lately cached.
   std::vector<std::uint64_t> recent_prefixes;
-  /// These two count from its start. An eviction is a preemption too.
+  /// Busy time and preemptions count from the instance's start. An eviction is a preemption too.
   std::uint64_t busy_ns = 0;
   std::uint64_t preemptions = 0;
   /// The sequences in the step under way.
@@ -63,7 +64,7 @@ TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs
                token_seconds, recent_prefixes, busy_ns, preemptions, batched, transfers,
                transfer_bytes, transfer_ns, computed_tokens, generated_tokens, batch_sizes)
 
-/// To another node and back.
+/// The time that a packet takes to another node and back.
 struct round_trip_time {
   std::uint64_t node = 0;
   std::uint32_t microseconds = 0;
@@ -82,15 +83,50 @@ enum class instance_state : std::uint8_t {
   joining,
 };
 
-/// The fingerprint of every upstream engine's models, which therefore pool by name alone.
-inline constexpr std::string_view upstream_fingerprint = "upstream";
-/// Those of users' functions, which pool by name and by the form of their items.
-inline constexpr std::string_view json_function_fingerprint = "json items";
-inline constexpr std::string_view byte_function_fingerprint = "byte items";
+/// How far a device with `--layers auto` has come with its claim on some layers.
+enum class claim_phase : std::uint8_t { loading, choosing, moving };
 
-inline bool is_function(std::string_view fingerprint) {
-  return fingerprint == json_function_fingerprint || fingerprint == byte_function_fingerprint;
-}
+struct generator_details {
+  instance_role role = instance_role::mixed;
+  /// The layers of the whole model, of which the instance may hold only a span.
+  std::uint32_t model_layers = 0;
+  std::uint64_t kv_total_tokens = 0;
+  /// The layout of its KV pages, which move only between instances of the same form.
+  std::string page_form;
+  /// Whether it can be one stage among several.
+  bool takes_stages = false;
+  /// With `--layers auto`: for each layer, the end of the longest span from there that fits.
+  std::vector<std::uint32_t> span_limits;
+  /// The phase of a record that is `joining`.
+  claim_phase claim = claim_phase::loading;
+  /// The round trips from its node to the others, if it holds only some of the layers.
+  std::vector<round_trip_time> round_trips;
+
+  bool operator==(const generator_details&) const = default;
+};
+TROUPE_INSPECT(generator_details, role, model_layers, kv_total_tokens, page_form, takes_stages,
+               span_limits, claim, round_trips)
+
+struct batcher_details {
+  service_kind kind = service_kind::encoder;
+  batch_terms terms;
+
+  bool operator==(const batcher_details&) const = default;
+};
+TROUPE_INSPECT(batcher_details, kind, terms)
+
+struct upstream_details {
+  bool operator==(const upstream_details&) const = default;
+};
+TROUPE_INSPECT_EMPTY(upstream_details)
+
+/// No instance at all, but a value that a program has declared under a uid.
+struct declared_value {
+  std::string value;
+
+  bool operator==(const declared_value&) const = default;
+};
+TROUPE_INSPECT(declared_value, value)
 
 struct instance_record {
   uid id;
@@ -103,45 +139,53 @@ struct instance_record {
   /// The longest sequence that it takes; 0 if unknown.
   std::uint32_t context = 0;
   std::uint32_t batch_size = 0;
-  std::uint64_t kv_total_tokens = 0;
   instance_state state = instance_state::online;
   std::string problem;
   instance_load load;
   /// Its owner's count of declarations when this one was made: the order needs no clock.
   std::uint64_t version = 0;
-  instance_kind kind = instance_kind::generator;
-
-  /// These are a generator's.
-  instance_role role = instance_role::mixed;
-  std::uint32_t model_layers = 0;
-  /// Empty for the weights as they are stored.
+  /// How its arithmetic differs from that of the weights as they are stored; empty if it does not.
   std::string precision;
-  /// Keys and values move only between equal forms.
-  std::string page_form;
-  /// Whether it can be one stage among several.
-  bool takes_stages = false;
-  /// With `--layers auto`: for each layer, the end of the longest span from there that fits.
-  std::vector<std::uint32_t> span_limits;
-  /// From its node, if it holds only some of the layers.
-  std::vector<round_trip_time> round_trips;
+  std::variant<generator_details, batcher_details, upstream_details, declared_value> details;
 
-  /// A batcher's.
-  batch_terms terms;
-  /// A declaration's.
-  std::string value;
+  template <class Details>
+  [[nodiscard]] bool is() const {
+    return std::holds_alternative<Details>(details);
+  }
 
-  [[nodiscard]] bool is_upstream() const { return kind == instance_kind::upstream; }
-  [[nodiscard]] bool is_partial() const { return layers.end - layers.begin < model_layers; }
+  /// Throws unless it is a generator's record.
+  [[nodiscard]] generator_details& generator() { return std::get<generator_details>(details); }
+  [[nodiscard]] const generator_details& generator() const {
+    return std::get<generator_details>(details);
+  }
+
+  /// The kind of the instance's service. A `declared_value` has none, and is in no cluster view.
+  [[nodiscard]] service_kind kind() const {
+    if (is<generator_details>())
+      return service_kind::generator;
+    return is<upstream_details>() ? service_kind::upstream
+                                  : std::get<batcher_details>(details).kind;
+  }
+
+  /// Whether it holds only some of its model's layers.
+  [[nodiscard]] bool is_partial() const {
+    return is<generator_details>() && layers.end - layers.begin < generator().model_layers;
+  }
+
+  /// Whether routes can use its layers now.
+  [[nodiscard]] bool serves_layers() const {
+    return state == instance_state::online && (!is_partial() || generator().takes_stages);
+  }
+
   bool operator==(const instance_record&) const = default;
 };
 TROUPE_INSPECT(instance_record, id, instance, node_name, device, fingerprint, layers, context,
-               batch_size, kv_total_tokens, state, problem, load, version, kind, role, model_layers,
-               precision, page_form, takes_stages, span_limits, round_trips, terms, value)
+               batch_size, state, problem, load, version, precision, details)
 
 /// What one node's registry tells the others of its own records.
 struct record_news {
   std::vector<instance_record> declared;
-  /// A duration, since no node trusts another's clock.
+  /// The lifetime travels as a duration, since no node trusts another's clock.
   std::uint32_t lifetime_ms = 0;
   std::vector<instance_record> withdrawn;
 };

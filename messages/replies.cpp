@@ -12,4 +12,15 @@ std::uint64_t copied_bytes(const generation_request& request) {
   return bytes;
 }
 
+request_outcome request_failure::outcome() const {
+  using enum request_outcome;
+  constexpr std::array by_cause{queue_full, too_late, unavailable, failed, invalid, invalid};
+  return by_cause.at(static_cast<std::size_t>(cause));
+}
+
+request_failure dropped_request() {
+  return {request_failure::kind::unavailable,
+          "The server dropped the request: it is stopping or restarting.", std::chrono::seconds(1)};
+}
+
 } // namespace troupe

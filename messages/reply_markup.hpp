@@ -31,7 +31,7 @@ struct reply_markup {
   call_format format = call_format::hermes;
   /// The names of the tools that may be called.
   std::set<std::string, std::less<>> tools;
-  /// If not, calls after the first are dropped.
+  /// Unless several calls are allowed, those after the first are dropped.
   bool several_calls = true;
   /// A grammar checks the calls, so that nothing may count as one which it took for text.
   bool calls_are_checked = false;
@@ -43,7 +43,7 @@ struct reply_markup {
 struct call_piece {
   /// Counts the calls of one reply.
   std::uint32_t index = 0;
-  /// Only in the first piece of a call.
+  /// The tool's name is only in the first piece of a call.
   std::string name;
   std::string arguments;
 

@@ -7,22 +7,23 @@
 
 namespace troupe {
 
-/// How long an engine's step takes: a fixed part, and a part for each token.
+/// How long an engine's step takes: a fixed part, and a part for each token or unit of cost.
 struct step_cost {
   static constexpr double shortest_seconds = 1e-7;
 
   double step_seconds = shortest_seconds;
   double token_seconds = shortest_seconds;
 
-  /// From the times of a step of one token and of a step of `many`.
+  /// The line through the times of a step of one token and of a step of `many`.
   static step_cost through(duration one, std::size_t many, duration time) {
     const double fixed = std::max(to_seconds(one), shortest_seconds);
     const double slope = to_seconds(time - one) / std::max(static_cast<double>(many) - 1, 1.0);
     return {fixed, std::max(slope, fixed / 1000)};
   }
 
-  [[nodiscard]] duration predict(std::size_t tokens) const {
-    return from_seconds(step_seconds + static_cast<double>(tokens) * token_seconds);
+  /// The time of that many `tokens` in all, spread over that many `steps`.
+  [[nodiscard]] double seconds_for(double tokens, double steps = 1) const {
+    return steps * step_seconds + tokens * token_seconds;
   }
 
   /// Scales each part by its share of the error. Unlike a fitted line, this stays positive and
@@ -34,7 +35,7 @@ struct step_cost {
       token_seconds = step_seconds / static_cast<double>(tokens);
       return;
     }
-    const double predicted = step_seconds + static_cast<double>(tokens) * token_seconds;
+    const double predicted = seconds_for(static_cast<double>(tokens));
     const double ratio = std::max(to_seconds(time), shortest_seconds) / predicted;
     const double fixed_share = step_seconds / predicted;
     step_seconds *= std::pow(ratio, rate * fixed_share);

@@ -5,7 +5,9 @@
 #include "messages/kinds.hpp"
 #include "messages/tokens.hpp"
 
+#include "messages/step_cost.hpp"
 #include <memory>
+#include <span>
 #include <string>
 
 /// What an instance asks of the engine on its device. These never leave the node.
@@ -18,16 +20,15 @@ struct engine_limits {
   std::uint32_t context = 0;
   std::uint32_t pages = 0;
   std::uint32_t page_tokens = 0;
-  /// For a batcher, the items of a batch and their cost.
+  /// The most sequences and tokens in a step; for a batcher, the most items and their cost.
   std::uint32_t batch_size = 0;
   std::uint32_t batch_tokens = 0;
-  /// Off for an engine that stores nothing: its pages are only counted, and no prefix is cached.
+  /// An engine without pages stores nothing: its pages are only counted, and no prefix is cached.
   bool has_pages = true;
-  /// `generator` or `batcher`.
-  instance_kind kind = instance_kind::generator;
+  service_kind kind = service_kind::generator;
   /// The floats in one token's activations.
   std::uint32_t width = 0;
-  /// See `instance_record`.
+  /// The precision and the page form are announced in its `instance_record`.
   std::string precision;
   std::string page_form;
   std::uint64_t page_bytes = 0;
@@ -42,9 +43,9 @@ struct engine_limits {
 struct step_entry {
   layer_range layers;
   std::uint32_t position = 0;
-  /// The input where `layers` starts at 0.
+  /// The tokens to compute, which are the input if `layers` starts at 0.
   std::vector<token_id> tokens;
-  /// The input otherwise: a row for each token.
+  /// The input of any later layer, as a row for each token.
   std::vector<float> activations;
   /// The sequence's pages, up to the last of these tokens.
   std::vector<std::uint32_t> pages;
@@ -54,15 +55,15 @@ struct step_entry {
   /// Whether to draw a successor for the last row.
   bool samples = false;
   std::shared_ptr<const sampling_options> sampling;
-  /// Every token so far, if the sampling `needs_history`.
-  std::vector<token_id> history;
+  /// Every token so far; null unless the sampling `needs_history`. It grows only between steps.
+  std::shared_ptr<const std::vector<token_id>> history;
   std::uint32_t prompt_tokens = 0;
 };
 
 /// Pages on their way to or from another instance.
 struct page_copy {
   std::vector<std::uint32_t> pages;
-  /// `page_bytes` for each; empty in a read.
+  /// The pages' content, `page_bytes` for each; empty in a read.
   std::string bytes;
 };
 
@@ -73,39 +74,69 @@ struct page_range {
   bool operator==(const page_range&) const = default;
 };
 
-/// A generator's step has entries or else copies; a batcher's has items.
-struct step {
-  std::vector<step_entry> entries;
+using forward_pass = std::vector<step_entry>;
+using item_batch = std::vector<batch_item>;
+
+struct page_copies {
   std::vector<page_copy> reads;
   std::vector<page_copy> writes;
-  std::vector<batch_item> items;
-  /// Pages whose memory goes back to the system, before the rest of the step runs.
+
+  [[nodiscard]] bool empty() const { return reads.empty() && writes.empty(); }
+};
+
+/// One turn of an engine on its device.
+struct step {
+  std::variant<forward_pass, page_copies, item_batch> work;
+  /// Pages whose memory goes back to the system, before the work runs.
   std::vector<page_range> discards;
 
   [[nodiscard]] bool empty() const {
-    return entries.empty() && reads.empty() && writes.empty() && items.empty() && discards.empty();
+    return discards.empty() && std::visit([](const auto& kind) { return kind.empty(); }, work);
   }
+
+  /// The entries of a forward pass; none for any other work.
+  [[nodiscard]] std::span<const step_entry> entries() const {
+    const auto* pass = std::get_if<forward_pass>(&work);
+    return pass != nullptr ? *pass : std::span<const step_entry>();
+  }
+
+  /// The items of a batch. Throws for any other work.
+  [[nodiscard]] const item_batch& items() const { return std::get<item_batch>(work); }
+};
+
+struct loaded_engine {
+  engine_limits limits;
+  /// The time of its steps, as its warm-up measured it.
+  step_cost cost;
+};
+
+/// A device with several engines has begun a step of one of them.
+struct step_started {
+  instant at;
+  /// If the step has not ended by then, the device has stalled.
+  instant overdue;
 };
 
 struct entry_result {
   /// The successors scored, then the one drawn, where the entry ran the last layer.
   std::vector<scored_token> tokens;
-  /// Otherwise, the input of the next layer.
+  /// The input of the next layer, if the entry did not run the last.
   std::vector<float> activations;
   /// Whether some logits were not finite, so that `tokens` means nothing.
   bool overflowed = false;
 };
 
 struct step_result {
-  /// One for each entry.
+  /// A forward pass has one result for each entry.
   std::vector<entry_result> entries;
-  /// Why there are none, if the engine threw.
+  /// Why there are no results, if the engine threw.
   std::string failure;
   /// A simulated engine returns at once and says here how long the step is to take. For others,
   /// the device fills in the time that it measured.
   duration time{};
-  /// One for each read, and one for each item.
+  /// Page copies give the bytes of each read.
   std::vector<std::string> read;
+  /// A batch has one result for each item.
   std::vector<item_result> items;
 };
 

@@ -29,7 +29,7 @@ struct scored_token {
 };
 TROUPE_INSPECT(scored_token, token, log_probability, top_logprobs)
 
-/// With the tokens so far, all that decides the next one.
+/// All that decides the next token, apart from the tokens so far.
 struct sampling_options {
   std::uint64_t seed = 0;
   /// Tells apart the replies to one prompt.
@@ -38,9 +38,9 @@ struct sampling_options {
   std::uint32_t top_k = 0;
   wire_float top_p = 1;
   wire_float min_p = 0;
-  /// Counts the prompt and the reply.
+  /// The repetition penalty counts the prompt and the reply.
   wire_float repetition_penalty = 1;
-  /// These two count the reply alone.
+  /// The presence and frequency penalties count the reply alone.
   wire_float presence_penalty = 0;
   wire_float frequency_penalty = 0;
   std::vector<token_value> logit_bias;
@@ -68,11 +68,11 @@ struct sequence {
   std::uint32_t reported = 0;
   /// The sequence ends once it has reported up to here, or has drawn a stop token.
   std::uint32_t end = 0;
-  /// It pauses on reaching this position, until it is given more.
+  /// The sequence pauses on reaching this position, until it is given more.
   std::uint32_t credit = 0;
   std::vector<token_id> stop_tokens;
   sampling_options sampling;
-  /// Its request's; see `incoming_request`.
+  /// Its request's name in the logs.
   std::string label;
   /// A digest of its request's `cache_salt`, or 0. Only sequences with equal salts share pages.
   std::uint64_t cache_salt = 0;

@@ -41,7 +41,7 @@ struct stage_rows {
   sequence_key key;
   std::uint32_t position = 0;
   std::vector<token_id> tokens;
-  std::string activations;
+  wire_floats activations;
 };
 TROUPE_INSPECT(stage_rows, key, position, tokens, activations)
 
@@ -73,18 +73,18 @@ TROUPE_INSPECT(kv_chunk, key, offset, bytes)
 struct kv_receipt {
   sequence_key key;
   std::uint64_t offset = 0;
-  /// It needs nothing more.
+  /// Whether the receiver needs nothing more.
   bool complete = false;
 };
 TROUPE_INSPECT(kv_receipt, key, offset, complete)
 
-/// The lists apply in this order.
+/// All that one instance has for another. The lists apply in this order.
 struct instance_traffic {
   address from;
   address to;
   /// Sequences that the sender has dropped or finished.
   std::vector<sequence_key> ends;
-  /// Those that leave their route until their reader catches up, and will then start again.
+  /// Sequences that leave their route until their reader catches up, and will then start again.
   std::vector<sequence_key> pauses;
   std::vector<stage_start> starts;
   std::vector<route_ready> ready;

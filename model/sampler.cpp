@@ -25,10 +25,10 @@ float uniform_at(std::uint64_t seed, std::uint32_t choice, std::uint32_t positio
 }
 
 std::shared_ptr<const token_mask> allowed_tokens(grammar_masks& masks, const step_entry& entry) {
-  const std::size_t prompt = std::min<std::size_t>(entry.prompt_tokens, entry.history.size());
+  const std::size_t prompt = std::min<std::size_t>(entry.prompt_tokens, history_of(entry).size());
   try {
     return masks.allowed({entry.sampling, &entry.sampling->grammar},
-                         std::span(entry.history).subspan(prompt));
+                         history_of(entry).subspan(prompt));
   } catch (const std::runtime_error& error) {
     spdlog::warn("a reply cannot go on in its format: {}", error.what());
     return nullptr;
@@ -41,12 +41,12 @@ std::vector<gpu::logit_adjustment> logit_adjuster::adjustments(const sampling_op
   std::vector<gpu::logit_adjustment> list;
   // Returns the token's adjustment, which starts as `initial` if it is the first.
   const auto adjustment = [&](const gpu::logit_adjustment& initial) -> gpu::logit_adjustment& {
-    std::int32_t& place = places_[initial.token];
-    if (place == untouched) {
-      place = static_cast<std::int32_t>(list.size());
+    std::int32_t& index = indices_[initial.token];
+    if (index == untouched) {
+      index = static_cast<std::int32_t>(list.size());
       list.push_back(initial);
     }
-    return list[place];
+    return list[index];
   };
   const std::size_t prompt = std::min(prompt_tokens, history.size());
   if (options.repetition_penalty != 1 || options.presence_penalty != 0 ||
@@ -61,7 +61,7 @@ std::vector<gpu::logit_adjustment> logit_adjuster::adjustments(const sampling_op
     adjustment({token, 1, 0}).offset += bias;
 
   for (const gpu::logit_adjustment& made : list)
-    places_[made.token] = untouched;
+    indices_[made.token] = untouched;
   return list;
 }
 

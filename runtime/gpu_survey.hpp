@@ -26,9 +26,9 @@ public:
 private:
   std::vector<int> test_all();
 
-  /// Those that CUDA sees, once it has been asked.
+  /// The number of GPUs that CUDA sees, once it has been asked.
   int count_ = 0;
-  /// Why it sees none.
+  /// Why CUDA sees no GPU.
   std::string cuda_failure_;
   std::map<int, std::string> reasons_;
 };

@@ -205,10 +205,12 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
   requests_by_device requests;
   for (const service_settings& service : config.services) {
     const model_files model = fetch_model(service, stop);
-    planned.services.push_back({.name = service.name(),
-                                .card = model.card,
-                                .admission = service.admission,
-                                .truncates = service.truncate});
+    planned.services.push_back(
+        {.name = service.name(),
+         .card = model.card,
+         .admission = service.admission,
+         .kind = model.encoder ? service_kind::encoder : service_kind::generator,
+         .truncates = service.truncate});
     if (is_simulated(service))
       planned.devices.push_back(plan_simulated_device(service, model, planned.devices.size()));
     else

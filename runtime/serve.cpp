@@ -2,7 +2,6 @@
 
 #include "actors/link/wire/wire.hpp"
 #include "actors/node/node.hpp"
-#include "actors/registry/registry.hpp"
 #include "actors/upstream/upstream.hpp"
 #include "api/access_rules.hpp"
 #include "api/api_error.hpp"
@@ -62,20 +61,20 @@ node_plan plan_node(const configuration& config, const node_host& host,
   if (port)
     plan.cluster = {port->endpoint(), port->seeds(), config.node.cluster.etcd.empty(),
                     std::bind_front(&cluster_port::spawn_wire, &*port)};
-  else if (plan.services.empty() && plan.upstreams.empty() && !host.on_door)
+  else if (plan.services.empty() && plan.upstreams.empty() && !host.on_handle)
     spdlog::warn("there is nothing to serve: name a model, or give --join, --etcd or --upstream");
   return plan;
 }
 
-/// What the doors of one node share.
-struct entrance {
-  explicit entrance(const node_host& program) : host(program) {}
-  entrance(const entrance&) = delete;
-  entrance& operator=(const entrance&) = delete;
+/// What the handles of one node share.
+struct running_node {
+  explicit running_node(const node_host& program) : host(program) {}
+  running_node(const running_node&) = delete;
+  running_node& operator=(const running_node&) = delete;
   /// No handle may outlive the actor system.
-  ~entrance() {
-    if (host.on_door)
-      host.on_door(nullptr);
+  ~running_node() {
+    if (host.on_handle)
+      host.on_handle(nullptr);
   }
 
   const node_host& host;
@@ -86,9 +85,9 @@ struct entrance {
   registry_actor registry;
 };
 
-class door final : public node_door {
+class local_handle final : public node_handle {
 public:
-  explicit door(entrance& shared)
+  explicit local_handle(running_node& shared)
       : shared_(shared), gateway_(shared.gateway), registry_(shared.registry) {}
 
   [[nodiscard]] node_addresses addresses() const override { return shared_.addresses; }
@@ -97,9 +96,7 @@ public:
     caf::anon_send(gateway_, http_call{std::move(request)});
   }
 
-  void send(std::shared_ptr<direct_request> request) override {
-    caf::anon_send(gateway_, direct_call{std::move(request)});
-  }
+  void send(direct_call call) override { caf::anon_send(gateway_, std::move(call)); }
 
   std::future<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
                                          const std::string& value) override {
@@ -125,7 +122,7 @@ private:
     std::vector<instance_record> records(ids.size(), shared_.declaration);
     for (std::size_t index = 0; index < ids.size(); ++index) {
       records[index].id = ids[index];
-      records[index].value = value;
+      records[index].details = declared_value{value};
     }
     return records;
   }
@@ -133,13 +130,12 @@ private:
   template <class Answer, class Question>
   std::future<Answer> ask(Question question) {
     promised<Question, Answer> asked{std::move(question)};
-    std::future<Answer> answer = asked.answer.get_future();
-    caf::anon_send(registry_, registry_call{std::make_shared<program_question>(
-                                  program_question{std::move(asked)})});
+    std::future<Answer> answer = asked.answer->get_future();
+    caf::anon_send(registry_, registry_call{std::move(asked)});
     return answer;
   }
 
-  entrance& shared_;
+  running_node& shared_;
   gateway_actor gateway_;
   registry_actor registry_;
 };
@@ -168,10 +164,9 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
     spdlog::info("listening on {}", server->url());
 
   node_plan plan = plan_node(config, host, port);
-  entrance way_in(host);
-  way_in.addresses = {server ? server->url() : "", port ? port->bound() : ""};
-  way_in.declaration = {
-      .instance = {plan.incarnation}, .node_name = plan.name, .kind = instance_kind::declaration};
+  running_node running(host);
+  running.addresses = {server ? server->url() : "", port ? port->bound() : ""};
+  running.declaration = {.instance = {plan.incarnation}, .node_name = plan.name};
   std::promise<node_actor> spawned;
   std::optional<net::etcd_directory> etcd;
   if (!config.node.cluster.etcd.empty()) {
@@ -183,17 +178,17 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
   }
   plan.on_start = [&](const std::string& name, const caf::strong_actor_ptr& actor) {
     if (name == "gateway")
-      way_in.gateway = caf::actor_cast<gateway_actor>(actor);
+      running.gateway = caf::actor_cast<gateway_actor>(actor);
     else if (name == "registry")
-      way_in.registry = caf::actor_cast<registry_actor>(actor);
+      running.registry = caf::actor_cast<registry_actor>(actor);
     else
       return;
     if (server && name == "gateway")
-      server->set_handler([gateway = way_in.gateway](auto exchange) {
+      server->set_handler([gateway = running.gateway](auto exchange) {
         caf::anon_send(gateway, http_call{std::move(exchange)});
       });
-    if (host.on_door && way_in.gateway && way_in.registry)
-      host.on_door(std::make_unique<door>(way_in));
+    if (host.on_handle && running.gateway && running.registry)
+      host.on_handle(std::make_unique<local_handle>(running));
   };
   std::stop_source loading;
   std::string failure;

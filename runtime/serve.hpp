@@ -2,34 +2,33 @@
 
 #include "messages/deployment.hpp"
 
+#include "messages/replies.hpp"
 #include <future>
 #include <stop_token>
 
 namespace troupe {
 
-class direct_request;
 namespace net {
-class http_exchange;
 class https_identity;
 } // namespace net
 
-/// Each is empty if the node does not listen there.
+/// Where a node listens. An address is empty if it does not.
 struct node_addresses {
   std::string url;
   std::string cluster;
 };
 
 /// The way into a node from the program that it is part of, for one thread at a time.
-class node_door {
+class node_handle {
 public:
-  node_door() = default;
-  node_door(const node_door&) = delete;
-  node_door& operator=(const node_door&) = delete;
-  virtual ~node_door() = default;
+  node_handle() = default;
+  node_handle(const node_handle&) = delete;
+  node_handle& operator=(const node_handle&) = delete;
+  virtual ~node_handle() = default;
 
   [[nodiscard]] virtual node_addresses addresses() const = 0;
   virtual void send(std::shared_ptr<net::http_exchange> request) = 0;
-  virtual void send(std::shared_ptr<direct_request> request) = 0;
+  virtual void send(direct_call call) = 0;
 
   /// A registry that ends before it answers breaks its promise.
   virtual std::future<std::vector<bool>> declare(const std::vector<uid>& ids, duration lifetime,
@@ -46,9 +45,9 @@ struct node_host {
   /// The names of the services that `deploy` adds to the models.
   std::vector<std::string> services;
   std::function<void(deployment&)> deploy;
-  /// Called once the node runs, after a restart of the actors behind the door, and with null at
-  /// the end. Each earlier door must be gone on return.
-  std::function<void(std::unique_ptr<node_door>)> on_door;
+  /// Called once the node runs, after a restart of the actors that a handle leads to, and with null
+  /// at the end. Each earlier handle must be gone on return.
+  std::function<void(std::unique_ptr<node_handle>)> on_handle;
   /// Called with the certificate and key of a node that speaks HTTPS, so that they can be renewed.
   std::function<void(std::shared_ptr<net::https_identity>)> on_https;
 };

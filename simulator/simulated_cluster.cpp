@@ -26,7 +26,7 @@ struct machine {
   /// They sort in the order of the pools, which is how balancers break ties.
   std::string name;
   std::size_t pool = 0;
-  /// Null while it is dead, and where all are one node.
+  /// The machine's node; null while it is dead, and where all machines are one node.
   node_actor node;
   virtual_world::process process = 0;
   /// The faults that are under way.
@@ -54,7 +54,8 @@ public:
     if (!host_.slow_downs.empty())
       result.time = from_seconds(
           std::min(to_seconds(result.time) * std::ranges::max(host_.slow_downs), longest_seconds));
-    if (work.entries.empty() || work.entries.front().prompt_tokens > 0) // Or else it is warming up.
+    if (work.entries().empty() ||
+        work.entries().front().prompt_tokens > 0) // Or else it is warming up.
       host_.step_end = world_.now() + result.time;
     return result;
   }

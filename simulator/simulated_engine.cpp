@@ -148,10 +148,10 @@ public:
 
   step_result run(const step& work) override {
     step_result result;
-    result.entries.reserve(work.entries.size());
+    result.entries.reserve(work.entries().size());
     // As on a real device, only entries with the same layers share a pass.
     std::map<layer_range, step_shape> passes;
-    for (const step_entry& entry : work.entries) {
+    for (const step_entry& entry : work.entries()) {
       ensure(limits_.layers.contains(entry.layers) && !entry.tokens.empty(),
              "a simulated entry has tokens, and runs layers that are here");
       passes[entry.layers].add(entry);

@@ -50,7 +50,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     double missing = 0;
     for (const stage_rows& rows : std::get<instance_traffic>(message).rows)
       missing += static_cast<double>(rows.tokens.size() * activation_bytes) -
-                 static_cast<double>(rows.activations.size());
+                 static_cast<double>(std::span(rows.activations.values).size_bytes());
     return std::max(missing, 0.0);
   }
 

@@ -19,7 +19,7 @@ struct model_card : card_text {
   std::optional<chat_template> chat;
   /// Why there is no `chat`.
   std::string chat_problem;
-  /// From `tool_template_text`. Where that cannot be used, `tool_chat_problem` says why.
+  /// The template of `tool_template_text`. Where that cannot be used, `tool_chat_problem` says why.
   std::optional<chat_template> tool_chat;
 };
 

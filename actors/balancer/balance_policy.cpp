@@ -7,16 +7,13 @@
 namespace troupe {
 namespace {
 
-bool is_span(const instance_record& record) {
-  return record.kind == instance_kind::generator && record.is_partial();
-}
-
 bool is_usable(const instance_record& record, const balanced_service& service) {
   if (record.id.service != service.name || record.fingerprint != service.fingerprint ||
-      record.state == instance_state::joining)
+      record.kind() != service.kind || record.state == instance_state::joining)
     return false;
-  return record.kind != instance_kind::generator || record.layers == service.layers ||
-         (record.takes_stages && record.model_layers == service.layers.end &&
+  return service.kind != service_kind::generator || record.layers == service.layers ||
+         (record.generator().takes_stages &&
+          record.generator().model_layers == service.layers.end &&
           service.layers.contains(record.layers));
 }
 
@@ -30,7 +27,8 @@ balance_policy::balance_policy(balanced_service service, const admission_setting
 void balance_policy::refresh(const std::vector<instance_record>& records) {
   std::optional<double> lowest_clock;
   for (const auto& [instance, known] : members_)
-    if (known.announced && known.record.state == instance_state::online && !is_span(known.record))
+    if (known.announced && known.record.state == instance_state::online &&
+        !known.record.is_partial())
       lowest_clock = std::min(lowest_clock.value_or(known.clock), known.clock);
 
   routes_.reset();
@@ -47,16 +45,18 @@ void balance_policy::refresh(const std::vector<instance_record>& records) {
         for (const holding& part : held.holdings)
           kept.own.add(part.instance == record.instance ? part.share : commitment{}, 1);
     kept.clock = std::max(kept.clock, lowest_clock.value_or(0));
-    if (record.load.recent_prefixes != kept.record.load.recent_prefixes &&
-        (kind_ == balancer_kind::earliest_finish || is_span(record)))
+    if (service_.kind == service_kind::generator &&
+        record.load.recent_prefixes != kept.record.load.recent_prefixes &&
+        (kind_ == balancer_kind::earliest_finish || record.is_partial()))
       kept.prefixes.add_announced(record);
     kept.update(record, node_);
     pools_.return_if_idle(kept);
-    has_spans_ = has_spans_ || is_span(record);
-    has_pools_ = has_pools_ ||
-                 (record.kind == instance_kind::generator &&
-                  (kind_ == balancer_kind::mixed_pool || (kind_ == balancer_kind::earliest_finish &&
-                                                          record.role != instance_role::mixed)));
+    has_spans_ = has_spans_ || record.is_partial();
+    has_pools_ =
+        has_pools_ ||
+        (service_.kind == service_kind::generator &&
+         (kind_ == balancer_kind::mixed_pool || (kind_ == balancer_kind::earliest_finish &&
+                                                 record.generator().role != instance_role::mixed)));
   }
   members_ = std::move(live);
 }
@@ -66,7 +66,8 @@ void balance_policy::apply(const lease_changes& changes, instant now) {
     if (const auto held = leases_.find(id); held != leases_.end())
       note_first_token(held->second);
   for (const lease_id id : changes.transfers)
-    if (const auto held = leases_.find(id); held != leases_.end() && held->second.has_decoder)
+    if (const auto held = leases_.find(id);
+        held != leases_.end() && held->second.has_decode_instance)
       note_transfer(held->second);
   for (const lease_end& ending : changes.ends)
     end(ending, now);
@@ -88,7 +89,7 @@ void balance_policy::note_first_token(lease& held) {
     commitment share = part.share;
     share.work.prompt_tokens = 0;
     share.work.reply_tokens /= 2; // From now on, half of a reply is taken to be left.
-    share.tasks = held.has_decoder ? 0 : 1;
+    share.tasks = held.has_decode_instance ? 0 : 1;
     set_share(part, share);
   }
 }
@@ -140,7 +141,7 @@ balance_policy::whole_candidates(const lease_request& request, instant now) {
   std::pair best(standing::unusable, false);
   std::vector<member*> candidates;
   for (auto& [instance, candidate] : members_) {
-    if (is_span(candidate.record))
+    if (candidate.record.is_partial())
       continue;
     const std::pair own(candidate.standing_for(request, node_, now),
                         request.precision && *request.precision != candidate.record.precision);
@@ -158,8 +159,7 @@ route_choice& balance_policy::routes() {
     return *routes_;
   std::vector<member*> generators;
   for (auto& [instance, known] : members_)
-    if (known.record.kind == instance_kind::generator)
-      generators.push_back(&known);
+    generators.push_back(&known);
   return routes_.emplace(std::move(generators), service_.layers.end, service_.head_layers);
 }
 
@@ -188,7 +188,8 @@ std::optional<lease_grant> balance_policy::try_grant(const lease_request& reques
 lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> stages,
                                   const lease_request& request, instant now) {
   const bool uses_prefixes =
-      (kind_ == balancer_kind::earliest_finish && !has_pools_) || stages.size() > 1;
+      service_.kind == service_kind::generator &&
+      ((kind_ == balancer_kind::earliest_finish && !has_pools_) || stages.size() > 1);
   std::uint32_t cached = uses_prefixes ? request.prompt_tokens : 0;
   for (const auto& [holder, layers] : stages)
     cached = std::min(cached, holder->prefixes.cached_tokens(request.prefixes, layers));
@@ -205,7 +206,7 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
                .booked_tokens = longest_length(request),
                .tasks = 2});
     if (uses_prefixes)
-      holder->prefixes.add(request.prefixes, layers, record.kv_total_tokens);
+      holder->prefixes.add(request.prefixes, layers, record.generator().kv_total_tokens);
     granted.stages.push_back({record.instance, layers});
     if (record.precision != granted.precision)
       granted.precision = "mixed";
@@ -230,12 +231,12 @@ lease_grant balance_policy::start(mixed_pool::sides sides, const lease_request& 
 
 std::vector<lease_grant> balance_policy::grant(instant now) {
   std::vector<lease_grant> grants;
-  for (auto place = waiting_.begin(); place != waiting_.end();) {
-    if (std::optional<lease_grant> granted = try_grant(place->second, now)) {
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    if (std::optional<lease_grant> granted = try_grant(next->second, now)) {
       grants.push_back(std::move(*granted));
-      place = waiting_.erase(place);
+      next = waiting_.erase(next);
     } else {
-      ++place;
+      ++next;
     }
   }
   return grants;
@@ -249,15 +250,18 @@ service_capacity balance_policy::capacity(instant now) const {
     const instance_record& record = known.record;
     if (record.state == instance_state::online && !known.is_banned(now)) {
       serving.push_back(record.layers);
-      offered.instances += is_span(record) ? 0 : 1;
+      offered.instances += record.is_partial() ? 0 : 1;
     }
-    if (is_span(record))
+    if (record.is_partial())
       continue;
-    batch_terms& terms = offered.terms;
-    if (!std::exchange(any, true))
-      terms = record.terms;
-    terms.max_items = std::min(terms.max_items, record.terms.max_items);
-    terms.max_cost = std::min(terms.max_cost, record.terms.max_cost);
+    if (const auto* batcher = std::get_if<batcher_details>(&record.details)) {
+      batch_terms& terms = offered.terms;
+      if (!any)
+        terms = batcher->terms;
+      terms.max_items = std::min(terms.max_items, batcher->terms.max_items);
+      terms.max_cost = std::min(terms.max_cost, batcher->terms.max_cost);
+    }
+    any = true;
   }
   if (has_spans_) {
     offered.shortage = describe_missing(missing_layers(std::move(serving), service_.layers.end));

@@ -17,6 +17,7 @@ struct balanced_service {
   layer_range layers;
   /// The output projection takes as long as this many layers.
   double head_layers = 0;
+  service_kind kind = service_kind::generator;
 };
 
 /// Leases one service's instances to one node's dispatcher, and bans those that fail.
@@ -28,7 +29,7 @@ public:
   /// Instances that are not among `records` are dropped.
   void refresh(const std::vector<instance_record>& records);
   void apply(const lease_changes& changes, instant now);
-  /// For when their holder has died.
+  /// Forgets every lease, as when their dispatcher has died.
   void drop_leases();
 
   /// Grants what can be granted; the other requests go on waiting.
@@ -40,7 +41,7 @@ public:
 private:
   struct holding {
     address instance;
-    /// Its part of that member's `own`.
+    /// What the lease adds to that member's `own`.
     commitment share;
   };
 
@@ -48,7 +49,7 @@ private:
     instant start;
     /// The stages of a route; or a prefill instance, then its decode instance.
     std::vector<holding> holdings;
-    bool has_decoder = false;
+    bool has_decode_instance = false;
   };
 
   /// The whole instances of the best standing that there is, and that standing.

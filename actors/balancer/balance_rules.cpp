@@ -19,7 +19,7 @@ member* balance_policy::choose(const std::vector<member*>& candidates,
     return finishing_first(candidates, request);
   if (kind_ != balancer_kind::virtual_time)
     return std::ranges::min(candidates, {}, [](const member* each) {
-      return std::pair(each->load(), each->list_place());
+      return std::pair(each->load(), each->list_order());
     });
   std::vector<double> clocks(candidates.size());
   std::ranges::transform(candidates, clocks.begin(), &member::clock);
@@ -42,9 +42,9 @@ member* balance_policy::lowest(const std::vector<member*>& candidates,
 
 member* balance_policy::next_in_turn(const std::vector<member*>& candidates) {
   member* next = std::ranges::min(candidates, {}, [this](const member* each) {
-    return std::pair(each->list_place() <= last_in_turn_, each->list_place());
+    return std::pair(each->list_order() <= last_in_turn_, each->list_order());
   });
-  last_in_turn_ = next->list_place();
+  last_in_turn_ = next->list_order();
   return next;
 }
 
@@ -75,14 +75,13 @@ member* balance_policy::finishing_first(const std::vector<member*>& candidates,
     const std::uint64_t tokens =
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
     const instance_load& load = candidate->record.load;
-    finishes.push_back(candidate->record.kind == instance_kind::batcher
-                           ? (ahead.sequences + 1) * double{load.step_seconds} +
-                                 static_cast<double>(tokens) * load.token_seconds
-                       : candidate->record.is_upstream()
-                           ? static_cast<double>(tokens) * pace_of(*candidate)
-                           : predict_finish(candidate->record,
-                                            settled_cost(candidate->record.load, fastest), ahead,
-                                            request, cached.back()));
+    finishes.push_back(
+        is_batched(service_.kind) ? (ahead.sequences + 1) * double{load.step_seconds} +
+                                        static_cast<double>(tokens) * load.token_seconds
+        : service_.kind == service_kind::upstream
+            ? static_cast<double>(tokens) * pace_of(*candidate)
+            : predict_finish(candidate->record, settled_cost(candidate->record.load, fastest),
+                             ahead, request, cached.back()));
   }
   const double earliest = std::ranges::min(finishes);
   const std::uint32_t longest = std::ranges::max(cached);
@@ -99,7 +98,7 @@ void balance_policy::advance_clock(member& chosen, const lease_request& request,
       other.clock = std::max(other.clock, chosen.clock);
   double seconds = (request.prompt_tokens + request.reply_tokens) * pace_of(chosen);
   // Timed with a near-empty batch, a fast instance would look no faster than a slow, full one.
-  if (const instance_record& record = chosen.record; !record.is_upstream()) {
+  if (const instance_record& record = chosen.record; service_.kind != service_kind::upstream) {
     const double token_seconds = record.load.token_seconds;
     const double step_share = double{record.load.step_seconds} / record.batch_size;
     const double when_full =

@@ -15,14 +15,15 @@ public:
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
-              if (const auto& holder = current.services.at(service_).dispatcher;
-                  std::exchange(dispatcher_, holder) != holder) {
-                policy_.drop_leases();
-                offered_ = {};
-              }
               updater_ = current.updater;
               gateway_ = current.gateway;
               self_->send(gateway_, ban_list{service_, banned_});
+            },
+            [this](const service_wiring& current) {
+              if (std::exchange(dispatcher_, current.dispatcher) != current.dispatcher) {
+                policy_.drop_leases();
+                offered_ = {};
+              }
               decide(true);
             },
             [this](const cluster_view& live) {

@@ -32,7 +32,7 @@ void prefix_memory::add(std::span<const std::uint64_t> hashes, layer_range layer
 }
 
 void prefix_memory::add_announced(const instance_record& record) {
-  make_room(record.kv_total_tokens);
+  make_room(record.generator().kv_total_tokens);
   for (const std::uint64_t hash : record.load.recent_prefixes) {
     const auto known = older_.find(hash);
     newer_.try_emplace(hash, known != older_.end() ? known->second : record.layers);
@@ -67,21 +67,22 @@ double predict_finish(const instance_record& record, const step_cost& cost, cons
   const double others = ahead.sequences;
   // Sequences that run at once: the batch limit, or as many more of this size as the free pages
   // hold.
-  const auto free_tokens = static_cast<double>(
-      record.kv_total_tokens - std::min(record.load.kv_used_tokens, record.kv_total_tokens));
+  const auto free_tokens =
+      static_cast<double>(record.generator().kv_total_tokens -
+                          std::min(record.load.kv_used_tokens, record.generator().kv_total_tokens));
   const double fitting =
       std::floor(free_tokens / (request.prompt_tokens + request.reply_tokens + 1));
-  const double places = std::clamp<double>(record.load.running + fitting, 1, record.batch_size);
-  const double batch = std::min(others + 1, places);
-  // With no place, it waits until that many of those ahead have ended.
+  const double slots = std::clamp<double>(record.load.running + fitting, 1, record.batch_size);
+  const double batch = std::min(others + 1, slots);
+  // With no slot, it waits until that many of those ahead have ended.
   const double to_outwait = others + 1 - batch;
   const double waiting_steps =
-      to_outwait > 0 ? static_cast<double>(ahead.reply_tokens) * to_outwait / others / places : 0;
+      to_outwait > 0 ? static_cast<double>(ahead.reply_tokens) * to_outwait / others / slots : 0;
   const double own_prompt = (request.prompt_tokens - cached) * token_seconds;
   const double reply = (waiting_steps + std::max(request.reply_tokens, 1U)) *
                        (cost.step_seconds + batch * token_seconds);
   // Prompts ahead hold up the first token, which is the wait that a reader notices most. In a
-  // queue, that wait is for a place instead.
+  // queue, that wait is for a slot instead.
   const double first_token_weight = to_outwait > 0 ? 1 : 8;
   const double prompts_ahead = static_cast<double>(ahead.prompt_tokens) * token_seconds;
   return first_token_weight * prompts_ahead + batch * own_prompt + reply;

@@ -29,7 +29,7 @@ inline constexpr double too_busy = 1.5;
 
 struct cached_prefix {
   std::uint32_t tokens = 0;
-  /// It is of no use to a stage with other layers.
+  /// The layers that it is cached for. It is of no use to a stage with others.
   layer_range layers;
 };
 

@@ -39,7 +39,7 @@ struct member {
   std::uint32_t failure_streak = 0;
   std::string last_failure;
   instant banned_until{};
-  /// Since its last failure.
+  /// Whether it has announced itself since its last failure.
   bool announced = true;
   /// For `mixed_pool`: whether it is lent to the mixed list, and when it last changed lists.
   bool borrowed = false;
@@ -52,13 +52,13 @@ struct member {
   [[nodiscard]] bool is_banned(instant now) const { return !announced || now < banned_until; }
   [[nodiscard]] standing standing_for(const lease_request& request, std::uint64_t node,
                                       instant now) const;
-  /// Of all front doors.
+  /// The work that all front doors have given it.
   [[nodiscard]] backlog work() const;
   /// A prompt weighs its tokens until it is done, and a reply weighs 1.
   [[nodiscard]] std::uint64_t load() const {
     return own.work.prompt_tokens + own.work.sequences + others.prompt_tokens + others.sequences;
   }
-  [[nodiscard]] auto list_place() const {
+  [[nodiscard]] auto list_order() const {
     return std::tie(record.node_name, record.id, record.instance);
   }
 };

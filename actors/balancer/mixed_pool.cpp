@@ -10,7 +10,7 @@ namespace {
 using enum instance_role;
 
 instance_role list_of(const member& each) {
-  return each.borrowed ? mixed : each.record.role;
+  return each.borrowed ? mixed : each.record.generator().role;
 }
 
 std::uint64_t load_of(const member& each) {
@@ -26,7 +26,7 @@ std::uint64_t booking_of(const member& each) {
          load.kv_used_tokens * each.others.sequences / sequences;
 }
 
-/// The announced batch is a little old, but one task always finds a place at once.
+/// The announced batch is a little old, but one task always finds a slot at once.
 bool has_task_outside_batch(const member& each) {
   return each.own.tasks + each.others.sequences > std::max(each.record.load.batched, 1U);
 }
@@ -35,7 +35,7 @@ bool has_task_outside_batch(const member& each) {
 member* least(const std::vector<member*>& candidates, instance_role list,
               std::uint64_t (*measure)(const member&)) {
   const auto rank = [measure](const member* each) {
-    return std::tuple(measure(*each), each->moved, each->list_place());
+    return std::tuple(measure(*each), each->moved, each->list_order());
   };
   member* best = nullptr;
   for (member* each : candidates)
@@ -48,7 +48,7 @@ member* decode_side(const std::vector<member*>& candidates, const lease_request&
   for (const instance_role list : {decode, mixed})
     if (member* best = least(candidates, list, booking_of);
         best != nullptr &&
-        booking_of(*best) + longest_length(request) < best->record.kv_total_tokens)
+        booking_of(*best) + longest_length(request) < best->record.generator().kv_total_tokens)
       return best;
   return nullptr;
 }

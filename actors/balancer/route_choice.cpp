@@ -82,14 +82,14 @@ span_offer route_choice::price(std::size_t index, const lease_request& request,
   // Waiting for memory holds up the whole route, however few layers it runs here.
   const bool has_room = std::max(record.load.kv_used_tokens, span.own.expected_tokens) +
                             request.prompt_tokens + request.reply_tokens <=
-                        record.kv_total_tokens;
+                        record.generator().kv_total_tokens;
   return {.instance = index,
           .held = record.layers,
           .layers = record.layers,
           .fixed_seconds = has_room ? 0 : layer_seconds * layers_,
           .layer_seconds = layer_seconds,
           .head_seconds = layer_seconds * head_layers_,
-          .takes_stages = record.takes_stages};
+          .takes_stages = record.generator().takes_stages};
 }
 
 std::vector<route_choice::chosen_stage> route_choice::choose(const lease_request& request,

@@ -24,7 +24,7 @@ public:
                                                  instant now, std::mt19937_64& random) const;
 
 private:
-  /// Its layers, and the output projection's worth if it has that.
+  /// Counts a span's layers, and the output projection's worth if it has that.
   [[nodiscard]] double weight_of(const member& span) const;
   [[nodiscard]] step_cost cost_of(const member& span) const;
   void even_out(std::vector<priced_stage>& stages) const;
@@ -35,7 +35,7 @@ private:
   std::uint32_t layers_;
   double head_layers_;
   hop_table hops_;
-  /// For one layer.
+  /// The cost of one layer on the fastest instance.
   step_cost fastest_{HUGE_VAL, HUGE_VAL};
 };
 

@@ -45,7 +45,7 @@ public:
   }
 
 private:
-  /// From a layer of a span on, without the span's fixed price.
+  /// The rest of a route from one layer of a span, without that span's fixed price.
   struct path {
     double seconds = HUGE_VAL;
     std::uint32_t leaves_at = 0;
@@ -76,7 +76,7 @@ private:
     return shortest;
   }
 
-  /// Without `first`, the way back is free.
+  /// Prices every path. Without `first`, the way back is free.
   void solve(const span_offer* first) {
     std::ranges::fill(paths_, path{});
     for (std::size_t span = offers_.size(); span-- > 0;) {
@@ -143,7 +143,7 @@ hop_table::hop_table(std::span<const instance_record* const> records)
   std::vector<float> one_way(nodes * nodes, HUGE_VALF);
   float slowest = 0;
   for (std::size_t from = 0; from < size_; ++from)
-    for (const round_trip_time& trip : records[from]->round_trips)
+    for (const round_trip_time& trip : records[from]->generator().round_trips)
       if (const auto to = numbers.find(trip.node); to != numbers.end()) {
         const float seconds = static_cast<float>(trip.microseconds) / 2e6F;
         const auto [low, high] = std::minmax(node_of[from], to->second);

@@ -25,7 +25,7 @@ private:
 
 /// What one instance asks for a part in one route.
 struct span_offer {
-  /// Its position in the `hop_table`.
+  /// The instance's position in the `hop_table`.
   std::size_t instance = 0;
   /// All that it holds, which fixes its place in a route.
   layer_range held;
@@ -33,9 +33,9 @@ struct span_offer {
   layer_range layers;
   double fixed_seconds = 0;
   double layer_seconds = 0;
-  /// For the output projection, if it runs the last layer.
+  /// The time of the output projection, if it runs the last layer.
   double head_seconds = 0;
-  /// If not, it is a route by itself or nothing.
+  /// An instance that takes no stages is a route by itself or nothing.
   bool takes_stages = true;
 };
 
@@ -47,7 +47,7 @@ struct priced_stage {
 };
 
 struct priced_route {
-  /// Empty if there is no route.
+  /// There are no stages if there is no route.
   std::vector<priced_stage> stages;
   double seconds = 0;
 };

@@ -1,12 +1,64 @@
 #pragma once
 
-#include "messages/node_state.hpp"
+#include "messages/deployment.hpp"
+#include "messages/membership.hpp"
+#include <utility>
 
 namespace troupe {
 
-/// The fingerprint that a node should change to, for each name that it does not load itself. It
-/// keeps the one in use while any instance has it, and otherwise takes the lowest that is online.
-std::map<std::string, std::string> choose_models(const std::vector<instance_record>& records,
-                                                 const node_state& node);
+/// What the events so far require a catalog to send.
+struct catalog_decisions {
+  /// The services that the node is to take up, in place of any under those names.
+  std::vector<service_plan> services;
+  std::vector<card_request> requests;
+};
+
+/// Chooses the model for each name that a node does not load itself, and downloads its card from a
+/// node that has it. It keeps the model in use while any instance has it, and otherwise takes the
+/// lowest fingerprint that is online.
+class catalog_policy {
+public:
+  /// A download that stands still for this long starts over, from the next node.
+  static constexpr duration chunk_timeout = std::chrono::seconds(2);
+
+  /// The services that it takes up get these `settings`.
+  explicit catalog_policy(const admission_settings& settings) : settings_(settings) {}
+
+  void set_node(node_state state) { node_ = std::move(state); }
+  void review(std::vector<instance_record> records, instant now);
+  void collect(const card_chunk& chunk, instant now);
+  /// The part of a card that another node asks for, if this node has the card.
+  std::optional<card_chunk> answer(const card_request& request);
+
+  catalog_decisions take_decisions() { return std::exchange(decisions_, {}); }
+
+private:
+  struct download {
+    std::uint64_t source = 0;
+    std::string bytes;
+    instant give_up{};
+    std::size_t tries = 0;
+    /// The card is null until it is whole, and for good if it is `broken`.
+    std::shared_ptr<const model_card> card;
+    bool broken = false;
+  };
+
+  void review(instant now);
+  [[nodiscard]] std::map<std::string, const instance_record*> choose_models() const;
+  [[nodiscard]] std::shared_ptr<const model_card> find_card(const std::string& fingerprint) const;
+  std::shared_ptr<const model_card> fetch(const std::string& fingerprint, download& state,
+                                          instant now);
+  void ask(const std::string& fingerprint, download& state, instant now);
+
+  admission_settings settings_;
+  node_state node_;
+  std::vector<instance_record> records_;
+  /// The cards on their way in and out, by fingerprint.
+  std::map<std::string, download> downloads_;
+  std::map<std::string, std::string> uploads_;
+  /// The conflicts that have been logged.
+  std::vector<std::string> conflicts_;
+  catalog_decisions decisions_;
+};
 
 } // namespace troupe

@@ -58,11 +58,12 @@ private:
     self_->send(node_, std::move(ready));
   }
 
-  /// So that the first request pays for no lazy start, and the balancers know the speed at once.
+  /// Runs a few steps, so that the first request pays for no lazy start, and the balancers know the
+  /// speed at once.
   step_cost warm_up(engine& loaded) {
     const engine_limits limits = loaded.limits();
-    return limits.kind == instance_kind::batcher ? warm_up(loaded, loaded.sample_items())
-                                                 : warm_up(loaded, limits);
+    return is_batched(limits.kind) ? warm_up(loaded, loaded.sample_items())
+                                   : warm_up(loaded, limits);
   }
 
   duration time_step(engine& loaded, const step& work) const {
@@ -90,8 +91,8 @@ private:
     std::uint64_t cost = 0;
     for (const batch_item& item : items)
       cost += item.cost;
-    return compare_steps(loaded, {.items = {items.front()}}, cost - items.front().cost + 1,
-                         {.items = items});
+    return compare_steps(loaded, {item_batch{items.front()}}, cost - items.front().cost + 1,
+                         {items});
   }
 
   step_cost warm_up(engine& loaded, const engine_limits& limits) {
@@ -104,7 +105,7 @@ private:
                        .samples = true,
                        .sampling = std::make_shared<sampling_options>()};
       std::iota(entry.pages.begin(), entry.pages.end(), 0);
-      return step{{entry}};
+      return step{forward_pass{entry}};
     };
     const std::uint32_t many = std::min({16U, limits.batch_tokens, limits.context});
     return compare_steps(loaded, step_of(1), many, step_of(many));
@@ -138,8 +139,8 @@ private:
   }
 
   step_result run(run_step& order) {
-    if (!order.work.items.empty())
-      return run_items(*engines_[order.engine], std::move(order.work.items));
+    if (auto* items = std::get_if<item_batch>(&order.work.work))
+      return run_items(*engines_[order.engine], std::move(*items));
     try {
       return engines_[order.engine]->run(order.work);
     } catch (const device_error&) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "messages/deployment.hpp"
 #include "messages/interfaces.hpp"
 
 namespace troupe {

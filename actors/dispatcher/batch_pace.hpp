@@ -11,19 +11,19 @@ namespace troupe {
 class batch_pace {
 public:
   void release(std::uint64_t cost, duration oldest_wait, instant now);
-  /// For a batch that was sent to `instance` at `sent`.
+  /// Ends a batch that was sent to `instance` at `sent`, and learns from its time.
   void complete(address instance, std::uint64_t cost, instant sent, instant now);
-  /// For one that ends in any other way.
+  /// Ends a batch that has no result.
   void abandon(std::uint64_t cost, instant now);
   void set_instances(std::uint32_t instances) { instances_ = instances; }
 
-  [[nodiscard]] const cost_line& line() const { return line_; }
-  /// Of each batch's oldest request.
+  [[nodiscard]] const cost_fit& fit() const { return fit_; }
+  /// The usual wait of a batch's oldest request.
   [[nodiscard]] double mean_wait_seconds() const { return mean_wait_; }
   [[nodiscard]] instant last_completion() const { return last_completion_; }
-  /// Until an instance is free, after the batches in flight and then these.
+  /// The time until an instance is free, after the batches in flight and then these.
   [[nodiscard]] double wait_seconds(double cost, double batches, instant now) const;
-  /// For this work alone.
+  /// The time that this work would take by itself.
   [[nodiscard]] double run_seconds(double cost, double batches) const;
 
 private:
@@ -35,7 +35,7 @@ private:
     std::uint64_t last_batch;
   };
 
-  cost_line line_;
+  cost_fit fit_;
   std::uint32_t instances_ = 0;
   std::map<address, user> recent_;
   std::uint64_t completed_ = 0;

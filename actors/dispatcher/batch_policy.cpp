@@ -16,17 +16,10 @@ constexpr double wait_margin = 1.25;
 
 } // namespace
 
-batch_policy::~batch_policy() {
-  for (const auto& [id, state] : requests_)
-    state.request.sink->fail(
-        {cause::unavailable, "The server dropped the request: it is stopping or restarting.", 1s});
-}
-
 std::optional<duration> batch_policy::service_limit() const {
   const duration announced(capacity_.terms.max_latency_ns);
-  if (announced <= duration::zero())
-    return settings_.max_latency;
-  return std::min(announced, settings_.max_latency.value_or(announced));
+  const std::optional<duration> own = admission_.settings().max_latency;
+  return announced > duration::zero() ? std::min(announced, own.value_or(announced)) : own;
 }
 
 std::optional<duration> batch_policy::limit_for(const submit_batch& request) const {
@@ -39,12 +32,12 @@ bool batch_policy::would_be_late(const request_state& state, double wait, instan
   // While it waits, later arrivals fill its batch, and it is answered only along with them.
   const double run = std::max(
       pace_.run_seconds(static_cast<double>(state.size.cost), state.size.batches(capacity_.terms)),
-      std::min(pace_.line().mean_seconds(), wait));
+      std::min(pace_.fit().mean_seconds(), wait));
   if (!limit || state.exempt)
     return false;
   // A device whose speed wanders needs more to spare, but never so much that it would stand idle.
   const double wander =
-      std::min({2 * pace_.line().overrun() * (wait + run), wait, to_seconds(*limit) / 2});
+      std::min({2 * pace_.fit().overrun() * (wait + run), wait, to_seconds(*limit) / 2});
   const double spare = std::max(wait * (wait_margin - 1), wander);
   return to_seconds(now - state.arrival) + wait + spare + run > to_seconds(*limit);
 }
@@ -58,7 +51,7 @@ duration batch_policy::retry_delay(instant now) const {
 }
 
 request_failure batch_policy::too_late(const request_state& state, instant now) const {
-  const duration limit = *limit_for(state.request);
+  const duration limit = limit_for(state.request).value_or(now - state.arrival);
   return {cause::too_late,
           fmt::format("The request cannot be answered within {} ({}).", format_duration(limit),
                       limit == service_limit() ? "--max-latency" : "its deadline"),
@@ -68,11 +61,11 @@ request_failure batch_policy::too_late(const request_state& state, instant now) 
 std::optional<request_failure> batch_policy::refusal(const request_state& state,
                                                      instant now) const {
   const std::uint32_t announced = capacity_.terms.max_queue;
-  if (queue_.requests() >= (announced != 0 ? announced : settings_.max_queue))
-    return request_failure{
-        cause::queue_full,
-        fmt::format("The queue is full: {} requests are waiting (--max-queue).", queue_.requests()),
-        retry_delay(now)};
+  if (auto full =
+          admission_.refusal(announced != 0 ? announced : admission_.settings().max_queue, now)) {
+    full->retry_after = retry_delay(now);
+    return full;
+  }
   if (const std::uint64_t bytes = queue_.total().bytes; bytes >= max_queued_bytes)
     return request_failure{cause::queue_full,
                            fmt::format("The queue is full: it holds {}.", format_size(bytes)),
@@ -83,14 +76,14 @@ std::optional<request_failure> batch_policy::refusal(const request_state& state,
   return std::nullopt;
 }
 
-void batch_policy::batch(submit_batch submission, instant now) {
+void batch_policy::batch(submit_batch&& submission, instant now) {
   if (closed_) {
-    submission.sink->fail({cause::unavailable, *closed_});
+    submission.sink->fail(*closed_);
     return;
   }
   for (batch_item& item : submission.items)
     item.cost = std::max(item.cost, 1U);
-  request_state arrived{std::move(submission), {}, now, now};
+  request_state arrived{std::move(submission), {}, now};
   arrived.size = item_count::of(arrived.request.items);
   arrived.exempt = queue_.requests() == 0 && flights_.size() < capacity_.instances;
   if (const auto failure = refusal(arrived, now)) {
@@ -104,18 +97,10 @@ void batch_policy::batch(submit_batch submission, instant now) {
     queued_since_ = now;
   newest_arrival_ = now;
   queue_.push(id, state.request.items, capacity_.terms);
-  list_deadline(state);
+  admission_.admit(id, limit_for(state.request), now);
 }
 
-void batch_policy::list_deadline(request_state& state) {
-  deadlines_.erase({state.due, state.request.id});
-  state.due = state.last_progress + settings_.request_timeout;
-  if (const auto limit = state.begun ? state.request.deadline : limit_for(state.request))
-    state.due = state.arrival + std::min(*limit, state.due - state.arrival);
-  deadlines_.emplace(state.due, state.request.id);
-}
-
-/// Nothing if the next batch must wait for a slot.
+/// When to release the next batch; nothing if it must wait for a slot.
 std::optional<instant> batch_policy::release_time() const {
   const item_count queued = queue_.total();
   const bool full = queued.batches(capacity_.terms) >= 1;
@@ -127,13 +112,13 @@ std::optional<instant> batch_policy::release_time() const {
   // usual wait: but never for longer than sharing a batch can save, or than the limit allows.
   const auto waiting = static_cast<double>(queue_.requests());
   const auto cost = static_cast<double>(queued.cost);
-  const cost_line& line = pace_.line();
+  const step_cost& line = pace_.fit().line();
   const double cheap =
-      0.95 * pace_.mean_wait_seconds() / waiting - 0.001 - line.unit_seconds() * cost / waiting;
+      0.95 * pace_.mean_wait_seconds() / waiting - 0.001 - line.token_seconds * cost / waiting;
   return std::min(
       {newest_arrival_ + from_seconds(cheap),
-       std::max(queued_since_, pace_.last_completion()) + from_seconds(line.fixed_seconds()),
-       deadlines_.begin()->first - from_seconds(2 * line.seconds_for(cost))});
+       std::max(queued_since_, pace_.last_completion()) + from_seconds(line.step_seconds),
+       *admission_.next_deadline() - from_seconds(2 * line.seconds_for(cost))});
 }
 
 void batch_policy::proceed(instant now) {
@@ -162,45 +147,42 @@ void batch_policy::release(instant now) {
     const request_state& state = requests_.at(run.request);
     batch.cost += item_count::of(std::span(state.request.items).subspan(run.first, run.count)).cost;
     oldest = run.first == 0 ? std::min(oldest, state.arrival) : oldest;
+    if (run.first + run.count == state.request.items.size())
+      admission_.leave_queue(run.request);
   }
   pace_.release(batch.cost, now - oldest, now);
-  ++last_lease_;
-  ask_for_lease(last_lease_, flights_[last_lease_] = std::move(batch));
+  begin(std::move(batch));
 }
 
-void batch_policy::ask_for_lease(lease_id lease, const flight& batch) {
-  decisions_.leases.requests.push_back(
-      {lease, static_cast<std::uint32_t>(
-                  std::min<std::uint64_t>(batch.cost, std::numeric_limits<std::uint32_t>::max()))});
+void batch_policy::begin(flight batch) {
+  const auto cost = static_cast<std::uint32_t>(
+      std::min<std::uint64_t>(batch.cost, std::numeric_limits<std::uint32_t>::max()));
+  flights_[attempts_.begin({.prompt_tokens = cost})] = std::move(batch);
 }
 
-void batch_policy::start(const lease_grant& grant, instant now) {
-  const auto found = flights_.find(grant.lease);
-  if (found != flights_.end() && found->second.instance) // A balancer's successor granted it too.
-    return;
-  if (found != flights_.end()) {
-    flight& batch = found->second;
-    std::erase_if(batch.runs,
-                  [this](const item_run& run) { return !requests_.contains(run.request); });
-    batch_start order{grant.lease};
-    for (const item_run& run : batch.runs) {
-      request_state& state = requests_.at(run.request);
-      std::copy_n(&state.request.items[run.first], run.count, std::back_inserter(order.items));
-      if (!state.request.label.empty())
-        order.labels.push_back(state.request.label);
-      if (!std::exchange(state.begun, true))
-        list_deadline(state);
-    }
-    if (!order.items.empty()) {
-      batch.instance = grant.stages.front().instance;
-      batch.sent = now;
-      orders_for(*batch.instance).batches.push_back(std::move(order));
-      return;
-    }
-    pace_.abandon(batch.cost, now);
-    flights_.erase(found);
+void batch_policy::send(const lease_grant& grant, instant now) {
+  flight& batch = flights_.at(grant.lease);
+  std::erase_if(batch.runs,
+                [this](const item_run& run) { return !requests_.contains(run.request); });
+  batch_start order{grant.lease};
+  for (const item_run& run : batch.runs) {
+    const submit_batch& request = requests_.at(run.request).request;
+    std::copy_n(&request.items[run.first], run.count, std::back_inserter(order.items));
+    if (!request.label.empty())
+      order.labels.push_back(request.label);
+    // Once an instance has some of it, the service's own limit no longer ends it.
+    admission_.set_limit(run.request, request.deadline);
   }
-  decisions_.leases.ends.push_back({grant.lease});
+  if (order.items.empty()) {
+    attempts_.note_done(grant.lease);
+    attempts_.end({grant.lease});
+    pace_.abandon(batch.cost, now);
+    flights_.erase(grant.lease);
+    return;
+  }
+  batch.instance = grant.stages.front().instance;
+  batch.sent = now;
+  attempts_.orders_for(*batch.instance).batches.push_back(std::move(order));
 }
 
 void batch_policy::receive(step_report report, instant now) {
@@ -213,14 +195,15 @@ void batch_policy::receive(step_report report, instant now) {
     for (const item_run& run : batch.runs)
       expected += run.count;
     std::ranges::move(update.results, std::back_inserter(batch.results));
-    if (update.requeued == requeue::moved) {
-      retry(update.lease, lease_outcome::cancelled, update.failure, false, now);
-    } else if (update.requeued == requeue::failed || batch.results.size() > expected) {
-      retry(update.lease, lease_outcome::failure,
-            update.failure.empty() ? "it gave more results than items" : update.failure, true, now);
+    if (update.requeued != requeue::no) {
+      retry(attempt_loss::of(update.lease, update.requeued, update.failure, *batch.instance), now);
+    } else if (batch.results.size() > expected) {
+      retry(attempt_loss::of(update.lease, requeue::failed, "it gave more results than items",
+                             *batch.instance),
+            now);
     } else if (batch.results.size() == expected) {
-      decisions_.leases.ends.push_back(
-          {update.lease, lease_outcome::success, static_cast<std::uint32_t>(batch.cost)});
+      attempts_.note_done(update.lease);
+      attempts_.end({update.lease, lease_outcome::success, static_cast<std::uint32_t>(batch.cost)});
       pace_.complete(*batch.instance, batch.cost, batch.sent, now);
       deliver(flights_.extract(found).mapped(), now);
     }
@@ -236,7 +219,7 @@ void batch_policy::deliver(flight& done, instant now) {
       continue;
     request_state& state = found->second;
     std::move(results, results + run.count, &state.results[run.first]);
-    state.last_progress = now;
+    admission_.last_progress(run.request) = now;
     state.unanswered -= run.count;
     if (state.unanswered == 0) {
       state.request.sink->finish(std::move(state.results), false);
@@ -245,53 +228,26 @@ void batch_policy::deliver(flight& done, instant now) {
   }
 }
 
-void batch_policy::retry(lease_id lease, lease_outcome outcome, const std::string& reason,
-                         bool counts, instant now) {
-  flight lost = std::move(flights_.extract(lease).mapped());
-  decisions_.leases.ends.push_back({lease, outcome, 0, reason});
-  lost.failures += counts ? 1 : 0;
+void batch_policy::retry(const attempt_loss& loss, instant now) {
+  flight lost = std::move(flights_.extract(loss.lease).mapped());
+  std::erase_if(lost.runs,
+                [this](const item_run& run) { return !requests_.contains(run.request); });
+  std::vector<std::string> labels;
+  labels.reserve(lost.runs.size());
+  for (const item_run& run : lost.runs)
+    labels.push_back(requests_.at(run.request).request.label);
+  const auto given_up = attempts_.lose(loss, labels, lost.failures);
   for (const item_run& run : lost.runs) {
-    const auto found = requests_.find(run.request);
-    if (found == requests_.end())
+    if (!requests_.contains(run.request)) // It may have several runs.
       continue;
-    request_state& state = found->second;
-    if (outcome == lease_outcome::failure)
-      decisions_.failovers.push_back({state.request.label, reason});
-    if (lost.failures > max_retries) {
-      state.request.sink->fail(
-          {cause::internal,
-           fmt::format("The request was given up after {} instances failed under it. The last: {}.",
-                       lost.failures, reason)});
-      remove(run.request);
-    } else {
-      state.begun = false;
-      list_deadline(state);
-    }
+    if (given_up)
+      fail(run.request, *given_up);
+    else
+      admission_.set_limit(run.request, limit_for(requests_.at(run.request).request));
   }
   expire(now);
   // With no request left, it ends when it is granted.
-  ++last_lease_;
-  ask_for_lease(last_lease_, flights_[last_lease_] = {.runs = std::move(lost.runs),
-                                                      .cost = lost.cost,
-                                                      .failures = lost.failures});
-}
-
-void batch_policy::lose_instances(address lost, bool bounced, instant now) {
-  for (auto place = flights_.begin(); place != flights_.end();)
-    if (const auto& [lease, batch] = *place++; batch.instance && lost.covers(*batch.instance))
-      retry(lease, lease_outcome::failure, "it ended or went out of reach", !bounced, now);
-}
-
-void batch_policy::lose_link(instant now) {
-  for (auto place = flights_.begin(); place != flights_.end();)
-    if (const auto& [lease, batch] = *place++; batch.instance)
-      retry(lease, lease_outcome::cancelled, "the link crashed", true, now);
-}
-
-void batch_policy::lose_balancer() {
-  for (const auto& [lease, batch] : flights_)
-    if (!batch.instance)
-      ask_for_lease(lease, batch);
+  begin({.runs = std::move(lost.runs), .cost = lost.cost, .failures = lost.failures});
 }
 
 void batch_policy::shed(const submit_batch& request, const request_failure& failure) const {
@@ -302,48 +258,26 @@ void batch_policy::shed(const submit_batch& request, const request_failure& fail
     request.sink->fail(failure);
 }
 
-void batch_policy::expire(instant now) {
-  while (!deadlines_.empty() && deadlines_.begin()->first <= now) {
-    const request_id id = deadlines_.begin()->second;
-    request_state& state = requests_.at(id);
-    list_deadline(state);
-    if (state.due > now)
-      continue;
-    shed(state.request,
-         state.last_progress + settings_.request_timeout > now
-             ? too_late(state, now)
-             : request_failure{
-                   cause::too_late,
-                   fmt::format("The request made no progress for {} (--request-timeout).",
-                               format_duration(settings_.request_timeout)),
-                   retry_delay(now)});
-    remove(id);
-  }
+void batch_policy::time_out(admission::expiry late, instant now) {
+  const request_state& state = requests_.at(late.id);
+  late.failure.retry_after = retry_delay(now);
+  shed(state.request, late.stalled ? late.failure : too_late(state, now));
+  remove(late.id);
 }
 
 std::optional<instant> batch_policy::next_deadline() const {
-  if (deadlines_.empty())
-    return std::nullopt;
-  return std::min(deadlines_.begin()->first, held_until_.value_or(instant::max()));
+  const std::optional<instant> due = admission_.next_deadline();
+  return due && held_until_ ? std::min(due, held_until_) : due;
 }
 
-void batch_policy::cancel(request_id id) {
-  if (requests_.contains(id))
-    remove(id);
-}
-
-void batch_policy::close(const std::string& reason) {
-  closed_ = reason;
-  while (!deadlines_.empty()) {
-    const request_id id = deadlines_.begin()->second;
-    requests_.at(id).request.sink->fail({cause::unavailable, reason});
-    remove(id);
-  }
+void batch_policy::fail(request_id id, const request_failure& failure) {
+  requests_.at(id).request.sink->fail(failure);
+  remove(id);
 }
 
 void batch_policy::remove(request_id id) {
   queue_.remove(id);
-  deadlines_.erase({requests_.at(id).due, id});
+  admission_.remove(id);
   requests_.erase(id);
 }
 

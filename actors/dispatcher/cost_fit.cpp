@@ -5,7 +5,7 @@
 
 namespace troupe {
 
-void cost_line::observe(std::uint64_t size, duration time) {
+void cost_fit::observe(std::uint64_t size, duration time) {
   if (++observed_ <= ignored)
     return;
   const sample seen{static_cast<double>(size), std::max(to_seconds(time), 1e-9)};
@@ -23,21 +23,21 @@ void cost_line::observe(std::uint64_t size, duration time) {
   fit();
 }
 
-int cost_line::surprise(const sample& seen) const {
+int cost_fit::surprise(const sample& seen) const {
   constexpr double factor = 3;
   if (samples_.empty())
     return 0;
   // Beyond the sizes seen, the time may stay as it is or grow in proportion.
   const auto [least, most] = std::ranges::minmax(samples_, {}, &sample::size);
   const double nearest = std::clamp(seen.size, least.size, most.size);
-  const double expected = seconds_for(nearest);
+  const double expected = line_.seconds_for(nearest);
   const double scaled = expected * seen.size / nearest;
   if (seen.seconds > std::max(expected, scaled) * factor)
     return 1;
   return seen.seconds < std::min(expected, scaled) / factor ? -1 : 0;
 }
 
-void cost_line::fit() {
+void cost_fit::fit() {
   const auto count = static_cast<double>(samples_.size());
   sample mean{0, 0};
   for (const sample& each : samples_)
@@ -51,16 +51,16 @@ void cost_line::fit() {
   // Sizes that hardly differ say nothing of the slope, so the line keeps its shape.
   constexpr double least_spread = 0.15;
   if (variance > least_spread * least_spread * mean.size * mean.size)
-    per_unit_ = covariance / variance;
-  else if (per_unit_ > 0)
-    per_unit_ *= mean.seconds / seconds_for(mean.size);
+    line_.token_seconds = covariance / variance;
+  else if (line_.token_seconds > 0)
+    line_.token_seconds *= mean.seconds / line_.seconds_for(mean.size);
   const double proportional = mean.seconds / mean.size;
-  per_unit_ = std::clamp(per_unit_, proportional * 1e-6, proportional);
-  fixed_ = std::max(mean.seconds - per_unit_ * mean.size, 0.0);
+  line_.token_seconds = std::clamp(line_.token_seconds, proportional * 1e-6, proportional);
+  line_.step_seconds = std::max(mean.seconds - line_.token_seconds * mean.size, 0.0);
   mean_seconds_ = mean.seconds;
 
   constexpr std::size_t in_a_row = 4;
-  const auto excess = [this](const sample& of) { return of.seconds - seconds_for(of.size); };
+  const auto excess = [this](const sample& of) { return of.seconds - line_.seconds_for(of.size); };
   overrun_ = 0;
   double run = 0;
   for (std::size_t i = 0; i < samples_.size(); ++i) {

@@ -11,9 +11,9 @@ namespace troupe {
 namespace {
 
 std::unique_ptr<request_policy> make_policy(const service_plan& service, address own) {
-  if (service.card && service.card->embedding_width == 0)
-    return std::make_unique<dispatch_policy>(own, service.admission, service.card->tokens);
-  if (service.card || is_function(service.fingerprint))
+  if (service.kind == service_kind::generator)
+    return std::make_unique<generation_policy>(own, service.admission, service.card->tokens);
+  if (is_batched(service.kind))
     return std::make_unique<batch_policy>(own, service.admission);
   return std::make_unique<relay_policy>(service.name, own, service.admission);
 }
@@ -24,7 +24,7 @@ public:
   static constexpr const char* name = "dispatcher";
 
   dispatcher(handle::pointer self, const service_plan& service, address own)
-      : self_(self), service_(service.name), card_(service.card), own_(own), meter_(service.name),
+      : self_(self), card_(service.card), own_(own), meter_(service.name),
         policy_(make_policy(service, own)) {}
   dispatcher(const dispatcher&) = delete;
   dispatcher& operator=(const dispatcher&) = delete;
@@ -32,7 +32,17 @@ public:
 
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
-              rewire(current);
+              if (std::exchange(link_, current.link) != current.link)
+                policy().lose_link(now());
+              if (current.phase != draining::no)
+                awaiting_idle_ = current.node;
+              act();
+            },
+            [this](const service_wiring& current) {
+              if (std::exchange(balancer_, current.balancer) != current.balancer)
+                policy_->lose_balancer();
+              if (!current.failure.empty())
+                policy().close({request_failure::kind::unavailable, current.failure});
               act();
             },
             [this](submit_request& submission) {
@@ -86,21 +96,9 @@ private:
   }
 
   template <class Submission>
-  Submission metered(Submission& submission) {
+  Submission&& metered(Submission& submission) {
     meter_.watch(submission);
     return std::move(submission);
-  }
-
-  void rewire(const wiring& current) {
-    if (const auto& balancer = current.services.at(service_).balancer;
-        std::exchange(balancer_, balancer) != balancer)
-      policy_->lose_balancer();
-    if (std::exchange(link_, current.link) != current.link)
-      policy().lose_link(now());
-    if (const std::string& failure = current.state.services.at(service_).failure; !failure.empty())
-      policy().close(failure);
-    if (current.state.phase != draining::no)
-      awaiting_idle_ = current.node;
   }
 
   void act() {
@@ -119,15 +117,14 @@ private:
   }
 
   handle::pointer self_;
-  std::string service_;
-  /// Keeps the tokenizer for the policy.
+  /// The card holds the tokenizer that the policy uses.
   std::shared_ptr<const model_card> card_;
   address own_;
   request_meter meter_;
   std::unique_ptr<request_policy> policy_;
   link_actor link_;
   balancer_actor balancer_;
-  /// Set while the node drains.
+  /// The node to tell once it is idle; set while the node drains.
   node_actor awaiting_idle_;
   alarm alarm_;
 };

@@ -21,14 +21,15 @@ public:
   /// Takes the next positions. Returns nothing until the prompt's scores, if wanted, are complete.
   std::optional<choice_delta> accept(std::vector<scored_token> tokens);
 
-  /// False for an empty reply to a prompt that needs no scores; `accept({})` then finishes it.
+  /// Returns false for an empty reply to a prompt that needs no scores; `accept({})` then finishes
+  /// it.
   [[nodiscard]] bool needs_instance() const { return reported_ < end(); }
   /// Whether that many more positions go beyond the prompt's scores.
   [[nodiscard]] bool is_answered_by(std::size_t positions) const {
     return positions > 0 && reported_ + positions > prompt_length_;
   }
   [[nodiscard]] bool finished() const { return finished_; }
-  /// The prompt and the reply so far.
+  /// The number of tokens in the prompt and the reply so far.
   [[nodiscard]] std::uint32_t length() const { return prompt_length_ + reply_length(); }
   [[nodiscard]] std::uint32_t end() const { return end_; }
 

@@ -32,15 +32,15 @@ void item_queue::push(request_id id, std::span<const batch_item> items, const ba
   const bool large = items.size() > 1 && size.batches(terms) > 1;
   lane& chosen = large ? large_ : small_;
   chosen.left += size;
-  places_[id] = chosen.waiters.insert(chosen.waiters.end(), {id, items, 0, large});
+  by_request_[id] = chosen.waiters.insert(chosen.waiters.end(), {id, items, 0, large});
 }
 
 void item_queue::remove(request_id id) {
-  if (const auto place = places_.extract(id)) {
-    const waiter& leaving = *place.mapped();
+  if (const auto entry = by_request_.extract(id)) {
+    const waiter& leaving = *entry.mapped();
     lane& its = leaving.large ? large_ : small_;
     its.left -= item_count::of(leaving.items.subspan(leaving.taken));
-    its.waiters.erase(place.mapped());
+    its.waiters.erase(entry.mapped());
   }
 }
 

@@ -33,17 +33,17 @@ struct item_run {
 /// take turns. While both sorts wait, each gets half of every batch.
 class item_queue {
 public:
-  /// `items` must stay in place until all are taken, or the request is removed.
+  /// Queues a request. `items` must stay in place until all are taken, or the request is removed.
   void push(request_id id, std::span<const batch_item> items, const batch_terms& terms);
-  /// Does nothing if it has no items here.
+  /// Takes out the request's items, if it has any here.
   void remove(request_id id);
 
-  /// `is_wanted` may turn a request down when its turn comes, which removes it. An item that is
-  /// past the limits by itself goes alone.
+  /// Takes the next batch. `is_wanted` may turn a request down when its turn comes, which removes
+  /// it. An item that is past the limits by itself goes alone.
   std::vector<item_run> take_batch(const batch_terms& terms,
                                    const std::function<bool(request_id)>& is_wanted);
 
-  [[nodiscard]] std::size_t requests() const { return places_.size(); }
+  [[nodiscard]] std::size_t requests() const { return by_request_.size(); }
   [[nodiscard]] item_count total() const;
   /// The batches' worth, and the cost, that would be taken before a newcomer's last item.
   [[nodiscard]] std::pair<double, double> ahead_of(const item_count& newcomer,
@@ -72,7 +72,7 @@ private:
 
   lane small_;
   lane large_;
-  std::unordered_map<request_id, std::list<waiter>::iterator> places_;
+  std::unordered_map<request_id, std::list<waiter>::iterator> by_request_;
   bool large_first_ = false;
 };
 

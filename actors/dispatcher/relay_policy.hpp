@@ -1,6 +1,5 @@
 #pragma once
 
-#include "actors/dispatcher/admission.hpp"
 #include "actors/dispatcher/request_policy.hpp"
 #include "api/relay/engine_response.hpp"
 #include "api/relay/relayed_json.hpp"
@@ -10,32 +9,26 @@ namespace troupe {
 /// The requests for one service of upstream engines, from arrival to answer.
 class relay_policy final : public request_policy {
 public:
-  /// What an engine may send beyond what the client has taken.
+  /// The KiB that an engine may send beyond what the client has taken.
   static constexpr std::uint32_t credit_window_kib = 256;
   /// How long one engine's refusal is kept from the client while another engine is sought.
   static constexpr duration refusal_timeout = std::chrono::milliseconds(250);
 
-  relay_policy(std::string service, address self, const admission_settings& settings);
-  /// Answers every client that is left.
-  ~relay_policy() override;
+  relay_policy(std::string service, address self, const admission_settings& settings)
+      : request_policy(self, settings), service_(std::move(service)) {}
+  ~relay_policy() override { close(dropped_request()); } // NOLINT(bugprone-exception-escape)
 
-  void relay(submit_relay submission, instant now) override;
+  void relay(submit_relay&& submission, instant now) override;
   void resume(request_id id, instant now) override;
-  void cancel(request_id id) override;
-  void start(const lease_grant& grant, instant now) override;
   void receive(step_report report, instant now) override;
-  void lose_instances(address peer, bool bounced, instant now) override;
-  void lose_link(instant now) override;
-  void lose_balancer() override;
   void expire(instant now) override;
   [[nodiscard]] std::optional<instant> next_deadline() const override;
-  [[nodiscard]] bool idle() const override { return requests_.empty(); }
 
 private:
   struct attempt {
     lease_id lease = 0;
     engine_response response;
-    /// Set from the grant until the engine's side is known to have ended.
+    /// The engine, once the lease is granted.
     std::optional<address> instance;
     std::uint32_t credit = 0;
     /// The time of the grant, or of the engine's last bytes.
@@ -59,21 +52,20 @@ private:
     bool reader_behind = false;
   };
 
-  void begin_attempt(request_state& state);
-  void ask_for_lease(const request_state& state);
-  void end_attempt(request_state& state, lease_outcome outcome, std::string reason = {});
+  void send(const lease_grant& grant, instant now) override;
+  void retry(const attempt_loss& loss, instant now) override;
+  void time_out(admission::expiry late, instant now) override;
+  void fail(request_id id, const request_failure& failure) override;
+  void remove(request_id id) override;
+
+  void begin(request_state& state);
+  void end_attempt(request_state& state, lease_outcome outcome);
   void advance(request_state& state, const relay_update& update, instant now);
   void conclude(request_state& state, const relay_update& update, instant now);
-  void retry(request_state& state, const std::string& reason, instant now);
   void top_up(request_state& state);
   void answer(request_state& state, net::outgoing_response response);
-  void fail(request_state& state, const request_failure& failure);
-  void remove(request_state& state);
-  [[nodiscard]] std::vector<request_id> running_on(std::optional<address> peer) const;
 
   std::string service_;
-  admission_settings settings_;
-  admission admission_;
   std::map<request_id, request_state> requests_;
   std::map<lease_id, request_id> leases_;
   std::set<std::pair<instant, request_id>> refusals_due_;

@@ -25,7 +25,7 @@ private:
 
   utf8_stream characters_;
   stop_filter markup_stops_;
-  /// Unset if the reply is all answer.
+  /// A reply that is all answer needs no parser.
   std::optional<reply_parser> parser_;
   stop_filter answer_stops_;
   bool several_calls_;

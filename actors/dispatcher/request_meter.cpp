@@ -1,6 +1,5 @@
 #include "actors/dispatcher/request_meter.hpp"
 
-#include "api/api_error.hpp"
 #include "base/log.hpp"
 
 #include <algorithm>
@@ -20,7 +19,7 @@ public:
   // NOLINTNEXTLINE(bugprone-exception-escape): it throws only when memory has run out.
   ~reading() { end(meter_.closed_ ? request_outcome::unavailable : request_outcome::cancelled); }
 
-  /// `last` is when that reply last had a token.
+  /// Times a token of the reply whose previous one came at `last`.
   void note_token(std::optional<instant>& last) {
     if (last)
       totals().token_gap.add(latency_bounds, microseconds_since(*last));
@@ -88,14 +87,28 @@ private:
 
 namespace {
 
-request_outcome outcome_of(const request_failure& failure) {
-  return api_error(failure).outcome();
-}
+/// Stands in for a client's sink of any kind.
+template <class Sink>
+class metered : public Sink {
+public:
+  template <class Submission>
+  metered(request_meter& meter, Submission& submission)
+      : client_(std::move(submission.sink)), reading_(meter, submission.label) {}
 
-class metered_reply final : public reply_sink {
+  void fail(const request_failure& failure) final {
+    client_->fail(failure);
+    reading_.end(failure.outcome());
+  }
+
+protected:
+  std::shared_ptr<Sink> client_;
+  request_meter::reading reading_;
+};
+
+class metered_reply final : public metered<reply_sink> {
 public:
   metered_reply(request_meter& meter, submit_request& submission)
-      : client_(std::move(submission.sink)), reading_(meter, submission.label),
+      : metered(meter, submission),
         last_tokens_(submission.request.prompts.size() * submission.request.choices) {}
 
   bool deliver(const choice_delta& delta, const token_usage& so_far) override {
@@ -115,21 +128,13 @@ public:
     reading_.end(request_outcome::ok);
   }
 
-  void fail(const request_failure& failure) override {
-    client_->fail(failure);
-    reading_.end(outcome_of(failure));
-  }
-
 private:
-  std::shared_ptr<reply_sink> client_;
-  request_meter::reading reading_;
   std::vector<std::optional<instant>> last_tokens_;
 };
 
-class metered_batch final : public batch_sink {
+class metered_batch final : public metered<batch_sink> {
 public:
-  metered_batch(request_meter& meter, submit_batch& submission)
-      : client_(std::move(submission.sink)), reading_(meter, submission.label) {}
+  using metered::metered;
 
   void finish(std::vector<item_result> results, bool fallback) override {
     const auto failed = std::ranges::find_if(
@@ -140,49 +145,30 @@ public:
     client_->finish(std::move(results), fallback);
     reading_.end(outcome);
   }
-
-  void fail(const request_failure& failure) override {
-    client_->fail(failure);
-    reading_.end(outcome_of(failure));
-  }
-
-private:
-  std::shared_ptr<batch_sink> client_;
-  request_meter::reading reading_;
 };
 
 /// An upstream engine's tokens cannot be seen, so each part of its stream is timed as one.
-class metered_relay final : public net::http_exchange {
+class metered_relay final : public metered<relay_sink> {
 public:
-  metered_relay(request_meter& meter, submit_relay& submission)
-      : client_(std::move(submission.client)), reading_(meter, submission.label) {}
+  using metered::metered;
 
-  net::incoming_request take_request() override { return client_->take_request(); }
-  void watch(net::reader_events events) override { client_->watch(std::move(events)); }
+  bool stream(std::string events, std::uint32_t total) override {
+    reading_.note_token(last_part_);
+    return client_->stream(std::move(events), total);
+  }
+
+  void end_stream() override {
+    client_->end_stream();
+    reading_.end(request_outcome::ok);
+  }
 
   void respond(net::outgoing_response response) override {
-    const bool late = response.status == 503 &&
-                      response.body.find(R"("code":"deadline_exceeded")") != std::string::npos;
-    const request_outcome outcome =
-        late ? request_outcome::too_late : outcome_of_status(response.status);
+    const request_outcome outcome = outcome_of_status(response.status);
     client_->respond(std::move(response));
     reading_.end(outcome);
   }
 
-  bool stream(std::string events, bool last) override {
-    if (!last)
-      reading_.note_token(last_part_);
-    // The only event that comes with the end is the relay's own error.
-    const request_outcome outcome = events.empty() ? request_outcome::ok : request_outcome::failed;
-    const bool keeps_up = client_->stream(std::move(events), last);
-    if (last)
-      reading_.end(outcome);
-    return keeps_up;
-  }
-
 private:
-  std::shared_ptr<net::http_exchange> client_;
-  request_meter::reading reading_;
   std::optional<instant> last_part_;
 };
 
@@ -193,7 +179,7 @@ void request_meter::watch(submit_request& submission) {
 }
 
 void request_meter::watch(submit_relay& submission) {
-  submission.client = std::make_shared<metered_relay>(*this, submission);
+  submission.sink = std::make_shared<metered_relay>(*this, submission);
 }
 
 void request_meter::watch(submit_batch& submission) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "actors/dispatcher/request_policy.hpp"
+#include "actors/dispatcher/attempt_tracker.hpp"
 #include "messages/totals.hpp"
 
 namespace troupe {
@@ -13,7 +13,7 @@ public:
 
   /// Gives the time of the events that follow.
   void advance(instant now) { now_ = now; }
-  /// Each puts a stand-in in the client's place.
+  /// Replaces the submission's sink with one that counts what passes through it.
   void watch(submit_request& submission);
   void watch(submit_relay& submission);
   void watch(submit_batch& submission);

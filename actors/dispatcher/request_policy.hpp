@@ -1,78 +1,77 @@
 #pragma once
 
-#include "messages/leases.hpp"
-#include "messages/replies.hpp"
-
-#include <map>
-#include <utility>
+#include "actors/dispatcher/admission.hpp"
+#include "actors/dispatcher/attempt_tracker.hpp"
 
 namespace troupe {
 
-/// Instances that may fail under one request, so that a request which crashes them is stopped.
-inline constexpr std::uint32_t max_retries = 3;
-
-/// An instance failed under a request.
-struct failover {
-  std::string label;
-  std::string reason;
-};
-
-/// What the events so far require a dispatcher to send.
-struct dispatch_decisions {
-  lease_changes leases;
-  std::map<address, orders> mail;
-  std::vector<failover> failovers;
-};
-
-/// One service's requests, from arrival to answer. A subclass serves one kind of service.
+/// One service's requests, from arrival to answer. This part admits them, keeps their deadlines and
+/// tracks their attempts. A subclass knows the work of one kind of service.
 class request_policy {
 public:
-  // Leases differ from a predecessor's too, since a balancer may still grant those.
-  explicit request_policy(address self) : self_(self), last_lease_(lease_id{self.id} << 40) {}
+  request_policy(address self, const admission_settings& settings)
+      : admission_(settings), attempts_(self) {}
   request_policy(const request_policy&) = delete;
   request_policy& operator=(const request_policy&) = delete;
   virtual ~request_policy() = default;
 
-  /// A request of another kind was meant for an earlier service of this name, and is refused.
-  virtual void generate(submit_request submission, instant now);
-  virtual void relay(submit_relay submission, instant now);
-  virtual void batch(submit_batch submission, instant now);
-  /// Its reader has caught up.
+  /// A subclass takes one kind of submission. Any other was meant for an earlier service of this
+  /// name, and is refused.
+  virtual void generate(submit_request&& submission, instant now);
+  virtual void relay(submit_relay&& submission, instant now);
+  virtual void batch(submit_batch&& submission, instant now);
+
+  /// The request's reader has caught up.
   virtual void resume(request_id, instant) {}
-  virtual void cancel(request_id id) = 0;
+  void cancel(request_id id);
 
-  virtual void start(const lease_grant& grant, instant now) = 0;
-  virtual void receive(step_report report, instant now) = 0;
-  /// Tries elsewhere the work of the instances that `lost` covers. If it `bounced`, they never had
-  /// it, which does not count against it.
-  virtual void lose_instances(address lost, bool bounced, instant now) = 0;
-  /// Gives up every attempt, since packets may have been lost.
-  virtual void lose_link(instant now) = 0;
-  /// Asks again for the leases that a balancer which died had not granted.
-  virtual void lose_balancer() = 0;
   void set_capacity(service_capacity capacity) { capacity_ = std::move(capacity); }
+  void start(const lease_grant& grant, instant now);
+  virtual void receive(step_report report, instant now) = 0;
 
-  /// This node's devices can serve it no more, and there are no others: fails every request, now
-  /// and from now on.
-  virtual void close(const std::string&) {}
-  virtual void expire(instant now) = 0;
+  /// Tries elsewhere the work of the instances that `lost` covers; see `attempt_tracker`.
+  void lose_instances(address lost, bool bounced, instant now) {
+    retry_all(attempts_.lost_with(lost, bounced), now);
+  }
+  void lose_link(instant now) { retry_all(attempts_.lost_with_link(), now); }
+  void lose_balancer() { attempts_.ask_again(); }
+
+  /// Fails every request, now and from now on.
+  void close(const request_failure& failure);
+
+  virtual void expire(instant now);
   /// `expire` need not be called before this.
-  [[nodiscard]] virtual std::optional<instant> next_deadline() const = 0;
-  [[nodiscard]] virtual bool idle() const = 0;
+  [[nodiscard]] virtual std::optional<instant> next_deadline() const {
+    return admission_.next_deadline();
+  }
+  [[nodiscard]] bool idle() const { return admission_.empty(); }
 
   /// Starts the work that the events so far allow.
   virtual void proceed(instant) {}
-  dispatch_decisions take_decisions() { return std::exchange(decisions_, {}); }
+  dispatch_decisions take_decisions() { return attempts_.take_decisions(); }
 
 protected:
-  orders& orders_for(address instance) {
-    return decisions_.mail.try_emplace(instance, orders{self_, instance}).first->second;
-  }
+  /// Sends an attempt's work to the instances that it has been granted.
+  virtual void send(const lease_grant& grant, instant now) = 0;
+  /// Ends an attempt as lost, and begins another or gives its work up.
+  virtual void retry(const attempt_loss& loss, instant now) = 0;
+  /// Answers a request whose time is up, and removes it.
+  virtual void time_out(admission::expiry late, instant now) = 0;
+  /// Tells a request's client of the failure, and removes it.
+  virtual void fail(request_id id, const request_failure& failure) = 0;
+  /// Forgets a request, here and in `admission_`.
+  virtual void remove(request_id id) = 0;
 
-  address self_;
-  lease_id last_lease_;
+  /// Admits a request that is to wait for its first token, or else tells `sink` why not.
+  [[nodiscard]] bool admit(request_id id, request_sink& sink, instant now);
+
+  admission admission_;
+  attempt_tracker attempts_;
   service_capacity capacity_;
-  dispatch_decisions decisions_;
+  std::optional<request_failure> closed_;
+
+private:
+  void retry_all(const std::vector<attempt_loss>& losses, instant now);
 };
 
 } // namespace troupe

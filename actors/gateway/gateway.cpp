@@ -1,14 +1,33 @@
 #include "actors/gateway/gateway.hpp"
 
 #include "actors/hosting.hpp"
+#include "api/directory.hpp"
+#include "api/functions/function_calls.hpp"
 #include "api/router.hpp"
 #include "base/log.hpp"
 
-#include <caf/event_based_actor.hpp>
 #include <caf/send.hpp>
 
 #include <deque>
+#include <random>
 #include <stop_token>
+
+namespace troupe {
+namespace {
+
+/// Asks a reader to route a large request, by a copy of the gateway's directory.
+struct read_request {
+  directory known;
+  net::incoming_request request;
+  std::shared_ptr<net::http_exchange> client;
+  request_ticket ticket;
+};
+
+} // namespace
+} // namespace troupe
+
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::read_request)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::routing)
 
 namespace troupe {
 namespace {
@@ -18,39 +37,47 @@ namespace {
 constexpr std::size_t large_body_bytes = 64 << 10;
 constexpr std::size_t huge_body_bytes = 1 << 20;
 
+struct reader {
+  using handle = caf::typed_actor<answers<read_request, routing>>;
+  static constexpr const char* name = "reader";
+
+  explicit reader(handle::pointer) {}
+
+  static handle::behavior_type make_behavior() {
+    return {[](read_request& asked) {
+      return route_request(asked.known, std::move(asked.request), std::move(asked.client),
+                           asked.ticket);
+    }};
+  }
+};
+
 class gateway {
 public:
   using handle = gateway_actor;
   static constexpr const char* name = "gateway";
 
   gateway(handle::pointer self, std::uint32_t life, std::uint64_t seed)
-      : self_(self), router_(request_id{life} << 40, seed) {}
+      : self_(self), last_id_(request_id{life} << 40), random_(seed) {}
 
   handle::behavior_type make_behavior() {
-    self_->set_down_handler([this](const caf::down_msg& ended) {
-      finish_reading(ended.source == large_.reader ? large_ : huge_);
-    });
-    return {
-        [this](wiring& current) {
-          wiring_ = std::move(current);
-          router_.known().set_node(wiring_.state, self_->clock().now());
-          log_readiness();
-        },
-        [this](const http_call& call) { take(call.exchange); },
-        [this](const direct_call& call) {
-          if (auto wanted = router_.route(call.request))
-            submit(std::move(*wanted), *call.request, wiring_);
-        },
-        [this](cluster_view& live) { see(std::move(live)); },
-        [this](ban_list& bans) { router_.known().set_bans(bans.service, std::move(bans.bans)); }};
+    return {[this](const wiring& current) { updater_ = current.updater; },
+            [this](service_table& current) {
+              services_ = std::move(current.services);
+              known_.set_node(std::move(current.state), self_->clock().now());
+              log_readiness();
+            },
+            [this](const http_call& call) { take(call.exchange); },
+            [this](direct_call& given) {
+              if (auto work = read_direct_call(known_, given, ++last_id_))
+                submit(std::move(*work), *given.caller,
+                       services_.at(given.call.service).dispatcher);
+            },
+            [this](cluster_view& live) { see(std::move(live)); },
+            [this](ban_list& bans) { known_.set_bans(bans.service, std::move(bans.bans)); }};
   }
 
 private:
-  struct pending_report {
-    router::wants_report wanted;
-    std::shared_ptr<net::http_exchange> client;
-    std::size_t unanswered = 0;
-  };
+  using service_actors = std::map<std::string, service_wiring>;
 
   struct waiting_request {
     net::incoming_request request;
@@ -58,26 +85,19 @@ private:
     std::stop_token left;
   };
 
-  /// It is its reader's alone until that has ended.
-  struct reading {
-    waiting_request asked;
-    router forked;
-    /// The dispatchers that go with the fork's models.
-    wiring actors;
-    router::outcome outcome;
-  };
-
-  /// The HTTP server bounds the bytes that wait.
+  /// A lane reads one request at a time. The HTTP server bounds the bytes that wait.
   struct lane {
     std::deque<waiting_request> waiting;
-    std::shared_ptr<reading> current;
-    caf::actor_addr reader;
+    reader::handle actor;
+    bool busy = false;
   };
+
+  request_ticket next_ticket() { return {++last_id_, random_(), random_()}; }
 
   void take(const std::shared_ptr<net::http_exchange>& client) {
     net::incoming_request request = client->take_request();
     if (request.body.size() <= large_body_bytes) {
-      follow(router_.route(std::move(request), client), client, wiring_);
+      follow(route_request(known_, std::move(request), client, next_ticket()), client, services_);
       return;
     }
     lane& chosen = request.body.size() <= huge_body_bytes ? large_ : huge_;
@@ -91,91 +111,97 @@ private:
     // A client that times out and tries again must not queue up behind itself.
     for (; !own.waiting.empty() && own.waiting.front().left.stop_requested();
          own.waiting.pop_front()) {
-      router_.known().count_refusal("", request_outcome::cancelled);
+      known_.count_refusal("", request_outcome::cancelled);
       log_request(spdlog::level::info, own.waiting.front().request.label,
                   "cancelled before it was read");
     }
-    if (own.current || own.waiting.empty())
+    if (own.busy || own.waiting.empty())
       return;
-    own.current = std::make_shared<reading>(
-        reading{std::move(own.waiting.front()), router_.fork(), wiring_, {}});
+    if (!own.actor)
+      self_->link_to(own.actor = spawn_hosted<reader>(self_->system()));
+    own.busy = true;
+    waiting_request next = std::move(own.waiting.front());
     own.waiting.pop_front();
-    // It takes an argument, since CAF follows a null pointer to spawn a function that has none.
-    const auto read = [](const std::shared_ptr<reading>& work) {
-      work->outcome = work->forked.route(std::move(work->asked.request), work->asked.client);
-    };
-    own.reader = self_->spawn<caf::monitored>(read, own.current).address();
+    // The work must go to the dispatchers of the models that it was read for.
+    self_
+        ->request(own.actor, caf::infinite,
+                  read_request{known_, std::move(next.request), next.client, next_ticket()})
+        .then(
+            [this, &own, client = next.client, services = services_](routing& routed) {
+              own.busy = false;
+              follow(std::move(routed), client, services);
+              read_next(own);
+            },
+            [this](const caf::error& error) { self_->quit(error); });
   }
 
-  void finish_reading(lane& own) {
-    const std::shared_ptr<reading> done = std::exchange(own.current, nullptr);
-    own.reader = nullptr;
-    router_.join(done->forked);
-    follow(std::move(done->outcome), done->asked.client, done->actors);
-    read_next(own);
-  }
-
-  void follow(router::outcome outcome, const std::shared_ptr<net::http_exchange>& client,
-              const wiring& actors) {
-    if (auto* wanted = std::get_if<router::wants_generation>(&outcome))
-      submit(std::move(*wanted), *client, actors);
-    else if (auto* relayed = std::get_if<router::wants_relay>(&outcome))
-      submit(std::move(*relayed), *client, actors);
-    else if (auto* batched = std::get_if<router::wants_batch>(&outcome))
-      submit(std::move(*batched), *client, actors);
-    else if (const auto* report = std::get_if<router::wants_report>(&outcome))
-      gather(std::make_shared<pending_report>(pending_report{*report, client}));
+  void follow(routing routed, const std::shared_ptr<net::http_exchange>& client,
+              const service_actors& services) {
+    if (routed.refused)
+      known_.count_refusal(routed.service, *routed.refused);
+    std::visit(
+        [&]<class Action>(Action& action) {
+          if constexpr (std::is_same_v<Action, net::outgoing_response>)
+            client->respond(std::move(action));
+          else if constexpr (std::is_same_v<Action, report>)
+            gather(action, client);
+          else
+            submit(std::move(action), *client, services.at(routed.service).dispatcher);
+        },
+        routed.action);
   }
 
   void see(cluster_view live) {
-    router_.known().set_view(std::move(live.records), std::move(live.peers), self_->clock().now());
+    known_.set_view(std::move(live.records), std::move(live.peers), self_->clock().now());
     log_readiness();
   }
 
   void log_readiness() {
-    if (const bool ready = router_.known().why_not_ready().empty();
+    if (const bool ready = known_.why_not_ready().empty();
         std::exchange(ready_, ready) != ready && ready)
       spdlog::info("ready");
   }
 
-  template <class Wanted, class Client>
-  void submit(Wanted wanted, Client& client, const wiring& actors) {
-    const dispatcher_actor dispatcher = actors.services.at(wanted.service).dispatcher;
-    const request_id id = wanted.submission.id;
-    self_->send(dispatcher, std::move(wanted.submission));
+  template <class Submission, class Client>
+  void submit(Submission submission, Client& client, const dispatcher_actor& dispatcher) {
+    const request_id id = submission.id;
+    self_->send(dispatcher, std::move(submission));
     client.watch({[dispatcher, id] { caf::anon_send(dispatcher, cancel_request{id}); },
                   [dispatcher, id] { caf::anon_send(dispatcher, resume_request{id}); }});
   }
 
   /// An actor that does not answer in time is reported as it was last known.
-  void gather(const std::shared_ptr<pending_report>& report) {
+  void gather(report page, const std::shared_ptr<net::http_exchange>& client) {
     constexpr std::chrono::seconds timeout{2};
-    const auto count_one = [this, report] {
-      if (--report->unanswered == 0)
-        router_.answer_report(report->wanted, *report->client);
+    const auto count_one = [this, page, client,
+                            unanswered = std::make_shared<std::size_t>(services_.size() + 1)] {
+      if (--*unanswered == 0)
+        client->respond(page(known_));
     };
     const auto do_without = [count_one](const caf::error&) { count_one(); };
-    report->unanswered = wiring_.services.size() + 1;
-    self_->request(wiring_.updater, timeout, survey{})
+    self_->request(updater_, timeout, survey{})
         .then(
             [this, count_one](cluster_view& live) {
               see(std::move(live));
               count_one();
             },
             do_without);
-    for (const auto& [service, actors] : wiring_.services)
+    for (const auto& [service, actors] : services_)
       self_->request(actors.dispatcher, timeout, survey{})
           .then(
               [this, count_one, owner = service](service_totals& totals) {
-                router_.known().set_totals(owner, std::move(totals));
+                known_.set_totals(owner, std::move(totals));
                 count_one();
               },
               do_without);
   }
 
   handle::pointer self_;
-  router router_;
-  wiring wiring_;
+  directory known_;
+  request_id last_id_;
+  std::mt19937_64 random_;
+  updater_actor updater_;
+  service_actors services_;
   lane large_;
   lane huge_;
   bool ready_ = false;

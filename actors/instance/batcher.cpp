@@ -26,12 +26,12 @@ void batcher::drop_all(requeue how, const std::string& reason) {
 
 step batcher::next_step() {
   ensure(in_flight_.empty(), "one step runs at a time");
-  step planned;
+  item_batch planned;
   std::uint64_t cost = 0;
   for (batch& next : batches_) {
     std::size_t end = next.taken;
     for (; end < next.items.size(); ++end) {
-      const std::size_t before = planned.items.size() + end - next.taken;
+      const std::size_t before = planned.size() + end - next.taken;
       if (before > 0 && (before >= max_items_ || cost + next.items[end].cost > max_cost_))
         break;
       cost += next.items[end].cost;
@@ -45,12 +45,12 @@ step batcher::next_step() {
       break;
     in_flight_.emplace_back(next.key, end - next.taken);
     for (; next.taken < end; ++next.taken)
-      planned.items.push_back(std::move(next.items[next.taken]));
+      planned.push_back(std::move(next.items[next.taken]));
     if (end < next.items.size())
       break;
   }
-  running_ = static_cast<std::uint32_t>(planned.items.size());
-  return planned;
+  running_ = static_cast<std::uint32_t>(planned.size());
+  return {std::move(planned)};
 }
 
 void batcher::complete(step_result result) {

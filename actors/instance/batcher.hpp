@@ -26,14 +26,14 @@ private:
   struct batch {
     sequence_key key;
     std::vector<batch_item> items;
-    /// Those that have been put in a step.
+    /// The number of its items that have been put in a step.
     std::size_t taken = 0;
   };
 
   std::uint32_t max_items_;
   std::uint32_t max_cost_;
   std::deque<batch> batches_;
-  /// Each with its number of items.
+  /// The batches of the step in flight, each with its number of items there.
   std::vector<std::pair<sequence_key, std::size_t>> in_flight_;
   std::uint32_t running_ = 0;
   std::uint64_t served_ = 0;

@@ -29,7 +29,7 @@ private:
   [[nodiscard]] bool takes_stages() const override { return true; }
 
   [[nodiscard]] bool has_slot() const {
-    return running_.size() + receiver_.size() < limits_.batch_size;
+    return running_.size() + handover_.receiving() < limits_.batch_size;
   }
 
   /// A spare page for each running sequence keeps a newcomer from being evicted at once.
@@ -55,24 +55,24 @@ private:
     return decodes[group - 1];
   }
 
-  /// Returns whether any sequence was evicted.
+  /// Gives each running decode its token. Returns whether any sequence was evicted for that.
   bool schedule_decodes() {
     bool evicted = false;
     std::optional<std::uint64_t> last_of_group;
-    for (auto place = running_.begin(); place != running_.end();) {
-      const job_id id = *place;
+    for (auto cursor = running_.begin(); cursor != running_.end();) {
+      const job_id id = *cursor;
       job& next = jobs_.at(id);
       if (next.split && !last_of_group)
         last_of_group = end_of_group();
       if (next.ready() != 1 || (next.split && next.split->ready_since > *last_of_group)) {
-        ++place;
+        ++cursor;
       } else if (pool_.grow(next.chain, next.target())) {
         in_flight_.push_back({id, 1});
-        ++place;
+        ++cursor;
       } else {
         evict(*running_.rbegin());
         evicted = true;
-        place = running_.lower_bound(id);
+        cursor = running_.lower_bound(id);
       }
     }
     return evicted;
@@ -102,7 +102,7 @@ private:
   /// Half of the budget is the oldest prompt's, so that it ends; the rest goes shortest first, so
   /// that short prompts do not wait for long ones.
   void schedule_prompts() {
-    std::vector<std::pair<std::uint32_t, piece>> prompts; // With their gaps.
+    std::vector<std::pair<std::uint32_t, piece>> prompts; // Each comes after its gap.
     for (const job_id id : running_) {
       job& each = jobs_.at(id);
       if (each.split ? each.ready() < 2

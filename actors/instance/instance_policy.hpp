@@ -12,9 +12,9 @@ namespace troupe {
 
 /// What the events so far require an instance to send. The sender's address is left to it.
 struct instance_mail {
-  /// By dispatcher.
+  /// The reports, by their dispatcher.
   std::map<address, step_report> reports;
-  /// By instance.
+  /// The traffic, by the instance that it is for.
   std::map<address, instance_traffic> traffic;
 };
 
@@ -42,12 +42,13 @@ public:
   /// will.
   virtual std::uint64_t give_back(std::uint64_t /*bytes*/) { return 0; }
 
-  /// Empty if there is nothing to do. Otherwise `complete` must come before the next call.
+  /// Plans a step, which is empty if there is nothing to do. Otherwise `complete` must come before
+  /// the next call.
   virtual step next_step() = 0;
   virtual void complete(step_result result) = 0;
 
   [[nodiscard]] virtual bool idle() const = 0;
-  /// All but the speed and the busy time.
+  /// Its load, apart from what a `step_monitor` measures.
   [[nodiscard]] virtual instance_load load() const = 0;
   /// The step in flight, for the log.
   [[nodiscard]] virtual std::string describe_step() const = 0;

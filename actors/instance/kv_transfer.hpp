@@ -98,7 +98,7 @@ struct sending_progress {
   std::uint64_t read = 0;
   std::uint64_t sent = 0;
   std::uint64_t acknowledged = 0;
-  /// Read from the device; the first has been sent up to `slab_sent`.
+  /// The bytes read from the device, of which the first slab has been sent up to `slab_sent`.
   std::deque<std::string> slabs;
   std::size_t slab_sent = 0;
 };
@@ -110,9 +110,9 @@ public:
 
   using kv_transfers::kv_transfers;
 
-  /// Its offer has been sent.
+  /// Begins a transfer whose offer has been sent.
   void begin(transfer_plan plan, instant now);
-  /// Returns whether the transfer is complete.
+  /// Takes a receipt, and returns whether its transfer is complete.
   bool acknowledge(address from, const kv_receipt& receipt, instant now);
   /// Reads ahead by up to `budget` bytes for each receiver.
   std::vector<page_copy> plan_reads(std::uint64_t budget);
@@ -146,7 +146,7 @@ public:
 
   using kv_transfers::kv_transfers;
 
-  /// The first `cached` pages need not come.
+  /// Begins a transfer whose first `cached` pages need not come.
   void begin(transfer_plan plan, std::size_t cached, instant now);
   /// A chunk that is not the next of a transfer under way is dropped.
   void take(address from, const kv_chunk& chunk, instant now);

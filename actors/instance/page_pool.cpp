@@ -32,7 +32,7 @@ std::string page_pool::next_key(const page_chain& chain, std::span<const token_i
 
 void page_pool::share(page_chain& chain, std::uint32_t cached) {
   if (pages_[cached].users++ == 0) {
-    idle_.erase(pages_[cached].idle_place);
+    idle_.erase(pages_[cached].idle_entry);
     ++used_;
   }
   if (chain.sealed == chain.pages.size()) {
@@ -57,13 +57,13 @@ std::uint32_t page_pool::take_cached(page_chain& chain, std::span<const token_id
 void page_pool::seal(page_chain& chain, std::span<const token_id> computed) {
   while (has_pages_ && (chain.sealed + 1) * page_tokens_ <= computed.size()) {
     const std::uint32_t own = chain.pages[chain.sealed];
-    const auto [place, fresh] = cached_.try_emplace(next_key(chain, computed), own);
+    const auto [entry, fresh] = cached_.try_emplace(next_key(chain, computed), own);
     if (!fresh) { // Another sequence made the same values.
-      share(chain, place->second);
+      share(chain, entry->second);
       continue;
     }
     pages_[own].prefix = ++last_prefix_;
-    pages_[own].key = place->first;
+    pages_[own].key = entry->first;
     ++chain.sealed;
   }
 }
@@ -161,7 +161,7 @@ void page_pool::drop(std::uint32_t id) {
   if (dropped.prefix == 0)
     free_.push_back(id);
   else
-    dropped.idle_place = idle_.insert(idle_.end(), id);
+    dropped.idle_entry = idle_.insert(idle_.end(), id);
 }
 
 void page_pool::release(page_chain& chain) {

@@ -17,7 +17,7 @@ struct page_chain {
   std::vector<std::uint32_t> pages;
   /// The leading pages that are full and in the prefix cache.
   std::size_t sealed = 0;
-  /// In place of `pages`, in a pool that only counts.
+  /// The number of its pages, in a pool that only counts them.
   std::size_t counted = 0;
 };
 
@@ -44,7 +44,7 @@ public:
   /// The pool's capacity stays, as a discarded page is handed out again when no other is free.
   std::vector<page_range> shrink(std::uint64_t pages, std::uint32_t group);
 
-  /// Pages that only the prefix cache holds do not count.
+  /// The number of pages in use, apart from those that only the prefix cache holds.
   [[nodiscard]] std::uint32_t used() const { return used_; }
 
 private:
@@ -53,11 +53,11 @@ private:
     /// Names the whole prefix that ends with this page, and is never reused; 0 unless cached.
     std::uint64_t prefix = 0;
     std::string key;
-    std::list<std::uint32_t>::iterator idle_place;
+    std::list<std::uint32_t>::iterator idle_entry;
   };
 
-  /// Of the page after the sealed ones: the prefix before it, and its very tokens. So a hit is
-  /// exact, with no hash to collide.
+  /// The key of the page after the sealed ones: the prefix before it, and its very tokens. So a hit
+  /// is exact, with no hash to collide.
   [[nodiscard]] std::string next_key(const page_chain& chain,
                                      std::span<const token_id> tokens) const;
   void share(page_chain& chain, std::uint32_t cached);
@@ -71,10 +71,10 @@ private:
   bool has_pages_;
   std::uint32_t used_ = 0;
   std::uint64_t last_prefix_ = 0;
-  /// Grows as pages are first needed, so that memory is touched from the bottom up.
+  /// The table grows as pages are first needed, so that memory is touched from the bottom up.
   std::vector<page> pages_;
   std::vector<std::uint32_t> free_;
-  /// Free too, but with no memory behind them.
+  /// Free pages that have no memory behind them.
   std::vector<std::uint32_t> discarded_;
   /// Cached pages with no user, least recently used first.
   std::list<std::uint32_t> idle_;

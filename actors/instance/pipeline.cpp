@@ -1,35 +1,26 @@
-// A scheduler as one stage of a route. Memory is taken from the first stage to the last, which
-// then tells the first to begin. Rows go down the route, and each token drawn returns to the first.
+#include "actors/instance/pipeline.hpp"
 
-#include "actors/instance/scheduler.hpp"
-
-#include <cstring>
 #include <utility>
 
 namespace troupe {
 
-void scheduler::pass_start_on(job& admitted) {
+void pipeline::pass_start_on(job& admitted, std::uint32_t cached) {
   stage_state& split = *admitted.split;
-  const std::uint32_t cached = pool_.take_cached(admitted.chain, admitted.reusable());
   if (split.is_last()) {
     if (admitted.work.tokens.size() == admitted.work.prompt_tokens)
       admitted.unreported_hits = cached;
-    mail_.traffic[split.stages.front().instance].ready.push_back({admitted.key, cached});
+    to_first(admitted).ready.push_back({admitted.key, cached});
     return;
   }
   split.told_next = true;
-  mail_.traffic[split.stages[split.stage_index + 1].instance].starts.push_back(
+  to_next(admitted).starts.push_back(
       {admitted.key, split.stages, split.stage_index + 1, admitted.work, cached});
 }
 
 /// A stage that has more cached than the route does computes it again, for the stages after it. It
 /// writes the shared pages with the values that they already have.
-void scheduler::take_ready(const route_ready& ready) {
-  const job_id id = find(ready.key);
-  if (!running_.contains(id))
-    return;
-  job& first = jobs_.at(id);
-  if (!first.split || first.split->stage_index != 0 || first.split->flowing ||
+void pipeline::take_ready(job& first, const route_ready& ready) {
+  if (!first.split->is_first() || first.split->flowing ||
       ready.cached > first.chain.sealed * limits_.page_tokens)
     return;
   first.computed = ready.cached;
@@ -37,13 +28,16 @@ void scheduler::take_ready(const route_ready& ready) {
   first.split->ready_since = ++inputs_;
 }
 
-void scheduler::take_rows(stage_rows rows) {
-  const job_id id = find(rows.key);
-  if (!running_.contains(id) || !jobs_.at(id).split)
-    return;
-  job& taker = jobs_.at(id);
+void pipeline::pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made) {
+  const auto end = source.work.tokens.begin() + source.computed;
+  to_next(source).rows.push_back(
+      {source.key, source.computed - tokens, {end - tokens, end}, {std::move(made)}});
+}
+
+pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
   stage_state& split = *taker.split;
   sequence& work = taker.work;
+  std::vector<float>& values = rows.activations.values;
   if (!std::exchange(split.flowing, true))
     taker.computed = split.supplied = std::min(
         rows.position, static_cast<std::uint32_t>(taker.chain.sealed) * limits_.page_tokens);
@@ -51,88 +45,67 @@ void scheduler::take_rows(stage_rows rows) {
   // Only a decode brings a token that is new, and only one.
   const bool is_new =
       end == work.tokens.size() + 1 && rows.tokens.size() == 1 && taker.computed == rows.position;
-  if (split.stage_index == 0 || rows.position != split.supplied || end >= work.end ||
-      (end > work.tokens.size() && !is_new) ||
-      rows.activations.size() != rows.tokens.size() * limits_.width * sizeof(float)) {
-    requeue_job(id, requeue::failed, "its stages disagree about the activations");
-    return;
-  }
-  if (end > limits_.context) {
-    requeue_job(id, requeue::moved, "");
-    return;
-  }
+  if (split.is_first() || rows.position != split.supplied || end >= work.end ||
+      (end > work.tokens.size() && !is_new) || values.size() != rows.tokens.size() * limits_.width)
+    return rows_verdict::malformed;
+  if (end > limits_.context)
+    return rows_verdict::too_long;
   if (is_new)
     work.tokens.push_back(rows.tokens.front());
   if (split.rows.empty())
-    split.rows = std::move(rows.activations);
+    split.rows = std::move(values);
   else
-    split.rows += rows.activations;
+    split.rows.insert(split.rows.end(), values.begin(), values.end());
   split.supplied = static_cast<std::uint32_t>(end);
   split.ready_since = ++inputs_;
+  return rows_verdict::taken;
 }
 
-void scheduler::take_token(const drawn_token& drawn) {
-  const job_id id = find(drawn.key);
-  if (!running_.contains(id))
-    return;
-  job& first = jobs_.at(id);
-  if (!first.split || first.split->stage_index != 0 || first.gap() != 0 ||
-      static_cast<std::uint32_t>(drawn.token) >= limits_.vocabulary)
-    return;
-  first.work.tokens.push_back(drawn.token);
-  first.work.reported = static_cast<std::uint32_t>(first.work.tokens.size());
-  first.split->ready_since = ++inputs_;
-  go_on(id);
-}
-
-std::vector<float> scheduler::take_input(stage_state& split, std::uint32_t tokens) const {
-  std::vector<float> input(std::size_t{tokens} * limits_.width);
-  const std::size_t bytes = input.size() * sizeof(float);
-  split.rows.copy(reinterpret_cast<char*>(input.data()), bytes, split.taken);
-  split.taken += bytes;
+std::vector<float> pipeline::take_input(job& taker, std::uint32_t tokens) const {
+  stage_state& split = *taker.split;
+  const std::size_t count = std::size_t{tokens} * limits_.width;
+  if (count == split.rows.size())
+    return std::exchange(split.rows, {});
+  const float* first = split.rows.data() + split.taken;
+  std::vector<float> input(first, first + count);
+  split.taken += count;
   if (split.taken * 2 >= split.rows.size())
-    split.rows = split.rows.substr(std::exchange(split.taken, 0));
+    split.rows =
+        std::vector(split.rows.begin() + static_cast<std::ptrdiff_t>(std::exchange(split.taken, 0)),
+                    split.rows.end());
   return input;
 }
 
-void scheduler::pass_rows_on(const job& source, std::uint32_t tokens,
-                             const std::vector<float>& made) {
-  const auto end = source.work.tokens.begin() + source.computed;
-  mail_.traffic[source.split->stages[source.split->stage_index + 1].instance].rows.push_back(
-      {source.key,
-       source.computed - tokens,
-       {end - tokens, end},
-       {reinterpret_cast<const char*>(made.data()), made.size() * sizeof(float)}});
+void pipeline::pass_token_back(const job& last) {
+  to_first(last).drawn.push_back({last.key, last.work.tokens.back()});
 }
 
-/// It counts as served only when its last run ends.
-void scheduler::take_pause(const sequence_key& key) {
-  const job_id id = find(key);
-  if (id == 0 || !jobs_.at(id).split)
-    return;
-  job& paused = jobs_.at(id);
-  paused.answered = false;
-  pass_pause_on(paused);
-  remove(id);
+bool pipeline::take_token(job& first, token_id token) {
+  if (!first.split->is_first() || first.gap() != 0 ||
+      static_cast<std::uint32_t>(token) >= limits_.vocabulary)
+    return false;
+  first.work.tokens.push_back(token);
+  first.work.reported = static_cast<std::uint32_t>(first.work.tokens.size());
+  first.split->ready_since = ++inputs_;
+  return true;
 }
 
-void scheduler::pass_pause_on(job& paused) {
-  if (paused.split && std::exchange(paused.split->told_next, false))
-    mail_.traffic[paused.split->stages[paused.split->stage_index + 1].instance].pauses.push_back(
-        paused.key);
+void pipeline::pass_end_back(const job& last) {
+  to_first(last).ends.push_back(last.key);
 }
 
-/// The end follows the start down the route, so it cannot overtake it.
-void scheduler::leave_route(job& leaving) {
-  stage_state& split = *leaving.split;
-  if (std::exchange(split.told_next, false))
-    mail_.traffic[split.stages[split.stage_index + 1].instance].ends.push_back(leaving.key);
-  split.flowing = false;
+void pipeline::pass_pause_on(job& paused) {
+  if (std::exchange(paused.split->told_next, false))
+    to_next(paused).pauses.push_back(paused.key);
 }
 
-address scheduler::lost_neighbour(const job& part, address lost) {
-  if (!part.split)
-    return {};
+void pipeline::leave(job& leaving) {
+  if (std::exchange(leaving.split->told_next, false))
+    to_next(leaving).ends.push_back(leaving.key);
+  leaving.split->flowing = false;
+}
+
+address pipeline::lost_neighbour(const job& part, address lost) {
   const route& ring = part.split->stages;
   for (const std::size_t offset : {std::size_t{1}, ring.size() - 1})
     if (const address other = ring[(part.split->stage_index + offset) % ring.size()].instance;

@@ -18,15 +18,15 @@ public:
       : scheduler(limits), preempts_(settings.scheduler == scheduler_kind::splitwise),
         max_tasks_(settings.scheduler == scheduler_kind::fifo ? 1 : limits.batch_size),
         max_weight_(preempts_ ? limits.batch_tokens : std::numeric_limits<std::uint64_t>::max()),
-        max_passes_(settings.max_preemptions) {}
+        max_skips_(settings.max_preemptions) {}
 
 private:
   struct task {
     bool reserved = false;
     /// The selections that have left it out; while it is outside, those until `outside_since`.
-    std::int64_t passes = 0;
+    std::int64_t skips = 0;
     std::optional<std::int64_t> outside_since;
-    std::optional<std::list<job_id>::iterator> preempted_place;
+    std::optional<std::list<job_id>::iterator> preempted_entry;
     /// The last selection that took it.
     std::int64_t taken_by = -1;
   };
@@ -48,7 +48,7 @@ private:
 
   void on_release() override { woken_ = woken_ || (!outside_.empty() && has_room()); }
 
-  /// For a decode.
+  /// Whether the batch has room for one more decode.
   [[nodiscard]] bool has_room() const {
     return batch_.size() < max_tasks_ && weight_ < max_weight_;
   }
@@ -64,17 +64,17 @@ private:
   void put_outside(job_id id, task& left) {
     left.outside_since = selections_;
     outside_.insert(id);
-    by_passes_.emplace(selections_ - left.passes, id);
+    by_skips_.emplace(selections_ - left.skips, id);
   }
 
   void bring_inside(job_id id, task& taken) {
     if (const auto since = std::exchange(taken.outside_since, std::nullopt)) {
       outside_.erase(id);
-      by_passes_.erase({*since - taken.passes, id});
-      taken.passes += selections_ - *since;
+      by_skips_.erase({*since - taken.skips, id});
+      taken.skips += selections_ - *since;
     }
-    if (const auto place = std::exchange(taken.preempted_place, std::nullopt))
-      preempted_.erase(*place);
+    if (const auto entry = std::exchange(taken.preempted_entry, std::nullopt))
+      preempted_.erase(*entry);
   }
 
   void plan() override {
@@ -100,7 +100,7 @@ private:
     take_while_they_fit(batch_);
     take_while_they_fit(outside_);
     // Memory that a transfer holds will come free by itself.
-    if (taken_.empty() && !outside_.empty() && sender_.size() + receiver_.size() == 0)
+    if (taken_.empty() && !outside_.empty() && handover_.idle())
       break_deadlock();
     form_batch();
     woken_ = false;
@@ -114,14 +114,14 @@ private:
   }
 
   void take_starved() {
-    std::vector<std::pair<std::int64_t, job_id>> starved; // With minus their passes.
-    for (auto next = by_passes_.begin(); next != by_passes_.end() && starved.size() < max_tasks_ &&
-                                         selections_ - next->first >= max_passes_;
+    std::vector<std::pair<std::int64_t, job_id>> starved; // Negated counts sort the worst first.
+    for (auto next = by_skips_.begin(); next != by_skips_.end() && starved.size() < max_tasks_ &&
+                                        selections_ - next->first >= max_skips_;
          ++next)
       starved.emplace_back(next->first - selections_, next->second);
     for (const job_id id : batch_)
-      if (const std::int64_t passes = tasks_.at(id).passes; passes >= max_passes_)
-        starved.emplace_back(-passes, id);
+      if (const std::int64_t skips = tasks_.at(id).skips; skips >= max_skips_)
+        starved.emplace_back(-skips, id);
     std::ranges::sort(starved);
     for (const auto& [rank, id] : starved) {
       const verdict outcome = take(id);
@@ -187,7 +187,7 @@ private:
         continue;
       }
       put_outside(id, each);
-      each.preempted_place = preempted_.insert(preempted_.end(), id);
+      each.preempted_entry = preempted_.insert(preempted_.end(), id);
       ++preemptions_;
     }
     for (const job_id id : taken_) {
@@ -205,21 +205,21 @@ private:
   bool preempts_;
   std::size_t max_tasks_;
   std::uint64_t max_weight_;
-  std::int64_t max_passes_;
+  std::int64_t max_skips_;
 
   std::unordered_map<job_id, task> tasks_;
   std::vector<job_id> batch_;
-  /// Those of the batch that are prompts.
+  /// The batch's tasks that are prompts.
   std::vector<job_id> prompts_;
   std::uint64_t weight_ = 0;
   /// Tasks that are not in the batch: oldest first, and most passed over first.
   std::set<job_id> outside_;
-  std::set<std::pair<std::int64_t, job_id>> by_passes_;
+  std::set<std::pair<std::int64_t, job_id>> by_skips_;
   std::list<job_id> preempted_;
   std::int64_t selections_ = 0;
   bool woken_ = false;
 
-  /// Of the selection under way.
+  /// The tasks that the selection under way has taken.
   std::vector<job_id> taken_;
   /// A starved task that lacks memory; nothing younger may reserve any.
   std::optional<job_id> memory_waiter_;

@@ -19,8 +19,8 @@ std::uint32_t reply_left(const sequence& work) {
 } // namespace
 
 scheduler::scheduler(const engine_limits& limits)
-    : limits_(limits), pool_(limits.pages, limits.page_tokens, limits.has_pages), sender_(limits),
-      receiver_(limits) {
+    : limits_(limits), pool_(limits.pages, limits.page_tokens, limits.has_pages),
+      handover_(limits_, mail_.traffic), pipeline_(limits_, mail_.traffic) {
   ensure(limits.batch_size <= limits.batch_tokens, "every running decode fits in a step");
   ensure(limits.context <= std::uint64_t{limits.pages} * limits.page_tokens,
          "a sequence that runs alone fits the pool");
@@ -41,18 +41,25 @@ const char* scheduler::problem_with(const sequence& work) const {
   return nullptr;
 }
 
-scheduler::job_id scheduler::add_job(const sequence_key& key, sequence work, layer_range layers) {
+job* scheduler::add_job(const sequence_key& key, sequence work, layer_range layers) {
   if (!by_key_.try_emplace(key, ++last_job_).second)
-    return 0;
-  auto sampling = std::make_shared<const sampling_options>(work.sampling);
-  page_chain chain{layers, work.cache_salt};
-  jobs_[last_job_] = {key, std::move(work), std::move(sampling), std::move(chain)};
-  return last_job_;
+    return nullptr;
+  job& added = jobs_[last_job_] = {last_job_, key, std::move(work)};
+  added.sampling = std::make_shared<const sampling_options>(added.work.sampling);
+  added.chain = {layers, added.work.cache_salt};
+  if (added.sampling->needs_history())
+    added.history = std::make_shared<std::vector<token_id>>();
+  return &added;
 }
 
-scheduler::job_id scheduler::find(const sequence_key& key) const {
+job* scheduler::find(const sequence_key& key) {
   const auto found = by_key_.find(key);
-  return found == by_key_.end() ? 0 : found->second;
+  return found == by_key_.end() ? nullptr : &jobs_.at(found->second);
+}
+
+job* scheduler::find_stage(const sequence_key& key) {
+  job* found = find(key);
+  return found != nullptr && found->split && running_.contains(found->id) ? found : nullptr;
 }
 
 void scheduler::start(stage_start order, address decode_instance) {
@@ -68,13 +75,12 @@ void scheduler::start(stage_start order, address decode_instance) {
                                 : "The route does not match the layers of its instance.") {
     mail_.reports[order.key.dispatcher].updates.push_back(
         {.lease = order.key.lease, .failure = problem});
-  } else if (const job_id id = add_job(order.key, std::move(order.work), layers)) {
-    job& added = jobs_.at(id);
-    added.partner = decode_instance;
+  } else if (job* added = add_job(order.key, std::move(order.work), layers)) {
+    added->partner = decode_instance;
     if (!whole)
-      added.split =
+      added->split =
           std::make_unique<stage_state>(std::move(order.stages), order.stage_index, order.cached);
-    enqueue(id);
+    enqueue(added->id);
   }
 }
 
@@ -83,55 +89,117 @@ void scheduler::apply(orders received) {
     start({{received.from, order.lease}, std::move(order.stages), 0, std::move(order.work)},
           order.decode_instance);
   for (const auto& [lease, credit] : received.credits)
-    if (const job_id id = find({received.from, lease})) {
-      job& credited = jobs_.at(id);
-      credited.work.credit = credit;
-      if (!running_.contains(id) && !waiting_.contains(id) &&
-          credited.transfer == transfer_side::none)
-        enqueue(id);
+    if (job* credited = find({received.from, lease})) {
+      credited->work.credit = credit;
+      if (!running_.contains(credited->id) && !waiting_.contains(credited->id) &&
+          credited->transfer == transfer_side::none)
+        enqueue(credited->id);
     }
   for (const lease_id lease : received.cancels)
-    if (const job_id id = find({received.from, lease}))
-      remove(id);
+    if (const job* cancelled = find({received.from, lease}))
+      remove(cancelled->id);
   move_transfers();
 }
 
 void scheduler::receive(instance_traffic&& received) {
   // Once a sequence has been taken over, its dispatcher no longer watches the sender.
   for (const sequence_key& key : received.ends)
-    if (const job_id id = find(key);
-        id != 0 && (jobs_.at(id).split || jobs_.at(id).partner == received.from))
-      remove(id);
+    if (const job* ended = find(key);
+        ended != nullptr && (ended->split || ended->partner == received.from))
+      remove(ended->id);
+  take_stage_traffic(received);
+  take_transfer_traffic(received);
+  move_transfers();
+}
+
+void scheduler::take_stage_traffic(instance_traffic& received) {
   for (const sequence_key& key : received.pauses)
-    take_pause(key);
+    if (job* paused = find(key); paused != nullptr && paused->split) {
+      paused->answered = false; // It counts as served only when its last run ends.
+      pipeline_.pass_pause_on(*paused);
+      remove(paused->id);
+    }
   for (stage_start& order : received.starts)
     start(std::move(order), {});
   for (const route_ready& ready : received.ready)
-    take_ready(ready);
+    if (job* first = find_stage(ready.key))
+      pipeline_.take_ready(*first, ready);
   for (stage_rows& rows : received.rows)
-    take_rows(std::move(rows));
+    if (job* taker = find_stage(rows.key)) {
+      const pipeline::rows_verdict verdict = pipeline_.take_rows(*taker, std::move(rows));
+      if (verdict == pipeline::rows_verdict::malformed)
+        requeue_job(taker->id, requeue::failed, "its stages disagree about the activations");
+      else if (verdict == pipeline::rows_verdict::too_long)
+        requeue_job(taker->id, requeue::moved, "");
+    }
   for (const drawn_token& drawn : received.drawn)
-    take_token(drawn);
+    if (job* first = find_stage(drawn.key);
+        first != nullptr && pipeline_.take_token(*first, drawn.token))
+      go_on(*first);
+}
+
+void scheduler::take_transfer_traffic(instance_traffic& received) {
   for (kv_offer& offered : received.offers)
-    take_offer(received.from, std::move(offered));
+    if (problem_with(offered.work) != nullptr || !handover_.fits(offered))
+      mail_.reports[offered.key.dispatcher].updates.push_back(
+          {.lease = offered.key.lease,
+           .failure = "its keys and values do not fit its decode instance",
+           .requeued = requeue::moved});
+    else if (job* added = add_job(offered.key, std::move(offered.work), limits_.layers))
+      handover_.take_offer(*added, received.from);
   for (const kv_chunk& chunk : received.chunks)
-    receiver_.take(received.from, chunk, now_);
+    handover_.take_chunk(received.from, chunk, now_);
   for (const kv_receipt& receipt : received.receipts)
-    take_receipt(received.from, receipt);
+    if (handover_.take_receipt(received.from, receipt, now_)) {
+      job& sent = *find(receipt.key);
+      sent.partner = {}; // It goes on there, so no end is sent.
+      remove(sent.id);
+    }
+}
+
+void scheduler::move_transfers() {
+  while (job* oldest = handover_.oldest_offer()) {
+    pool_.take_cached(oldest->chain, oldest->reusable());
+    if (!reserve(*oldest)) {
+      pool_.release(oldest->chain);
+      break;
+    }
+    handover_.accept(*oldest, now_);
+  }
+  for (const sequence_key& key : handover_.exchange(now_)) {
+    job& arrived = *find(key);
+    arrived.partner = {};
+    arrived.transfer = transfer_side::none;
+    arrived.computed = arrived.work.reported - 1;
+    arrived.evicted = true; // Hits on its prompt are no news to its client.
+    pool_.seal(arrived.chain, arrived.reusable());
+    note_answered(arrived);
+    running_.insert(arrived.id);
+    on_takeover(arrived.id);
+    report(arrived, {.taken_over = true});
+  }
+}
+
+void scheduler::advance(instant now) {
+  now_ = now;
+  if (next_deadline().value_or(instant::max()) > now)
+    return;
+  for (const sequence_key& key : handover_.overdue(now))
+    requeue_job(by_key_.at(key), requeue::moved, "its KV transfer stood still");
   move_transfers();
 }
 
 void scheduler::drop(address lost) {
-  for (auto place = by_key_.begin(); place != by_key_.end();) {
-    const auto [key, id] = *place++;
-    const job& each = jobs_.at(id);
-    const bool needs_partner = each.transfer != transfer_side::none && !receiver_.has_all(key);
-    const address needed =
-        needs_partner && lost.covers(each.partner) ? each.partner : lost_neighbour(each, lost);
-    if (lost.covers(key.dispatcher))
-      remove(id);
+  for (auto next = by_key_.begin(); next != by_key_.end();) {
+    const job& each = jobs_.at((next++)->second);
+    address needed = each.split ? pipeline::lost_neighbour(each, lost) : address{};
+    if (handover_.needs_partner(each) && lost.covers(each.partner))
+      needed = each.partner;
+    if (lost.covers(each.key.dispatcher))
+      remove(each.id);
     else if (needed.is_set())
-      requeue_job(id, requeue::failed, "another instance of its route lost touch with it", needed);
+      requeue_job(each.id, requeue::failed, "another instance of its route lost touch with it",
+                  needed);
   }
   move_transfers();
 }
@@ -190,7 +258,7 @@ void scheduler::admit(job_id id) {
   running_.insert(waiting_.extract(id));
   count_waiting(admitted, -1);
   if (admitted.split)
-    pass_start_on(admitted);
+    pipeline_.pass_start_on(admitted, pool_.take_cached(admitted.chain, admitted.reusable()));
 }
 
 void scheduler::unschedule(job_id id) {
@@ -206,10 +274,12 @@ void scheduler::unschedule(job_id id) {
 void scheduler::set_aside(job_id id) {
   job& leaving = jobs_.at(id);
   unschedule(id);
-  if (leaving.transfer != transfer_side::none)
-    leave_transfer(id);
+  if (leaving.transfer != transfer_side::none) {
+    handover_.leave(leaving);
+    on_release();
+  }
   if (leaving.split)
-    leave_route(leaving);
+    pipeline_.leave(leaving);
   pool_.release(leaving.chain);
   leaving.computed = 0;
   leaving.evicted = true;
@@ -228,7 +298,7 @@ void scheduler::evict(job_id id) {
 void scheduler::remove(job_id id) {
   set_aside(id);
   const job& removed = jobs_.at(id);
-  totals_.served += removed.answered ? 1 : 0;
+  served_ += removed.answered ? 1 : 0;
   by_key_.erase(removed.key);
   jobs_.erase(id);
 }
@@ -255,14 +325,17 @@ step_entry scheduler::entry_for(job& source, std::uint32_t tokens) const {
                    .pages = source.chain.pages,
                    .sampling = source.sampling,
                    .prompt_tokens = work.prompt_tokens};
-  if (source.split && source.split->stage_index > 0)
-    entry.activations = take_input(*source.split, tokens);
+  if (source.split && !source.split->is_first())
+    entry.activations = pipeline_.take_input(source, tokens);
   if (source.split && !source.split->is_last())
     return entry;
   entry.successors = between(work.reported, std::min(end + 1, known));
   entry.samples = end == known;
-  if (entry.samples && source.sampling->needs_history())
-    entry.history = work.tokens;
+  if (entry.samples && source.history) {
+    source.history->insert(source.history->end(), work.tokens.begin() + std::ssize(*source.history),
+                           work.tokens.end());
+    entry.history = source.history;
+  }
   return entry;
 }
 
@@ -281,18 +354,22 @@ std::uint64_t scheduler::give_back(std::uint64_t bytes) {
 /// Copies and arithmetic take turns.
 step scheduler::next_step() {
   ensure(in_flight_.empty(), "one step runs at a time");
-  const bool copied_last = copying_;
-  step planned = copied_last ? step{} : plan_copies();
-  if (planned.empty())
+  const auto plan_copies = [this] {
+    return handover_.plan_copies(!running_.empty() || !waiting_.empty());
+  };
+  page_copies copies = copying_ ? page_copies{} : plan_copies();
+  if (copies.empty())
     plan();
-  if (copied_last && in_flight_.empty())
-    planned = plan_copies();
-  copying_ = !planned.empty();
-  planned.discards = std::exchange(discards_, {});
-  planned.entries.reserve(in_flight_.size());
+  if (copying_ && in_flight_.empty())
+    copies = plan_copies();
+  copying_ = !copies.empty();
+  if (copying_)
+    return {std::move(copies), std::exchange(discards_, {})};
+  forward_pass pass;
+  pass.reserve(in_flight_.size());
   for (const auto& [id, tokens] : in_flight_)
-    planned.entries.push_back(entry_for(jobs_.at(id), tokens));
-  return planned;
+    pass.push_back(entry_for(jobs_.at(id), tokens));
+  return {std::move(pass), std::exchange(discards_, {})};
 }
 
 void scheduler::complete(step_result result) {
@@ -303,7 +380,7 @@ void scheduler::complete(step_result result) {
     if (!jobs_.contains(id))
       continue;
     if (result.failure.empty()) {
-      finish_piece(in_flight_[index], std::move(result.entries[index]));
+      finish_piece(jobs_.at(id), in_flight_[index].tokens, std::move(result.entries[index]));
     } else {
       report(jobs_.at(id), {.failure = result.failure});
       remove(id);
@@ -311,17 +388,20 @@ void scheduler::complete(step_result result) {
   }
   in_flight_.clear();
   if (copying_)
-    finish_copies(std::move(result));
+    handover_.finish_copies(std::move(result.read));
+  if (copying_ && !result.failure.empty())
+    for (auto next = by_key_.begin(); next != by_key_.end();)
+      if (const job_id id = (next++)->second; jobs_.at(id).transfer != transfer_side::none)
+        requeue_job(id, requeue::failed, result.failure);
   move_transfers();
 }
 
-void scheduler::finish_piece(const piece& done, entry_result result) {
-  job& owner = jobs_.at(done.id);
+void scheduler::finish_piece(job& owner, std::uint32_t tokens, entry_result result) {
   sequence& work = owner.work;
-  owner.computed += done.tokens;
+  owner.computed += tokens;
   pool_.seal(owner.chain, std::span(work.tokens).first(owner.computed));
   if (owner.split && !owner.split->is_last()) {
-    pass_rows_on(owner, done.tokens, result.activations);
+    pipeline_.pass_rows_on(owner, tokens, std::move(result.activations));
     if (owner.gap() == 0)
       note_answered(owner);
     return;
@@ -345,26 +425,26 @@ void scheduler::finish_piece(const piece& done, entry_result result) {
   if (stuck || work.reported == work.end ||
       (drew && std::ranges::count(work.stop_tokens, work.tokens.back()) > 0)) {
     if (owner.split)
-      mail_.traffic[owner.split->stages.front().instance].ends.push_back(owner.key);
-    remove(done.id);
+      pipeline_.pass_end_back(owner);
+    remove(owner.id);
   } else if (drew) {
-    go_on(done.id);
+    go_on(owner);
   }
 }
 
-/// For a job that has just gained a token, and is not finished.
-void scheduler::go_on(job_id id) {
-  job& next = jobs_.at(id);
+/// Decides what becomes of a job that has just gained a token, and is not finished.
+void scheduler::go_on(job& next) {
   if (next.work.reported >= limits_.context) { // A larger instance can go on with it.
-    requeue_job(id, requeue::moved, "");
+    requeue_job(next.id, requeue::moved, "");
   } else if (next.split && next.split->is_last()) {
-    mail_.traffic[next.split->stages.front().instance].drawn.push_back(
-        {next.key, next.work.tokens.back()});
+    pipeline_.pass_token_back(next);
   } else if (next.partner.is_set()) {
-    offer(id);
+    unschedule(next.id);
+    handover_.offer(next, now_);
   } else if (next.work.reported >= next.work.credit) {
-    pass_pause_on(next);
-    set_aside(id); // A slow reader holds neither pages nor a place.
+    if (next.split)
+      pipeline_.pass_pause_on(next);
+    set_aside(next.id); // A slow reader holds neither pages nor a slot.
   }
 }
 
@@ -379,9 +459,10 @@ std::string scheduler::describe_step() const {
 }
 
 instance_load scheduler::load() const {
-  instance_load load = totals_;
+  instance_load load = handover_.totals();
+  load.served = served_;
   load.running = static_cast<std::uint32_t>(running_.size());
-  load.waiting = static_cast<std::uint32_t>(jobs_.size() - running_.size() - sender_.size());
+  load.waiting = static_cast<std::uint32_t>(jobs_.size() - running_.size() - handover_.sending());
   load.kv_used_tokens = std::uint64_t{pool_.used()} * limits_.page_tokens;
   load.recent_prefixes = recent_prefixes_;
   load.preemptions = preemptions_;

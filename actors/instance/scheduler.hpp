@@ -1,23 +1,24 @@
 #pragma once
 
 #include "actors/instance/instance_policy.hpp"
-#include "actors/instance/kv_transfer.hpp"
-#include "actors/instance/page_pool.hpp"
+#include "actors/instance/kv_handover.hpp"
+#include "actors/instance/pipeline.hpp"
 #include "config/configuration.hpp"
 
 #include <set>
 
 namespace troupe {
 
-/// An instance's sequences and their pages. A sequence is the gap between its known and its
-/// computed tokens, whether it is a prompt, a decode or a replay. A subclass decides what goes into
-/// each step, and how much memory a sequence takes ahead of need.
+/// An instance's jobs and their pages. A subclass decides what goes into each step, and how much
+/// memory a job takes ahead of need.
 class scheduler : public instance_policy {
 public:
   explicit scheduler(const engine_limits& limits);
 
   void advance(instant now) final;
-  [[nodiscard]] std::optional<instant> next_deadline() const final;
+  [[nodiscard]] std::optional<instant> next_deadline() const final {
+    return handover_.next_deadline();
+  }
   void apply(orders received) final;
   void receive(instance_traffic&& received) final;
   void drop(address lost) final;
@@ -30,64 +31,6 @@ public:
   [[nodiscard]] std::string describe_step() const final;
 
 protected:
-  /// Counts arrivals, so a lower one is older.
-  using job_id = std::uint64_t;
-
-  /// A job's part in a route of several stages.
-  struct stage_state {
-    route stages;
-    std::uint32_t stage_index = 0;
-    /// What the stages before it have cached.
-    std::uint32_t cached_before = 0;
-    bool told_next = false;
-    /// Every stage has given it memory, and `computed` is where they all start.
-    bool flowing = false;
-    /// After the first stage: its input, from `taken` on.
-    std::string rows;
-    std::size_t taken = 0;
-    std::uint32_t supplied = 0;
-    /// Orders the jobs by when their input came.
-    std::uint64_t ready_since = 0;
-
-    [[nodiscard]] bool is_last() const { return stage_index + 1 == stages.size(); }
-  };
-
-  enum class transfer_side : std::uint8_t { none, sending, offered, receiving };
-
-  struct job {
-    sequence_key key;
-    sequence work;
-    std::shared_ptr<const sampling_options> sampling;
-    page_chain chain;
-    std::uint32_t computed = 0;
-    std::uint32_t unreported_hits = 0;
-    bool evicted = false;
-    bool answered = false;
-    /// Null for a whole model.
-    std::unique_ptr<stage_state> split;
-    /// Where its keys and values are to go, or come from.
-    address partner;
-    transfer_side transfer = transfer_side::none;
-
-    /// The last token of a sequence is nobody's input.
-    [[nodiscard]] std::uint32_t target() const {
-      return std::min(static_cast<std::uint32_t>(work.tokens.size()), work.end - 1);
-    }
-    [[nodiscard]] std::uint32_t gap() const { return target() - computed; }
-    /// The part of the gap whose input is here.
-    [[nodiscard]] std::uint32_t ready() const {
-      if (split && !split->flowing)
-        return 0;
-      return split && split->stage_index > 0 ? split->supplied - computed : gap();
-    }
-    /// The row before the next position to report must be computed, to have its logits.
-    [[nodiscard]] std::span<const token_id> reusable() const {
-      const std::uint32_t most = work.reported - 1;
-      return std::span(work.tokens)
-          .first(split && split->stage_index > 0 ? std::min(most, split->cached_before) : most);
-    }
-  };
-
   struct piece {
     job_id id;
     std::uint32_t tokens;
@@ -98,18 +41,19 @@ protected:
   [[nodiscard]] virtual bool takes_stages() const { return false; }
   /// Gives pages to a job whose keys and values are to come from elsewhere, if there is room.
   virtual bool reserve(job& incoming) = 0;
-  /// A job has entered `waiting_`; has entered `running_` with its prompt done elsewhere; or has
-  /// left both.
+  /// A job has entered `waiting_`.
   virtual void on_arrival(job_id) {}
+  /// A job whose prompt was done elsewhere has entered `running_`.
   virtual void on_takeover(job_id) {}
+  /// A job has left `waiting_` or `running_`, and is in neither.
   virtual void on_leave(job_id) {}
   /// A transfer has let go of its pages.
   virtual void on_release() {}
 
-  /// Moves it from `waiting_` to `running_`.
+  /// Moves a job from `waiting_` to `running_`.
   void admit(job_id id);
   void take_cached(job& taker);
-  /// Frees its pages, and has it replayed.
+  /// Frees a job's pages, and has it replayed.
   void evict(job_id id);
 
   engine_limits limits_;
@@ -119,21 +63,26 @@ protected:
   std::set<job_id> running_;
   std::set<job_id> waiting_;
   std::vector<piece> in_flight_;
-  kv_sender sender_;
-  kv_receiver receiver_;
+  kv_handover handover_;
   std::uint64_t preemptions_ = 0;
 
 private:
   [[nodiscard]] const char* problem_with(const sequence& work) const;
-  /// Returns 0 if it has that key already.
-  job_id add_job(const sequence_key& key, sequence work, layer_range layers);
-  /// 0 for none.
-  [[nodiscard]] job_id find(const sequence_key& key) const;
+  /// Returns the new job, or null if there is one with that key already.
+  job* add_job(const sequence_key& key, sequence work, layer_range layers);
+  /// The job with that key, or null.
+  [[nodiscard]] job* find(const sequence_key& key);
+  /// The job with that key if it is running as a stage, or else null.
+  [[nodiscard]] job* find_stage(const sequence_key& key);
   void start(stage_start order, address decode_instance);
+  void take_stage_traffic(instance_traffic& received);
+  void take_transfer_traffic(instance_traffic& received);
+  void move_transfers();
+
   [[nodiscard]] step_entry entry_for(job& source, std::uint32_t tokens) const;
   void report(const job& source, sequence_update update);
-  void finish_piece(const piece& done, entry_result result);
-  void go_on(job_id id);
+  void finish_piece(job& owner, std::uint32_t tokens, entry_result result);
+  void go_on(job& next);
   void note_answered(job& done);
   void count_waiting(const job& counted, int sign);
   void enqueue(job_id id);
@@ -142,49 +91,26 @@ private:
   void remove(job_id id);
   void requeue_job(job_id id, requeue how, std::string reason, address culprit = {});
 
-  // scheduler_stages.cpp
-  void pass_start_on(job& admitted);
-  void take_ready(const route_ready& ready);
-  void take_rows(stage_rows rows);
-  void take_token(const drawn_token& drawn);
-  [[nodiscard]] std::vector<float> take_input(stage_state& split, std::uint32_t tokens) const;
-  void pass_rows_on(const job& source, std::uint32_t tokens, const std::vector<float>& made);
-  void take_pause(const sequence_key& key);
-  void pass_pause_on(job& paused);
-  void leave_route(job& leaving);
-  [[nodiscard]] static address lost_neighbour(const job& part, address lost);
-
-  // scheduler_transfers.cpp
-  void offer(job_id id);
-  void take_offer(address from, kv_offer offered);
-  void take_receipt(address from, const kv_receipt& receipt);
-  void move_transfers();
-  [[nodiscard]] step plan_copies();
-  void finish_copies(step_result result);
-  void leave_transfer(job_id id);
-
-  /// Ordered, unlike `jobs_`, so it is the one to walk.
+  pipeline pipeline_;
+  /// The jobs in a fixed order, which `jobs_` lacks.
   std::map<sequence_key, job_id> by_key_;
-  /// Of `waiting_`, by front door, so that `load` need not walk the queue.
+  /// The work in `waiting_` by front door, so that `load` need not walk the queue.
   std::map<std::uint64_t, backlog> waiting_work_;
-  /// Offers that there is no room for yet.
-  std::set<job_id> offered_;
+  /// Whether the step in flight, or else the last one, copies pages.
   bool copying_ = false;
-  /// For the next step, which is the first that could write these pages again.
+  /// Pages for the next step to discard, which is the first that could write them again.
   std::vector<page_range> discards_;
   std::vector<std::uint64_t> recent_prefixes_;
   instant now_{};
   job_id last_job_ = 0;
-  std::uint64_t inputs_ = 0;
-  /// The counters alone.
-  instance_load totals_;
+  std::uint64_t served_ = 0;
 };
 
 /// Each step first advances every decode, then spends the rest of a token budget on pieces of
 /// prompts. Pages are taken as needed; when they run out, the newest sequence is evicted.
 std::unique_ptr<scheduler> make_chunked_scheduler(const engine_limits& limits);
 
-/// `fifo`, `orca` or `splitwise`: a prompt takes one step, and memory is reserved whole.
+/// Under `fifo`, `orca` and `splitwise`, a prompt takes one step, and memory is reserved whole.
 std::unique_ptr<scheduler> make_reserving_scheduler(const engine_limits& limits,
                                                     const scheduling_settings& settings);
 

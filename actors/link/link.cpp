@@ -39,6 +39,10 @@ public:
           act();
         },
         [this](const wiring& current) { rewire(current); },
+        [this](const endpoint_list& discovered) {
+          members_.set_targets(discovered.endpoints, now());
+          act();
+        },
         [this](const attach_instance& peer) {
           self_->monitor(instances_[peer.at] = peer.instance);
         },
@@ -67,7 +71,7 @@ private:
   void rewire(const wiring& current) {
     registry_ = current.registry;
     catalog_ = current.catalog;
-    has_spans_ = current.state.has_spans;
+    has_spans_ = current.has_spans;
     if (std::exchange(updater_, current.updater) != current.updater)
       self_->send(updater_, members_.peers());
     if (cluster_.spawn_wire && !wire_) {
@@ -76,8 +80,6 @@ private:
       self_->send(self_, tick{});
       members_.set_targets(cluster_.seeds, now());
     }
-    if (!cluster_.gossip)
-      members_.set_targets(current.discovered.endpoints, now());
     act();
   }
 

@@ -9,7 +9,7 @@ struct cluster_plan {
   /// Where the others can reach this one; see `node_hello`.
   std::string endpoint;
   std::vector<std::string> seeds;
-  /// Off where etcd names the nodes.
+  /// Whether nodes introduce each other, which they do not where etcd names them.
   bool gossip = true;
   std::function<wire_actor(caf::actor_system&, wire_listener)> spawn_wire;
 };

@@ -85,13 +85,13 @@ private:
   struct target {
     /// Who answered there last.
     std::optional<std::uint64_t> node;
-    /// From `dial` until the hello or the failure.
+    /// Whether it has been dialled, and neither the hello nor the failure has come.
     bool dialling = false;
     instant next_dial;
     std::optional<instant> failing_since;
-    /// By `set_targets`, not by a peer.
+    /// Whether `set_targets` named it, as against a peer.
     bool named = false;
-    /// Of the node that was lost there, for the operator.
+    /// The name of the node that was lost there, for the operator.
     std::string lost_name;
   };
 

@@ -26,7 +26,7 @@ public:
       (with_room_for(bytes_of(part)).*list).push_back(std::move(part));
   }
 
-  /// For small parts.
+  /// Adds a list of small parts to the last packet.
   template <class Part>
   void append(Packet& whole, std::vector<Part> Packet::* list) {
     made_.back().*list = std::move(whole.*list);
@@ -44,6 +44,15 @@ constexpr auto sequence_bytes = [](const auto& part) {
          part.work.sampling.logit_bias.size() * sizeof(token_value) +
          part.work.sampling.grammar.size();
 };
+
+stage_rows slice(const stage_rows& rows, std::size_t first, std::size_t count, std::size_t width) {
+  const token_id* tokens = &rows.tokens[first];
+  const float* values = rows.activations.values.data() + first * width;
+  return {rows.key,
+          static_cast<std::uint32_t>(rows.position + first),
+          {tokens, tokens + count},
+          {{values, values + count * width}}};
+}
 
 } // namespace
 
@@ -85,17 +94,15 @@ std::vector<instance_traffic> cut_for_wire(instance_traffic packet) {
   cut.append(packet, &instance_traffic::pauses);
   cut.spread(packet, &instance_traffic::starts, sequence_bytes);
   cut.append(packet, &instance_traffic::ready);
-  for (const stage_rows& rows : packet.rows) {
-    const std::size_t row_bytes = rows.activations.size() / rows.tokens.size();
-    const std::size_t most = std::max<std::size_t>(bulk_frame_bytes / (row_bytes + 1), 1);
-    for (std::size_t first = 0; first < rows.tokens.size(); first += most) {
-      const std::size_t count = std::min(most, rows.tokens.size() - first);
-      const token_id* tokens = &rows.tokens[first];
-      cut.with_room_for(count * row_bytes)
-          .rows.push_back({rows.key,
-                           static_cast<std::uint32_t>(rows.position + first),
-                           {tokens, tokens + count},
-                           rows.activations.substr(first * row_bytes, count * row_bytes)});
+  for (stage_rows& rows : packet.rows) {
+    const std::size_t total = rows.tokens.size();
+    const std::size_t width = rows.activations.values.size() / total;
+    const std::size_t most =
+        std::max<std::size_t>(bulk_frame_bytes / (width * sizeof(float) + 1), 1);
+    for (std::size_t first = 0; first < total; first += most) {
+      const std::size_t count = std::min(most, total - first);
+      cut.with_room_for(count * width * sizeof(float))
+          .rows.push_back(count == total ? std::move(rows) : slice(rows, first, count, width));
     }
   }
   cut.append(packet, &instance_traffic::drawn);

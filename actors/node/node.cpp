@@ -6,6 +6,8 @@
 #include "actors/dispatcher/dispatcher.hpp"
 #include "actors/gateway/gateway.hpp"
 #include "actors/instance/instance.hpp"
+#include "actors/node/device_life.hpp"
+#include "actors/node/drain_timer.hpp"
 #include "actors/node/supervisor.hpp"
 #include "actors/placer/placer.hpp"
 #include "actors/registry/registry.hpp"
@@ -15,54 +17,63 @@
 namespace troupe {
 namespace {
 
-/// Apart from the devices' coordinates, should an upstream engine serve a native model's name.
+/// Upstream engines' coordinates stay apart from the devices', should one serve a native model's
+/// name.
 constexpr std::uint32_t first_upstream_coordinate = 1000;
-/// For the last packets to leave, before the connections close.
-constexpr std::chrono::milliseconds parting_time{250};
+
+/// Sends each actor a kind of message only when it has not had the same one.
+template <class Message>
+class news {
+public:
+  template <class Handle>
+  void tell(node_actor::pointer self, const Handle& actor, const Message& message) {
+    if (!actor)
+      return;
+    if (const auto had = earlier_.find(actor.id()); had == earlier_.end() || had->second != message)
+      self->send(actor, message);
+    latest_[actor.id()] = message;
+  }
+
+  /// Forgets the actors that `tell` has not named since the last call.
+  void end_round() { earlier_ = std::exchange(latest_, {}); }
+
+private:
+  std::map<caf::actor_id, Message> earlier_;
+  std::map<caf::actor_id, Message> latest_;
+};
 
 class node {
 public:
   using handle = node_actor;
   static constexpr const char* name = "node";
 
-  node(handle::pointer self, node_plan plan) : self_(self), plan_(std::move(plan)), actors_(self) {
-    wiring_.state.incarnation = plan_.incarnation;
-    wiring_.state.name = plan_.name;
+  node(handle::pointer self, node_plan plan)
+      : self_(self), plan_(std::move(plan)), actors_(self),
+        drain_(plan_.drain_timeout, plan_.cluster.spawn_wire != nullptr) {
+    state_.incarnation = wiring_.incarnation = plan_.incarnation;
+    state_.name = wiring_.name = plan_.name;
     for (const std::string& service : plan_.services)
-      wiring_.state.services[service].own = true;
+      state_.services[service].own = true;
   }
 
   handle::behavior_type make_behavior() {
     self_->set_down_handler([this](const caf::down_msg& down) {
       // While the node starts, `end` has the one message.
-      actors_.handle(down, wiring_.state.loaded);
+      actors_.handle(down, state_.loaded);
       publish();
     });
     wiring_.node = self_;
     start_own_actors();
     publish();
     return {[this](deployment& planned) {
-              deployment_ = std::move(planned);
-              deployed_ = true;
-              wiring_.state.unused_gpus = deployment_.unused_gpus;
-              devices_.resize(deployment_.devices.size());
-              for (const service_plan& service : deployment_.services)
-                adopt(service);
-              for (std::size_t index = 0; index < devices_.size(); ++index)
-                if (deployment_.devices[index].automatic)
-                  devices_[index].claims = next_address();
-                else
-                  start_device(index);
-              start_placer();
+              deploy(std::move(planned));
               publish();
             },
             [this](device_ready& ready) {
-              device_slot& slot = devices_.at(ready.device);
-              slot.engines = std::move(ready.engines);
-              slot.has_served = true;
-              slot.former_layers.reset();
-              for (std::size_t engine = 0; engine < slot.engines.size(); ++engine)
-                start_instance(ready.device, engine);
+              device_slot& device = devices_.at(ready.device);
+              device.life.loaded(std::move(ready.engines));
+              for (std::size_t engine = 0; engine < device.life.engines().size(); ++engine)
+                start_instance(device, engine);
               publish();
             },
             [this](const service_plan& service) {
@@ -70,49 +81,36 @@ public:
                 publish();
             },
             [this](const place_layers& order) {
-              place(order.device, order.layers);
+              assign_layers(devices_.at(order.device), order.layers);
               publish();
             },
             [this](endpoint_list& found) {
-              wiring_.discovered = std::move(found);
+              discovered_ = std::move(found);
               publish();
             },
-            [this](drain) { enter(draining::finishing, plan_.drain_timeout); },
+            [this](drain) {
+              drain_.begin(self_->clock().now());
+              go_on_draining();
+            },
             [this](drained idle) {
               drained_.insert(idle.sender);
-              for (std::size_t index = 0; index < devices_.size(); ++index)
-                reload_if_drained(index);
-              leave_if_drained();
+              for (device_slot& device : devices_)
+                reload_if_drained(device);
+              go_on_draining();
             },
-            [this](tick) {
-              if (self_->clock().now() < phase_end_)
-                return;
-              if (wiring_.state.phase == draining::leaving)
-                end("");
-              else
-                enter(draining::leaving, parting_time);
-            }};
+            [this](tick) { go_on_draining(); }};
   }
 
 private:
-  struct device_slot {
-    /// Null once it has been given up.
-    device_actor actor;
-    /// Empty while it loads.
-    std::vector<loaded_engine> engines;
-    bool has_served = false;
-    /// What last went wrong while it served.
-    std::string fault;
-    /// Empty until it is given up.
-    std::string failure;
+  using phase = device_life::phase;
 
-    /// The rest is for `--layers auto`.
+  struct device_slot {
+    std::uint32_t index = 0;
+    device_plan plan;
+    device_life life;
+    device_actor actor;
+    /// The address under which the placer claims layers for it, with `--layers auto`.
     address claims;
-    std::optional<layer_range> layers;
-    /// Set while it moves.
-    std::optional<layer_range> former_layers;
-    /// Its instances are requeuing their work, for a move.
-    bool is_vacating = false;
   };
 
   /// Calls `spawn` now, and again whenever its actor crashes; the node cannot do without it.
@@ -127,7 +125,7 @@ private:
                   });
   }
 
-  /// For any kind of instance. `spawn` is given its address.
+  /// Keeps an instance of any kind alive. `spawn` is given its address.
   template <class Spawn>
   void keep_instance_alive(const std::string& actor_name, const Spawn& spawn) {
     keep_alive(actor_name, [this, actor_name, spawn] {
@@ -173,22 +171,42 @@ private:
       });
   }
 
-  /// Returns false if that model is in use already.
+  void deploy(deployment planned) {
+    own_services_ = std::move(planned.services);
+    state_.unused_gpus = std::move(planned.unused_gpus);
+    deployed_ = true;
+    for (const service_plan& service : own_services_)
+      adopt(service);
+    for (device_plan& plan : planned.devices)
+      devices_.push_back({static_cast<std::uint32_t>(devices_.size()), std::move(plan)});
+    for (device_slot& device : devices_)
+      if (device.plan.automatic)
+        device.claims = next_address();
+      else
+        start_device(device);
+    start_placer();
+  }
+
+  /// Starts a service's balancer and dispatcher. Returns false if that model is in use already.
   bool adopt(const service_plan& service) {
-    const balanced_service model{service.name,
-                                 service.card ? service.card->fingerprint : service.fingerprint,
-                                 {0, service.card ? service.card->layers : 0},
-                                 service.card ? double{service.card->head_layers} : 0};
-    service_state& state = wiring_.state.services[service.name];
+    balanced_service model{.name = service.name, .kind = service.kind};
+    model.fingerprint =
+        has_card(service.kind) ? service.card->fingerprint : fingerprint_of(service.kind);
+    if (has_card(service.kind)) {
+      model.layers = {0, service.card->layers};
+      model.head_layers = service.card->head_layers;
+    }
+    service_state& state = state_.services[service.name];
     if (std::exchange(state.fingerprint, model.fingerprint) == model.fingerprint)
       return false;
+    state.kind = service.kind;
     state.card = service.card;
     state.item_cost = service.item_cost;
     // Work never moves between models, so the requests for an earlier one end here.
     actors_.stop("balancer of " + service.name);
     actors_.stop("dispatcher of " + service.name);
     keep_alive("balancer of " + service.name, [this, model, settings = service.admission] {
-      return wiring_.services[model.name].balancer =
+      return services_[model.name].balancer =
                  spawn_balancer(self_->system(), model.name,
                                 {model, settings, plan_.incarnation, plan_.incarnation + ++lives_});
     });
@@ -196,49 +214,46 @@ private:
       const address at = next_address();
       const dispatcher_actor actor = spawn_dispatcher(self_->system(), service, at);
       self_->send(wiring_.link, dispatchers_[service.name] = {at, actor});
-      return wiring_.services[service.name].dispatcher = actor;
+      return services_[service.name].dispatcher = actor;
     });
     return true;
   }
 
-  void start_device(std::size_t index) {
-    device_plan& plan = deployment_.devices[index];
+  void start_device(device_slot& device) {
+    device_plan& plan = device.plan;
     if (plan.automatic)
-      plan.load = std::bind_front(plan.automatic->load, *devices_[index].layers);
-    devices_[index].actor = spawn_device(self_->system(), plan, index, handle(self_));
-    actors_.watch("device " + plan.name, devices_[index].actor,
-                  [this, index](bool allowed, const std::string& cause) {
-                    recover_device(index, allowed, cause);
+      plan.load = std::bind_front(plan.automatic->load, *device.life.layers());
+    device.actor = spawn_device(self_->system(), plan, device.index, handle(self_));
+    actors_.watch("device " + plan.name, device.actor,
+                  [this, &device](bool allowed, const std::string& cause) {
+                    stop_instances(device);
+                    const device_life::recovery next = device.life.crashed(cause, allowed);
+                    if (next == device_life::recovery::load_again)
+                      start_device(device);
+                    else if (next == device_life::recovery::give_up)
+                      give_up(device);
+                    else
+                      end(cause);
                   });
   }
 
-  /// Returns how many there were.
-  std::size_t stop_instances(std::size_t index) {
-    devices_[index].is_vacating = false;
-    const std::size_t engines = std::exchange(devices_[index].engines, {}).size();
-    for (std::size_t engine = 0; engine < engines; ++engine) {
-      actors_.stop(instance_name(index, engine));
-      forget_instance(instance_name(index, engine));
-    }
-    return engines;
+  static std::string failure_of(const device_slot& device) {
+    return fmt::format("gave up on {}: {}", device.plan.name, device.life.fault());
   }
 
-  /// A device that fails while it loads would only fail again, unless it was trying new layers.
-  void recover_device(std::size_t index, bool allowed, const std::string& cause) {
-    device_slot& slot = devices_[index];
-    const bool was_loaded = stop_instances(index) > 0;
-    if (was_loaded || slot.former_layers)
-      slot.fault = cause;
-    if (!slot.has_served) {
-      end(cause);
-    } else if (allowed && was_loaded) {
-      start_device(index);
-    } else if (allowed && slot.former_layers) {
-      slot.layers = std::exchange(slot.former_layers, std::nullopt);
-      start_device(index);
-    } else {
-      abandon_device(index);
+  void give_up(device_slot& device) {
+    device.actor = nullptr;
+    if (device.plan.name.starts_with("cuda:"))
+      state_.unused_gpus.push_back({device.plan.name, device.life.fault()});
+    if (device.claims.is_set()) {
+      start_placer();
+      self_->send(wiring_.updater, peer_lost{device.claims});
     }
+    if (std::ranges::all_of(devices_,
+                            [](const auto& each) { return each.life.is(phase::given_up); }))
+      end(failure_of(device));
+    else
+      spdlog::error("{}; carrying on without it", failure_of(device));
   }
 
   void start_placer() {
@@ -252,114 +267,99 @@ private:
 
   [[nodiscard]] std::vector<placement_task> placement_tasks() const {
     std::vector<placement_task> tasks;
-    for (std::size_t index = 0; index < devices_.size(); ++index) {
-      const auto& automatic = deployment_.devices[index].automatic;
-      if (!automatic || !devices_[index].failure.empty())
+    for (const device_slot& device : devices_) {
+      if (!device.plan.automatic || device.life.is(phase::given_up))
         continue;
-      instance_record claim = describe_instance(index, automatic->service, devices_[index].claims);
+      const std::string& service = device.plan.automatic->service;
+      instance_record claim = describe_instance(device, service, device.claims);
       claim.id.coordinates.push_back(0);
-      tasks.push_back(
-          {index, std::move(claim), wiring_.state.services.at(automatic->service).card->head_layers,
-           devices_[index].layers, !plan_.cluster.seeds.empty() || !plan_.cluster.gossip});
+      tasks.push_back({device.index, std::move(claim),
+                       state_.services.at(service).card->head_layers, device.life.layers(),
+                       !plan_.cluster.seeds.empty() || !plan_.cluster.gossip});
     }
     return tasks;
   }
 
-  void place(std::size_t index, layer_range layers) {
-    device_slot& slot = devices_.at(index);
-    const bool is_first = !slot.layers;
-    if (wiring_.state.phase != draining::no ||
-        (!is_first && (slot.engines.empty() || slot.is_vacating)))
+  void assign_layers(device_slot& device, layer_range layers) {
+    if (drain_.phase() != draining::no || !device.life.assign(layers))
       return;
-    const device_plan& plan = deployment_.devices[index];
-    spdlog::info("{}: {} layers {}:{} on {}", plan.automatic->service,
-                 is_first ? "taking" : "moving to", layers.begin, layers.end, plan.name);
-    slot.former_layers = std::exchange(slot.layers, layers);
-    slot.is_vacating = !is_first;
-    if (is_first)
-      start_device(index);
+    const bool moves = device.life.is(phase::vacating);
+    spdlog::info("{}: {} layers {}:{} on {}", device.plan.automatic->service,
+                 moves ? "moving to" : "taking", layers.begin, layers.end, device.plan.name);
+    if (!moves)
+      start_device(device);
   }
 
   /// The old layers go before the new ones come, since there may be no room for both.
-  void reload_if_drained(std::size_t index) {
-    if (!devices_[index].is_vacating || wiring_.state.phase != draining::no)
+  void reload_if_drained(device_slot& device) {
+    if (!device.life.is(phase::vacating) || drain_.phase() != draining::no)
       return;
-    for (std::size_t engine = 0; engine < devices_[index].engines.size(); ++engine)
-      if (!drained_.contains(instances_.at(instance_name(index, engine)).at))
+    for (const std::string& actor_name : instance_names(device))
+      if (!drained_.contains(instances_.at(actor_name).at))
         return;
-    stop_instances(index);
-    actors_.retire("device " + deployment_.devices[index].name,
-                   [this, index] { start_device(index); });
+    stop_instances(device);
+    device.life.unload();
+    actors_.retire("device " + device.plan.name, [this, &device] { start_device(device); });
     publish();
   }
 
-  void abandon_device(std::size_t index) {
-    device_slot& slot = devices_[index];
-    slot.actor = nullptr;
-    slot.failure = fmt::format("gave up on {}: {}", deployment_.devices[index].name, slot.fault);
-    if (const std::string& device = deployment_.devices[index].name; device.starts_with("cuda:"))
-      wiring_.state.unused_gpus.push_back({device, slot.fault});
-    if (slot.claims.is_set()) {
-      start_placer();
-      self_->send(wiring_.updater, peer_lost{slot.claims});
-    }
-    if (std::ranges::any_of(devices_, [](const device_slot& each) { return each.failure.empty(); }))
-      spdlog::error("{}; carrying on without it", slot.failure);
-    else
-      end(slot.failure);
-  }
-
-  [[nodiscard]] std::string instance_name(std::size_t device, std::size_t engine) const {
-    const device_plan& plan = deployment_.devices[device];
-    return fmt::format("instance of {} on {}", plan.services[engine], plan.name);
+  static std::vector<std::string> instance_names(const device_slot& device) {
+    std::vector<std::string> names(device.life.engines().size());
+    for (std::size_t engine = 0; engine < names.size(); ++engine)
+      names[engine] =
+          fmt::format("instance of {} on {}", device.plan.services[engine], device.plan.name);
+    return names;
   }
 
   [[nodiscard]] instance_record
-  describe_instance(std::size_t device, const std::string& service_name, address at) const {
-    const device_plan& plan = deployment_.devices[device];
+  describe_instance(const device_slot& device, const std::string& service_name, address at) const {
     const service_plan& service =
-        *std::ranges::find(deployment_.services, service_name, &service_plan::name);
-    instance_record record{.id = {service.name, {static_cast<std::uint32_t>(device)}},
+        *std::ranges::find(own_services_, service_name, &service_plan::name);
+    instance_record record{.id = {service.name, {device.index}},
                            .instance = at,
                            .node_name = plan_.name,
-                           .device = plan.name,
-                           .fingerprint = wiring_.state.services.at(service.name).fingerprint,
-                           .model_layers = service.card ? service.card->layers : 0,
-                           .terms = service.terms()};
-    if (plan.automatic && plan.automatic->service == service.name)
-      record.span_limits = plan.automatic->span_limits;
+                           .device = device.plan.name,
+                           .fingerprint = state_.services.at(service.name).fingerprint};
+    if (is_batched(service.kind))
+      record.details = batcher_details{service.kind, service.terms()};
+    else
+      record.generator().model_layers = service.card->layers;
+    if (device.plan.automatic && device.plan.automatic->service == service.name)
+      record.generator().span_limits = device.plan.automatic->span_limits;
     return record;
   }
 
-  void start_instance(std::size_t device, std::size_t engine) {
-    keep_instance_alive(instance_name(device, engine), [this, device, engine](address at) {
-      device_plan& plan = deployment_.devices[device];
-      const std::string& service = plan.services.at(engine);
+  void start_instance(device_slot& device, std::size_t engine) {
+    keep_instance_alive(instance_names(device)[engine], [this, &device, engine](address at) {
+      const std::string& service = device.plan.services.at(engine);
       instance_record record = describe_instance(device, service, at);
-      const loaded_engine& loaded = devices_[device].engines[engine];
+      const loaded_engine& loaded = device.life.engines()[engine];
       record.layers = loaded.limits.layers;
-      if (loaded.limits.kind == instance_kind::generator && record.is_partial())
-        wiring_.state.has_spans = true;
-      return spawn_instance(self_->system(), std::move(record), devices_[device].actor, engine,
-                            loaded, plan.scheduling[service], plan.memory_shortfall);
+      wiring_.has_spans = wiring_.has_spans || record.is_partial();
+      return spawn_instance(self_->system(), std::move(record), device.actor, engine, loaded,
+                            device.plan.scheduling[service], device.plan.memory_shortfall);
     });
   }
 
-  void enter(draining phase, duration longest) {
-    if (phase <= wiring_.state.phase)
-      return;
-    wiring_.state.phase = phase;
-    phase_end_ = self_->clock().now() + longest;
-    self_->delayed_send(self_, longest, tick{});
-    publish();
-    leave_if_drained();
+  void stop_instances(const device_slot& device) {
+    for (const std::string& actor_name : instance_names(device)) {
+      actors_.stop(actor_name);
+      forget_instance(actor_name);
+    }
   }
 
-  void leave_if_drained() {
+  void go_on_draining() {
     const auto is_drained = [this](const auto& each) { return drained_.contains(each.second.at); };
-    if (std::ranges::all_of(instances_, is_drained) &&
-        std::ranges::all_of(dispatchers_, is_drained))
-      enter(draining::leaving, plan_.cluster.spawn_wire ? parting_time : duration::zero());
+    const bool is_over =
+        drain_.advance(self_->clock().now(), std::ranges::all_of(instances_, is_drained) &&
+                                                 std::ranges::all_of(dispatchers_, is_drained));
+    if (is_over) {
+      end("");
+    } else if (drain_.phase() != state_.phase) {
+      state_.phase = wiring_.phase = drain_.phase();
+      self_->delayed_send(self_, drain_.deadline() - self_->clock().now(), tick{});
+      publish();
+    }
   }
 
   void end(const std::string& failure) {
@@ -368,67 +368,88 @@ private:
   }
 
   void describe_services() {
-    wiring_.state.loaded = deployed_ && std::ranges::all_of(devices_, &device_slot::has_served);
-    for (auto& [service, state] : wiring_.state.services) {
+    state_.loaded =
+        deployed_ && std::ranges::all_of(devices_, &device_life::has_served, &device_slot::life);
+    for (auto& [service, state] : state_.services) {
       state.joining.clear();
       state.loaded_devices = 0;
       bool alive = plan_.cluster.spawn_wire != nullptr; // Other nodes may have it, or come to.
-      for (std::size_t index = 0; index < devices_.size(); ++index) {
-        const device_plan& plan = deployment_.devices[index];
-        if (std::ranges::find(plan.services, service) == plan.services.end())
+      for (const device_slot& device : devices_) {
+        if (std::ranges::count(device.plan.services, service) == 0)
           continue;
-        const device_slot& slot = devices_[index];
-        alive = alive || slot.failure.empty();
-        state.failure = alive ? "" : slot.failure;
-        if (slot.failure.empty() && slot.engines.empty())
-          state.joining.push_back(plan.name);
-        state.loaded_devices += slot.engines.empty() ? 0 : 1;
+        alive = alive || !device.life.is(phase::given_up);
+        state.failure = alive ? "" : failure_of(device);
+        if (device.life.is(phase::loading))
+          state.joining.push_back(device.plan.name);
+        state.loaded_devices += device.life.engines().empty() ? 0 : 1;
       }
     }
   }
 
-  /// To the instances of a device that moves, it is as if the node were leaving.
-  [[nodiscard]] wiring wiring_for(const std::string& instance) const {
-    wiring shown = wiring_;
-    for (std::size_t index = 0; index < devices_.size(); ++index)
-      for (std::size_t engine = 0;
-           devices_[index].is_vacating && engine < devices_[index].engines.size(); ++engine)
-        if (instance_name(index, engine) == instance)
-          shown.state.phase = draining::leaving;
-    return shown;
-  }
-
+  /// Tells each actor what has changed for it, before those that send it work hear of it.
   void publish() {
     describe_services();
-    self_->send(wiring_.registry, wiring_);
-    self_->send(wiring_.catalog, wiring_);
-    self_->send(wiring_.updater, wiring_);
-    self_->send(wiring_.link, wiring_);
-    for (const auto& [actor_name, attachment] : instances_)
-      self_->send(attachment.instance, wiring_for(actor_name));
-    if (wiring_.placer)
-      self_->send(wiring_.placer, wiring_);
-    for (const auto& [service, actors] : wiring_.services) {
-      self_->send(actors.balancer, wiring_);
-      self_->send(actors.dispatcher, wiring_);
+    for (auto& [service, actors] : services_)
+      actors.failure = state_.services.at(service).failure;
+    const service_table table{state_, services_};
+    const auto wire = [this](const auto& actor) { wirings_.tell(self_, actor, wiring_); };
+
+    wire(wiring_.registry);
+    wire(wiring_.catalog);
+    self_->send(wiring_.catalog, table);
+    wire(wiring_.updater);
+    wire(wiring_.link);
+    if (!plan_.cluster.gossip)
+      self_->send(wiring_.link, discovered_);
+    wire_instances();
+    wire(wiring_.placer);
+    for (const auto& [service, actors] : services_) {
+      wire(actors.balancer);
+      service_wirings_.tell(self_, actors.balancer, actors);
+      wire(actors.dispatcher);
+      service_wirings_.tell(self_, actors.dispatcher, actors);
     }
-    self_->send(wiring_.gateway, wiring_);
+    self_->send(wiring_.updater, table);
+    wire(wiring_.gateway);
+    self_->send(wiring_.gateway, table);
+    wirings_.end_round();
+    service_wirings_.end_round();
     for (const auto& [actor_name, actor] : actors_.take_started())
       plan_.on_start(actor_name, actor);
+  }
+
+  /// To the instances of a device that moves, it is as if the node were leaving.
+  void wire_instances() {
+    std::set<std::string> leaving;
+    for (const device_slot& device : devices_)
+      if (device.life.is(phase::vacating))
+        std::ranges::move(instance_names(device), std::inserter(leaving, leaving.end()));
+    wiring shown = wiring_;
+    for (const auto& [actor_name, attachment] : instances_) {
+      shown.phase = leaving.contains(actor_name) ? draining::leaving : wiring_.phase;
+      wirings_.tell(self_, attachment.instance, shown);
+    }
   }
 
   handle::pointer self_;
   node_plan plan_;
   supervisor actors_;
-  deployment deployment_;
+  drain_timer drain_;
   bool deployed_ = false;
-  wiring wiring_;
+  std::vector<service_plan> own_services_;
+  /// The devices are fixed once deployed, so callbacks may refer to them.
   std::vector<device_slot> devices_;
-  /// By the actor's name, and by the service's.
+  node_state state_;
+  wiring wiring_;
+  std::map<std::string, service_wiring> services_;
+  news<wiring> wirings_;
+  news<service_wiring> service_wirings_;
+  /// The nodes that etcd names.
+  endpoint_list discovered_;
+  /// The instances by their actors' names, and the dispatchers by their services'.
   std::map<std::string, attach_instance> instances_;
   std::map<std::string, attach_dispatcher> dispatchers_;
   std::set<address> drained_;
-  instant phase_end_{};
   std::uint32_t lives_ = 0;
 };
 

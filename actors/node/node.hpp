@@ -2,13 +2,12 @@
 
 #include "actors/link/link.hpp"
 #include "actors/updater/updater.hpp"
-#include "messages/deployment.hpp"
 
 namespace troupe {
 
 struct node_plan {
   std::string name;
-  /// Drawn afresh by each process. It also seeds the node's random choices.
+  /// The incarnation is drawn afresh by each process. It also seeds the node's random choices.
   std::uint64_t incarnation = 0;
   /// The names that the `deployment` will bring; until then, they are loading.
   std::vector<std::string> services;
@@ -18,7 +17,7 @@ struct node_plan {
   /// Called when the node ends by itself: with the reason if it gives up, or none if it has
   /// drained.
   std::function<void(const std::string& failure)> on_end;
-  /// For the services that other nodes and upstream engines bring.
+  /// The settings of the services that other nodes and upstream engines bring.
   admission_settings admission;
   std::vector<upstream_settings> upstreams;
   cluster_plan cluster;

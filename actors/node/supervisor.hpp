@@ -10,7 +10,7 @@ namespace troupe {
 /// A node's actors by name: watches them, counts their crashes, and stops them when it goes.
 class supervisor {
 public:
-  /// Told whether the restart limit allows a restart, and why the actor ended.
+  /// A function that is told whether the restart limit allows a restart, and why the actor ended.
   using recovery = std::function<void(bool allowed, const std::string& cause)>;
 
   explicit supervisor(node_actor::pointer self) : self_(self) {}
@@ -31,7 +31,7 @@ public:
     started_.emplace_back(name, adopted.actor);
   }
 
-  /// Does nothing if there is no such actor.
+  /// Stops the actor with that name, if there is one.
   void stop(const std::string& name) {
     if (const auto stopped = children_.extract(name))
       caf::anon_send_exit(stopped.mapped().actor, caf::exit_reason::user_shutdown);

@@ -38,8 +38,8 @@ public:
     extend(0, 0, std::reduce(longest_.begin(), longest_.end(), std::uint64_t{0}));
   }
 
-  /// Unset if no chain was found, or the holder is not needed for it.
-  [[nodiscard]] std::optional<layer_range> place_of(std::size_t who) const {
+  /// A holder's layers in the chain; unset if none was found, or the holder is not needed for it.
+  [[nodiscard]] std::optional<layer_range> span_of(std::size_t who) const {
     return best_.empty() ? std::nullopt : best_[who];
   }
 
@@ -134,7 +134,7 @@ double layer_map::throughput(std::size_t who, layer_range layers) const {
          (layers.end - layers.begin + (layers.end == throughputs_.size() ? head_layers_ : 0));
 }
 
-/// For a holder that does not count yet.
+/// Gives layers to a holder that does not count yet.
 void layer_map::place(std::size_t who, layer_range layers) {
   holders_[who].layers = layers;
   for (std::uint32_t layer = layers.begin; layer < layers.end; ++layer) {
@@ -147,7 +147,7 @@ bool layer_map::is_covered() const {
   return std::ranges::min(throughputs_) > 0;
 }
 
-/// Of two such lists, the later in dictionary order is the better.
+/// The sorted throughputs if `who` took `layers`. The later in dictionary order is the better.
 std::vector<double> layer_map::sorted_after(std::size_t who, layer_range layers) const {
   const layer_range left = holders_[who].layers;
   std::vector<double> after = throughputs_;
@@ -186,16 +186,16 @@ layer_range layer_map::choose(std::size_t who) const {
   if (greedy.is_covered())
     return greedy.holders_[who].layers;
   const cover_search search(holders_, static_cast<std::uint32_t>(throughputs_.size()));
-  return search.place_of(who).value_or(greedy.holders_[who].layers);
+  return search.span_of(who).value_or(greedy.holders_[who].layers);
 }
 
-std::optional<layer_range> layer_map::better_place(std::size_t who) const {
+std::optional<layer_range> layer_map::better_span(std::size_t who) const {
   if (is_covered()) {
     const auto found = raise_weakest(who);
     return found ? std::optional(found->to) : std::nullopt;
   }
   const auto place =
-      cover_search(holders_, static_cast<std::uint32_t>(throughputs_.size())).place_of(who);
+      cover_search(holders_, static_cast<std::uint32_t>(throughputs_.size())).span_of(who);
   return place != holders_[who].layers ? place : std::nullopt;
 }
 

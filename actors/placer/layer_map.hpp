@@ -16,13 +16,13 @@ std::vector<layer_range> windows_of(std::span<const std::uint32_t> span_limits);
 
 /// A device's part in a model.
 struct holder {
-  /// Empty while it has yet to choose.
+  /// Its layers are empty while it has yet to choose.
   layer_range layers;
-  /// Its `layer_span_limits`; empty unless it chooses for itself.
+  /// The holder's `layer_span_limits`; empty unless it chooses for itself.
   std::span<const std::uint32_t> span_limits;
   /// Tokens a second through one layer; 0 until measured.
   double speed = 0;
-  /// It has loaded its layers.
+  /// Whether it has loaded its layers.
   bool serves = false;
 
   [[nodiscard]] bool is_placed() const { return layers.begin < layers.end; }
@@ -43,7 +43,7 @@ public:
   /// Where a holder that serves should go instead, if anywhere. With all layers held, a move must
   /// clearly raise the weakest, and leave none unserved. With some missing, it must be one of the
   /// fewest moves that cover the model.
-  [[nodiscard]] std::optional<layer_range> better_place(std::size_t who) const;
+  [[nodiscard]] std::optional<layer_range> better_span(std::size_t who) const;
   /// Whether another holder's move would do more for the weak layers than this one's.
   [[nodiscard]] bool is_outdone(std::size_t who) const;
 

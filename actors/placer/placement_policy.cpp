@@ -20,10 +20,6 @@ constexpr duration rest_after_failure = 10min;
 /// Speeds are compared at this many sequences in a step.
 constexpr double typical_batch = 16;
 
-/// A claim's `value`. One that is loading for the first time has none.
-constexpr std::string_view is_choosing = "choosing";
-constexpr std::string_view is_moving = "moving";
-
 double weight_of(layer_range layers, std::uint32_t model_layers, double head_layers) {
   return layers.end - layers.begin + (layers.end == model_layers ? head_layers : 0);
 }
@@ -37,18 +33,19 @@ bool is_same_device(const instance_record& left, const instance_record& right) {
 using turn = std::pair<std::int64_t, address>;
 
 turn turn_of(const instance_record& record) {
-  return {-std::accumulate(record.span_limits.begin(), record.span_limits.end(), std::int64_t{0}),
+  return {-std::accumulate(record.generator().span_limits.begin(),
+                           record.generator().span_limits.end(), std::int64_t{0}),
           record.instance};
 }
 
 holder holder_of(const instance_record& record, double head_layers) {
   holder made{record.layers, {}, 0, record.state == instance_state::online};
-  if (record.span_limits.size() == record.model_layers &&
-      std::ranges::max(record.span_limits) <= record.model_layers)
-    made.span_limits = record.span_limits;
+  if (record.generator().span_limits.size() == record.generator().model_layers &&
+      std::ranges::max(record.generator().span_limits) <= record.generator().model_layers)
+    made.span_limits = record.generator().span_limits;
   if (const double seconds = record.load.step_seconds / typical_batch + record.load.token_seconds;
       seconds > 0)
-    made.speed = weight_of(record.layers, record.model_layers, head_layers) / seconds;
+    made.speed = weight_of(record.layers, record.generator().model_layers, head_layers) / seconds;
   return made;
 }
 
@@ -57,7 +54,7 @@ holder holder_of(const instance_record& record, double head_layers) {
 placement_policy::placement_policy(placement_task task, std::uint64_t seed, instant now)
     : task_(std::move(task)), random_(seed),
       phase_(task_.layers ? phase::loading : phase::choosing),
-      claimed_(task_.layers.value_or(windows_of(task_.claim.span_limits).front())),
+      claimed_(task_.layers.value_or(windows_of(task_.claim.generator().span_limits).front())),
       due_(now + settling_time), choose_by_(now + longest_choice), last_review_(now) {}
 
 placement_policy::survey placement_policy::read(std::span<const instance_record> records) const {
@@ -65,11 +62,11 @@ placement_policy::survey placement_policy::read(std::span<const instance_record>
   survey seen;
   std::vector<const instance_record*> counted;
   for (const instance_record& record : records) {
-    if (record.kind != instance_kind::generator || record.id.service != mine.id.service ||
-        record.fingerprint != mine.fingerprint || record.model_layers != mine.model_layers)
+    if (!record.is<generator_details>() || record.id.service != mine.id.service ||
+        record.fingerprint != mine.fingerprint ||
+        record.generator().model_layers != mine.generator().model_layers)
       continue;
-    const bool serves =
-        record.state == instance_state::online && (record.takes_stages || !record.is_partial());
+    const bool serves = record.serves_layers();
     if (is_same_device(record, mine))
       seen.own = serves ? &record : seen.own;
     else if (serves || record.state == instance_state::joining)
@@ -85,14 +82,15 @@ placement_policy::survey placement_policy::read(std::span<const instance_record>
     ordered.emplace_back(turn_of(*record), record);
   std::ranges::sort(ordered);
   bool is_behind = true;
-  for (const auto& [place, record] : ordered) {
+  for (const auto& [rank, record] : ordered) {
     holder& added = seen.holders.emplace_back(holder_of(*record, task_.head_layers));
     if (record == self) {
       seen.self = seen.holders.size() - 1;
       is_behind = false;
-    } else if (record->value == is_moving) {
+    } else if (record->generator().claim == claim_phase::moving) {
       seen.other_moves = true;
-    } else if (record->value == is_choosing && !windows_of(added.span_limits).empty()) {
+    } else if (record->generator().claim == claim_phase::choosing &&
+               !windows_of(added.span_limits).empty()) {
       added.layers = {};
       seen.choosers.push_back(record->instance);
       seen.must_yield = seen.must_yield || is_behind;
@@ -126,7 +124,7 @@ std::optional<layer_range> placement_policy::choose(survey seen, std::size_t pee
   if (seen_choosers_.size() > known || peers > most_peers_ || (task_.expects_peers && peers == 0))
     due_ = std::min(now + settling_time, choose_by_);
   most_peers_ = std::max(most_peers_, peers);
-  const bool has_no_choice = windows_of(task_.claim.span_limits).size() == 1;
+  const bool has_no_choice = windows_of(task_.claim.generator().span_limits).size() == 1;
   const bool yields = seen.must_yield && now < choose_by_ + longest_choice;
   if (!has_no_choice && (now < due_ || yields))
     return std::nullopt;
@@ -137,19 +135,19 @@ std::optional<layer_range> placement_policy::choose(survey seen, std::size_t pee
 
 /// Takes the holders out of `seen`.
 layer_map placement_policy::map_of(survey& seen) const {
-  return {std::move(seen.holders), task_.claim.model_layers, task_.head_layers};
+  return {std::move(seen.holders), task_.claim.generator().model_layers, task_.head_layers};
 }
 
 void placement_policy::consider_moving(survey seen, instant now) {
   due_ = now + look_period;
   const instance_record* own = seen.own;
   const layer_map map = map_of(seen);
-  const auto place = own != nullptr ? map.better_place(seen.self) : std::nullopt;
-  if (!place)
+  const auto span = own != nullptr ? map.better_span(seen.self) : std::nullopt;
+  if (!span)
     move_at_.reset();
   else if (!move_at_)
     move_at_ = now + move_timeout + move_timeout * static_cast<int>(random_() % 500) / 1000;
-  if (!place || now < *move_at_ || seen.other_moves || !seen.choosers.empty()) {
+  if (!span || now < *move_at_ || seen.other_moves || !seen.choosers.empty()) {
     yields_until_ = now + longest_yield;
     return;
   }
@@ -157,11 +155,11 @@ void placement_policy::consider_moving(survey seen, instant now) {
     return;
   phase_ = phase::proposing;
   due_ = now + settling_time;
-  claimed_ = *place;
+  claimed_ = *span;
   leaving_ = own->instance;
   const auto scale =
-      static_cast<float>(weight_of(claimed_, own->model_layers, task_.head_layers) /
-                         weight_of(own->layers, own->model_layers, task_.head_layers));
+      static_cast<float>(weight_of(claimed_, own->generator().model_layers, task_.head_layers) /
+                         weight_of(own->layers, own->generator().model_layers, task_.head_layers));
   task_.claim.load = {.step_seconds = own->load.step_seconds * scale,
                       .token_seconds = own->load.token_seconds * scale};
 }
@@ -171,13 +169,13 @@ std::optional<layer_range> placement_policy::confirm_move(survey seen, instant n
   if (now < due_ && !seen.other_moves)
     return std::nullopt;
   const bool is_free = seen.own != nullptr && !seen.other_moves && seen.choosers.empty();
-  const auto place = is_free ? map_of(seen).better_place(seen.self) : std::nullopt;
-  if (!place) {
+  const auto span = is_free ? map_of(seen).better_span(seen.self) : std::nullopt;
+  if (!span) {
     serve(now + look_period);
     return std::nullopt;
   }
   phase_ = phase::moving;
-  claimed_ = *place;
+  claimed_ = *span;
   return claimed_;
 }
 
@@ -198,9 +196,9 @@ std::optional<instance_record> placement_policy::claim() const {
   instance_record record = task_.claim;
   record.layers = claimed_;
   record.state = instance_state::joining;
-  record.value = phase_ == phase::choosing  ? is_choosing
-                 : phase_ == phase::loading ? ""
-                                            : is_moving;
+  record.generator().claim = phase_ == phase::choosing  ? claim_phase::choosing
+                             : phase_ == phase::loading ? claim_phase::loading
+                                                        : claim_phase::moving;
   return record;
 }
 

@@ -17,9 +17,9 @@ struct placement_task {
   /// coordinate.
   instance_record claim;
   double head_layers = 0;
-  /// Set if it has been given layers already.
+  /// The layers that it has been given already, if any.
   std::optional<layer_range> layers;
-  /// It has been told of other nodes, so it waits a while for the first.
+  /// Whether it has been told of other nodes, and so waits a while for the first.
   bool expects_peers = false;
 };
 
@@ -47,7 +47,7 @@ private:
     std::vector<holder> holders;
     /// This device's place among them.
     std::size_t self = 0;
-    /// Null unless it is online.
+    /// This device's own instance, if that is online.
     const instance_record* own = nullptr;
     std::vector<address> choosers;
     /// Whether a chooser goes before this one.
@@ -72,9 +72,9 @@ private:
   instant last_review_;
   std::set<address> seen_choosers_;
   std::size_t most_peers_ = 0;
-  /// Set while a move has been worthwhile at every look.
+  /// When to move, if a move has been worthwhile at every look so far.
   std::optional<instant> move_at_;
-  /// Until then it leaves the move to one that would do more good.
+  /// Until this time it leaves the move to a device that would do more good.
   instant yields_until_{};
   /// The instance that a move ends.
   address leaving_;

@@ -19,7 +19,7 @@ public:
   handle::behavior_type make_behavior() {
     return {[this](const wiring& current) {
               node_ = current.node;
-              stopping_ = current.state.phase != draining::no;
+              stopping_ = current.phase != draining::no;
               const bool is_new = std::exchange(updater_, current.updater) != current.updater;
               for (device& each : devices_)
                 publish(each, is_new);

@@ -52,7 +52,7 @@ private:
   entry_map::iterator erase(entry_map::iterator place);
 
   entry_map entries_;
-  /// By node.
+  /// The number of records from each node.
   std::map<std::uint64_t, std::size_t> counts_;
 };
 

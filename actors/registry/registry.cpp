@@ -27,7 +27,7 @@ struct registry {
     return {[this](const wiring& current) {
               link = current.link;
               updater = current.updater;
-              own_node = current.state.incarnation;
+              own_node = current.incarnation;
             },
             [this](declare_records& declaration) { return declared{answer(declaration)}; },
             [this](withdraw_records& withdrawal) {
@@ -56,10 +56,10 @@ struct registry {
               }
             },
             [this](const list_records& query) { return record_list{answer(query)}; },
-            [this](const registry_call& call) {
+            [this](registry_call& call) {
               try {
-                std::visit([this](auto& asked) { asked.answer.set_value(answer(asked.question)); },
-                           call.question->asked);
+                std::visit([this](auto& asked) { asked.answer->set_value(answer(asked.question)); },
+                           call.asked);
               } catch (const std::invalid_argument& error) {
                 spdlog::warn("registry: refused a question: {}", error.what());
               }
@@ -100,13 +100,13 @@ struct registry {
   [[nodiscard]] instant now() const { return self->clock().now(); }
 
   record_table& table_for(const instance_record& record) {
-    return record.kind == instance_kind::declaration ? declarations.records() : instances;
+    return record.is<declared_value>() ? declarations.records() : instances;
   }
 
   /// A declaration changes no view, so it never counts as a change.
   outcome store(const instance_record& record, duration lifetime) {
     try {
-      if (record.kind != instance_kind::declaration)
+      if (!record.is<declared_value>())
         return instances.declare(record, lifetime, now());
       return declarations.declare(record, lifetime, now()) ? outcome::renewed : outcome::stale;
     } catch (const std::invalid_argument& error) {
@@ -121,7 +121,7 @@ struct registry {
   }
 
   handle::pointer self;
-  /// Apart, so that a program can declare any uid and hide no instance.
+  /// The two tables are apart, so that a program can declare any uid and hide no instance.
   record_table instances;
   declaration_table declarations;
   std::uint64_t own_node = 0;

@@ -8,25 +8,28 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto period = 1s;
-/// Long enough that a few late announcements cost nothing.
+/// A record lives long enough that a few late announcements cost nothing.
 constexpr auto lifetime = 5s;
 /// Loads change with every step; other nodes hear of them this often at most.
 constexpr auto load_period = 100ms;
 constexpr auto registry_timeout = 2s;
 
+bool can_work(const instance_record& record) {
+  if (const auto* batches = std::get_if<batcher_details>(&record.details))
+    return is_batched(batches->kind) && batches->terms.max_items > 0 && batches->terms.max_cost > 0;
+  const auto* details = std::get_if<generator_details>(&record.details);
+  return details == nullptr ||
+         (record.layers.begin < record.layers.end && record.layers.end <= details->model_layers &&
+          details->role <= instance_role::decode &&
+          (record.state == instance_state::joining ||
+           (record.context > 0 && record.batch_size > 0)));
+}
+
 bool is_well_formed(const instance_record& record) {
   const auto is_time = [](float seconds) { return seconds >= 0 && seconds < 1e6F; };
-  const bool has_layers =
-      record.layers.begin < record.layers.end && record.layers.end <= record.model_layers;
-  const bool can_work =
-      record.kind == instance_kind::generator
-          ? has_layers && (record.state == instance_state::joining ||
-                           (record.context > 0 && record.batch_size > 0))
-          : record.is_upstream() || (record.kind == instance_kind::batcher &&
-                                     record.terms.max_items > 0 && record.terms.max_cost > 0);
   return is_time(record.load.step_seconds) && is_time(record.load.token_seconds) &&
-         record.state <= instance_state::joining && record.role <= instance_role::decode &&
-         can_work;
+         record.state <= instance_state::joining && can_work(record) &&
+         (has_card(record.kind()) || record.fingerprint == fingerprint_of(record.kind()));
 }
 
 bool differ_in_load_alone(instance_record left, const instance_record& right) {
@@ -49,6 +52,10 @@ public:
                 peers_ = {};
               wiring_ = std::move(current);
               declare();
+              share_view();
+            },
+            [this](service_table& current) {
+              services_ = std::move(current.services);
               share_view();
             },
             [this](announce& news) { replace(news.instance, std::move(news.records)); },
@@ -113,7 +120,7 @@ private:
         instance_record& declared = declaration.records.emplace_back(record);
         declared.version = ++version_;
         if (record.is_partial())
-          declared.round_trips = peers_.round_trips;
+          declared.generator().round_trips = peers_.round_trips;
       }
     if (mirror_)
       mirror_(declaration.records);
@@ -124,10 +131,10 @@ private:
   }
 
   [[nodiscard]] bool is_usable(const instance_record& record) {
-    if (record.kind == instance_kind::declaration)
+    if (record.is<declared_value>())
       return false;
     const std::uint64_t node = record.instance.node;
-    if (node != wiring_.state.incarnation &&
+    if (node != wiring_.incarnation &&
         std::ranges::count(peers_.connected, node, &node_hello::node) == 0)
       return false;
     if (is_well_formed(record))
@@ -158,8 +165,11 @@ private:
     }
     with_view(
         [this](const cluster_view& view) {
-          for (const auto& [service, actors] : wiring_.services)
-            self_->send(actors.balancer, view);
+          std::map<std::string_view, cluster_view> parts;
+          for (const instance_record& record : view.records)
+            parts[record.id.service].records.push_back(record);
+          for (const auto& [service, actors] : services_)
+            self_->send(actors.balancer, std::move(parts[service]));
           self_->send(wiring_.catalog, view);
           if (wiring_.placer)
             self_->send(wiring_.placer, view);
@@ -179,6 +189,7 @@ private:
   handle::pointer self_;
   record_mirror mirror_;
   wiring wiring_;
+  std::map<std::string, service_wiring> services_;
   peer_list peers_;
   std::map<address, std::vector<instance_record>> own_;
   std::set<address> malformed_;

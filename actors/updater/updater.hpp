@@ -4,7 +4,7 @@
 
 namespace troupe {
 
-/// Is given all of this node's records at each declaration, and must not block. May be empty.
+/// A function that is given all of this node's records at each declaration. It must not block.
 using record_mirror = std::function<void(const std::vector<instance_record>&)>;
 
 /// Keeps this node's instances declared, and the balancers and the gateway told of all instances.

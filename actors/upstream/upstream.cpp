@@ -8,10 +8,6 @@
 
 namespace troupe {
 
-struct upstream_events {
-  net::pump_news transfers;
-};
-
 namespace {
 
 class upstream {
@@ -24,7 +20,7 @@ public:
 
   handle::behavior_type make_behavior() {
     pump_.emplace([self = handle(self_)](net::pump_news news) {
-      caf::anon_send(self, upstream_news{std::make_shared<upstream_events>(std::move(news))});
+      caf::anon_send(self, upstream_news{std::move(news)});
     });
     return {[this](const wiring& current) {
               // The dispatchers give up all that a lost link may have garbled.
@@ -32,8 +28,8 @@ public:
                 policy_.drop(std::nullopt);
               if (std::exchange(updater_, current.updater) != current.updater)
                 policy_.announce_again();
-              policy_.follow(current.state);
-              awaiting_idle_ = current.state.phase != draining::no ? current.node : node_actor();
+              policy_.follow(current.name, current.phase);
+              awaiting_idle_ = current.phase != draining::no ? current.node : node_actor();
               act();
             },
             [this](const orders& received) {
@@ -48,7 +44,7 @@ public:
             },
             [this](tick) { act(); },
             [this](const upstream_news& news) {
-              policy_.receive(news.events->transfers, self_->clock().now());
+              policy_.receive(news.transfers, self_->clock().now());
               act();
             }};
   }
@@ -71,7 +67,7 @@ private:
   address address_;
   upstream_policy policy_;
   std::optional<net::http_pump> pump_;
-  /// Set while the node drains.
+  /// The node to tell once it is idle; set while the node drains.
   node_actor awaiting_idle_;
   link_actor link_;
   updater_actor updater_;

@@ -93,10 +93,10 @@ upstream_policy::upstream_policy(upstream_settings settings, address self, std::
     : endpoint_(settings), renames_(std::move(settings.models)), self_(self),
       coordinate_(coordinate) {}
 
-void upstream_policy::follow(const node_state& node) {
-  urgent_ = urgent_ || node.name != node_name_ || node.phase != phase_;
-  node_name_ = node.name;
-  phase_ = node.phase;
+void upstream_policy::follow(const std::string& node_name, draining phase) {
+  urgent_ = urgent_ || node_name != node_name_ || phase != phase_;
+  node_name_ = node_name;
+  phase_ = phase;
   if (phase_ != draining::leaving)
     return;
   for (const auto& [id, each] : relays_)
@@ -140,7 +140,7 @@ void upstream_policy::start(address dispatcher, const relay_start& order) {
                                         order.path),
                             "", "unknown_url");
     report(dispatcher,
-           {.lease = order.lease, .status = 404, .bytes = refusal.body(), .last = true});
+           {.lease = order.lease, .status = 404, .bytes = openai_error(refusal), .last = true});
     return;
   }
   const net::transfer_id id = ++last_transfer_;
@@ -306,14 +306,14 @@ std::vector<instance_record> upstream_policy::records() const {
                     .instance = self_,
                     .node_name = node_name_,
                     .device = endpoint_.url.shown,
-                    .fingerprint = std::string(upstream_fingerprint),
+                    .fingerprint = fingerprint_of(service_kind::upstream),
                     .context = listed.context,
                     .state = phase_ != draining::no ? instance_state::draining
                              : problem.empty()      ? instance_state::online
                                                     : instance_state::failing,
                     .problem = problem,
                     .load = std::move(load),
-                    .kind = instance_kind::upstream});
+                    .details = upstream_details{}});
   }
   return made;
 }

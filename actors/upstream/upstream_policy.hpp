@@ -14,7 +14,7 @@ struct engine_endpoint {
   /// Throws std::runtime_error for settings that cannot work.
   explicit engine_endpoint(const upstream_settings& settings);
 
-  /// With no /v1.
+  /// The engine's URL, without /v1.
   net::base_url url;
   std::string api_key;
   /// The paths that are relayed to it.
@@ -25,7 +25,7 @@ struct engine_endpoint {
 struct upstream_decisions {
   net::pump_orders transfers;
   std::map<address, step_report> reports;
-  /// To be announced.
+  /// The records to announce, if any are due.
   std::optional<std::vector<instance_record>> records;
 };
 
@@ -39,8 +39,8 @@ public:
 
   upstream_policy(upstream_settings settings, address self, std::uint32_t coordinate);
 
-  void follow(const node_state& node);
-  /// For an updater that has just started.
+  void follow(const std::string& node_name, draining phase);
+  /// Has the records announced at once, for an updater that has just started.
   void announce_again() { urgent_ = true; }
   void apply(const orders& received);
   void receive(const net::pump_news& news, instant now);
@@ -91,12 +91,12 @@ private:
   std::string node_name_;
   draining phase_ = draining::no;
 
-  /// By the name that each is served under, as is `served_`.
+  /// The engine's models. They and `served_` go by the name that each is served under.
   std::map<std::string, model> models_;
   std::map<std::string, std::uint64_t> served_;
   /// Why the last health check failed; empty if it passed, and unset before the first.
   std::optional<std::string> problem_;
-  /// 0 between checks.
+  /// The health check under way, or 0.
   net::transfer_id health_check_ = 0;
   net::http_response listing_;
   /// When the next check begins, or the current one is given up.

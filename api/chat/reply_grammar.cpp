@@ -18,24 +18,10 @@ shape object_that_is_no_call() {
   return shape::json(schema, "response_format");
 }
 
-std::optional<shape> read_response_format(const request_fields& body, bool avoids_llama_calls) {
-  if (body.find("response_format") == nullptr)
-    return std::nullopt;
-  const request_fields format = body.object("response_format");
-  const std::string_view type = format.required_text("type");
-  if (type == "text")
-    return std::nullopt;
-  if (type != "json_object" && type != "json_schema")
-    format.refuse("type", "must be text, json_object or json_schema");
-  // Another server's spelling, which must not pass for a plain json_object.
-  if (format.find("schema") != nullptr)
-    format.refuse("schema", "belongs in 'json_schema', with the type json_schema");
-  if (type == "json_object")
-    return avoids_llama_calls ? object_that_is_no_call() : shape::any_json_object();
-  const request_fields named = format.object("json_schema");
-  if (named.find("schema") == nullptr)
-    named.refuse("schema", "is required");
-  return shape::json(*named.find("schema"), named.path_of("schema"));
+shape shape_of(const answer_format& format, bool avoids_llama_calls) {
+  if (format.schema != nullptr)
+    return shape::json(*format.schema, format.field);
+  return avoids_llama_calls ? object_that_is_no_call() : shape::any_json_object();
 }
 
 shape marker(std::string_view text, const model_card& card) {
@@ -109,10 +95,11 @@ shape after_thought(const shape& answer, const reply_markup& markup, const model
 
 } // namespace
 
-std::string read_reply_grammar(const request_fields& body, const offered_tools& offer,
-                               reply_markup& markup, const model_card& card) {
-  std::optional<shape> answer =
-      read_response_format(body, markup.calls_are_checked && markup.format == call_format::llama);
+std::string reply_grammar(const std::optional<answer_format>& format, const offered_tools& offer,
+                          reply_markup& markup, const model_card& card) {
+  std::optional<shape> answer;
+  if (format)
+    answer = shape_of(*format, markup.calls_are_checked && markup.format == call_format::llama);
   if (answer && !offer.callable.empty())
     markup.calls_are_checked = true;
   if (offer.must_call)

@@ -1,6 +1,6 @@
 #include "api/chat/tool_messages.hpp"
 
-#include "base/errors.hpp"
+#include "base/json_fields.hpp"
 #include "text/markup/template_habits.hpp"
 
 #include <fmt/core.h>
@@ -13,21 +13,6 @@ namespace troupe {
 namespace {
 
 namespace json = boost::json;
-
-json::value read_arguments(const request_fields& function) {
-  const json::value* given = function.find("arguments");
-  if (given != nullptr && given->is_object())
-    return *given;
-  const std::string_view text = function.text("arguments").value_or("");
-  if (text.find_first_not_of(" \t\r\n") == std::string_view::npos)
-    return json::object();
-  try {
-    return parse_body(text);
-  } catch (const invalid_input&) {
-    // The model may have written them so, or been cut short. Its chat must be able to go on.
-    return *given;
-  }
-}
 
 bool has_role(const json::value& message, std::string_view role) {
   return message.at("role").get_string() == role;
@@ -67,28 +52,28 @@ json::array with_single_calls(json::array messages) {
       continue;
     }
     json::array calls = std::move(message.at("tool_calls").get_array());
-    std::map<std::string, std::size_t, std::less<>> places;
-    for (std::size_t place = 0; place < calls.size(); ++place)
-      places.emplace(calls[place].at("id").get_string(), place);
+    std::map<std::string, std::size_t, std::less<>> index_of;
+    for (std::size_t index = 0; index < calls.size(); ++index)
+      index_of.emplace(calls[index].at("id").get_string(), index);
     std::vector<json::array> results(calls.size());
     for (std::size_t count = 0; next != messages.end() && has_role(*next, "tool"); ++count) {
-      const auto call = places.find(request_fields(*next, "").text("tool_call_id").value_or(""));
+      const auto call = index_of.find(json_fields(*next, "").text("tool_call_id").value_or(""));
       // Some clients give every call the same id.
-      const bool by_id = call != places.end() && places.size() == calls.size();
+      const bool by_id = call != index_of.end() && index_of.size() == calls.size();
       results[by_id ? call->second : std::min(count, calls.size() - 1)].push_back(
           std::move(*next++));
     }
-    for (std::size_t place = 0; place < calls.size(); ++place) {
-      message.at("tool_calls").emplace_array().push_back(std::move(calls[place]));
+    for (std::size_t index = 0; index < calls.size(); ++index) {
+      message.at("tool_calls").emplace_array().push_back(std::move(calls[index]));
       single.push_back(std::exchange(
           message, json::object{{"role", "assistant"}, {"content", ""}, {"tool_calls", nullptr}}));
-      single.insert(single.end(), results[place].begin(), results[place].end());
+      single.insert(single.end(), results[index].begin(), results[index].end());
     }
   }
   return single;
 }
 
-/// With the spaces that templates put in, and that models have learnt.
+/// Writes JSON with the spaces that templates put in, and that models have learnt.
 std::string spaced_json(const json::value& value) {
   static const chat_template writer("{{ value | tojson }}");
   json::object variables;
@@ -154,21 +139,6 @@ void describe_tools(const json::array& definitions, const chat_form& form, json:
 }
 
 } // namespace
-
-json::array read_tool_calls(const request_fields& message) {
-  json::array calls;
-  for (const json::value& entry : message.list("tool_calls", max_tools)) {
-    const request_fields call(entry,
-                              fmt::format("{}[{}]", message.path_of("tool_calls"), calls.size()));
-    const request_fields function = read_function(call);
-    calls.push_back(
-        json::object{{"id", call.text("id").value_or("")},
-                     {"type", "function"},
-                     {"function", json::object{{"name", function.required_text("name")},
-                                               {"arguments", read_arguments(function)}}}});
-  }
-  return calls;
-}
 
 call_format fit_tools_to_template(const offered_tools& offer, const chat_form& form,
                                   json::object& variables) {

@@ -1,14 +1,11 @@
 #pragma once
 
-#include "api/openai/offered_tools.hpp"
+#include "api/chat/chat_request.hpp"
 #include "text/markup/markers.hpp"
 
 namespace troupe {
 
 struct chat_form;
-
-/// The `tool_calls` of a message, with their arguments parsed, as templates expect them.
-boost::json::array read_tool_calls(const request_fields& message);
 
 /// Rewrites the template variables `messages` and `tools` so that the model's template accepts
 /// them and leaves nothing out. Returns the format in which the model will then make its calls.

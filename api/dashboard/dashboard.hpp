@@ -6,10 +6,10 @@
 
 namespace troupe {
 
-/// Whether this is the page or one of its files. They hold no data, and so need no API key.
+/// Whether this is the page or one of its files.
 bool is_dashboard_path(std::string_view path);
 
-/// For such a path.
+/// The file at a path for which `is_dashboard_path` holds.
 net::outgoing_response dashboard_response(std::string_view path);
 
 } // namespace troupe

@@ -1,5 +1,7 @@
 #include "api/functions/function_calls.hpp"
 
+#include "api/api_error.hpp"
+#include "api/directory.hpp"
 #include "api/parse_body.hpp"
 #include "base/base64.hpp"
 #include "base/errors.hpp"
@@ -20,6 +22,7 @@ namespace {
 
 namespace json = boost::json;
 
+constexpr std::size_t max_function_inputs = 2048;
 constexpr std::string_view raw_type = "application/octet-stream";
 
 /// Line breaks and missing padding are allowed, as tools differ in both.
@@ -72,15 +75,15 @@ private:
     return failed.invalid ? "invalid_input" : "function_failed";
   }
 
-  /// It is the client's fault only if every failure is.
+  /// The error of a call whose items all failed. It is the client's fault only if every failure is.
   [[nodiscard]] api_error total_failure(const std::vector<item_result>& results) const {
     const auto shown = std::ranges::min_element(results, {}, &item_result::invalid);
-    const std::string place = fmt::format("inputs[{}]", shown - results.begin());
+    const std::string field = fmt::format("inputs[{}]", shown - results.begin());
     return {shown->invalid ? 400U : 500U,
             results.size() == 1 ? shown->failure
-                                : fmt::format("All {} inputs failed. {}: {}", results.size(), place,
+                                : fmt::format("All {} inputs failed. {}: {}", results.size(), field,
                                               shown->failure),
-            form_ == reply_form::one_raw_item ? "" : place, code_of(*shown)};
+            form_ == reply_form::one_raw_item ? "" : field, code_of(*shown)};
   }
 
   [[nodiscard]] std::string write(const std::vector<item_result>& results, bool fallback) const {
@@ -129,7 +132,7 @@ bool is_finite(const json::value& value) {
 
 std::vector<std::string> read_inputs(std::string_view text, bool takes_bytes) {
   const json::value content = parse_with_hint(text, takes_bytes);
-  const request_fields body(content, "");
+  const json_fields body(content, "");
   std::vector<std::string> items;
   for (const json::value& input : body.list("inputs", max_function_inputs)) {
     if (!takes_bytes) {
@@ -149,29 +152,9 @@ std::vector<std::string> read_inputs(std::string_view text, bool takes_bytes) {
   return items;
 }
 
-} // namespace
-
-http_function_call read_function_call(const std::string& name, const service_state& function,
-                                      net::incoming_request& request,
-                                      const std::shared_ptr<net::http_exchange>& client) {
-  const bool takes_bytes = function.fingerprint == byte_function_fingerprint;
-  function_call call{name, takes_bytes};
-  reply_form form = takes_bytes ? reply_form::base64_items : reply_form::json_items;
-  if (strncasecmp(request.content_type.c_str(), raw_type.data(), raw_type.size()) != 0) {
-    call.items = read_inputs(request.body, takes_bytes);
-  } else if (takes_bytes) {
-    call.items.push_back(std::move(request.body));
-    form = reply_form::one_raw_item;
-  } else {
-    throw api_error(415, fmt::format(R"('{}' takes JSON, not bytes: send {{"inputs": [...]}} as )"
-                                     "application/json.",
-                                     name));
-  }
-  return {std::move(call), std::make_shared<function_reply>(client, form)};
-}
-
+/// Checks a call against its service, and gives each item its cost.
 std::vector<batch_item> take_items(function_call& call, const service_state& function) {
-  if (const bool takes_bytes = function.fingerprint == byte_function_fingerprint;
+  if (const bool takes_bytes = function.kind == service_kind::byte_function;
       call.raw != takes_bytes)
     throw invalid_input(
         fmt::format("'{}' takes {}.", call.service,
@@ -188,6 +171,54 @@ std::vector<batch_item> take_items(function_call& call, const service_state& fun
     items.push_back({std::move(item), cost});
   }
   return items;
+}
+
+} // namespace
+
+api_action call_function(api_call& call) {
+  const service_state& function = call.known.find_function(call.service = call.name);
+  const bool takes_bytes = function.kind == service_kind::byte_function;
+  function_call asked{call.service, takes_bytes};
+  reply_form form = takes_bytes ? reply_form::base64_items : reply_form::json_items;
+  if (strncasecmp(call.request.content_type.c_str(), raw_type.data(), raw_type.size()) != 0) {
+    asked.items = read_inputs(call.request.body, takes_bytes);
+  } else if (takes_bytes) {
+    asked.items.push_back(std::move(call.request.body));
+    form = reply_form::one_raw_item;
+  } else {
+    throw api_error(415, fmt::format(R"('{}' takes JSON, not bytes: send {{"inputs": [...]}} as )"
+                                     "application/json.",
+                                     call.service));
+  }
+  return submit_batch{call.ticket.id,
+                      take_items(asked, function),
+                      std::make_shared<function_reply>(call.client, form),
+                      {},
+                      call.request.label};
+}
+
+std::optional<submit_batch> read_direct_call(const directory& known, direct_call& given,
+                                             request_id id) {
+  using enum request_failure::kind;
+  auto& [call, caller] = given;
+  try {
+    std::vector<batch_item> items;
+    if (call.raw)
+      items = take_items(call, known.find_function(call.service));
+    else
+      known.require_usable(call.service);
+    if (!items.empty())
+      return submit_batch{id, std::move(items), caller, call.deadline};
+    caller->finish({}, false);
+  } catch (const api_error& error) {
+    caller->fail({error.status == 400   ? invalid
+                  : error.status == 404 ? not_found
+                                        : unavailable,
+                  error.what()});
+  } catch (const invalid_input& error) {
+    caller->fail({invalid, error.what()});
+  }
+  return std::nullopt;
 }
 
 } // namespace troupe

@@ -105,7 +105,7 @@ void add_instance(metric_list& list, const instance_record& record) {
   const instance_load& load = record.load;
   list.gauge("requests_waiting", "Sequences or items queued at an instance.", of, load.waiting);
   list.gauge("requests_running", "Sequences or items that an instance runs.", of, load.running);
-  if (record.is_upstream())
+  if (record.is<upstream_details>())
     return;
   list.distribution("batch_size", "Sequences or items in a step.", of, load.batch_sizes,
                     batch_size_bounds, 1);
@@ -113,13 +113,14 @@ void add_instance(metric_list& list, const instance_record& record) {
                to_seconds(duration(load.busy_ns)));
   list.counter("computed_tokens_total", "Tokens, or the cost of items, put into steps.", of,
                load.computed_tokens);
-  if (record.kind != instance_kind::generator)
+  if (!record.is<generator_details>())
     return;
   list.counter("generated_tokens_total", "Tokens drawn.", of, load.generated_tokens);
-  list.gauge("kv_cache_usage_ratio", "The share of the KV pool that sequences hold.", of,
-             static_cast<double>(load.kv_used_tokens) /
-                 static_cast<double>(std::max<std::uint64_t>(record.kv_total_tokens, 1)));
-  list.gauge("kv_cache_tokens", "The size of the KV pool.", of, record.kv_total_tokens);
+  list.gauge(
+      "kv_cache_usage_ratio", "The share of the KV pool that sequences hold.", of,
+      static_cast<double>(load.kv_used_tokens) /
+          static_cast<double>(std::max<std::uint64_t>(record.generator().kv_total_tokens, 1)));
+  list.gauge("kv_cache_tokens", "The size of the KV pool.", of, record.generator().kv_total_tokens);
   list.counter("preemptions_total", "Running sequences put aside.", of, load.preemptions);
   list.counter("kv_transfers_total", "KV transfers received.", of, load.transfers);
   list.counter("kv_transfer_bytes_total", "Bytes of the KV transfers received.", of,

@@ -7,16 +7,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 
 namespace troupe {
 namespace {
 
 namespace json = boost::json;
 
-const char* kind_name(std::string_view fingerprint) {
-  if (is_function(fingerprint))
-    return "function";
-  return fingerprint == upstream_fingerprint ? "upstream" : "model";
+const char* kind_name(service_kind kind) {
+  if (has_card(kind))
+    return "model";
+  return is_function(kind) ? "function" : "upstream";
 }
 
 const char* role_name(instance_role role) {
@@ -32,20 +33,22 @@ const char* state_name(instance_state state) {
 }
 
 json::value speed(const instance_record& record, double seconds_a_token) {
-  const bool known = record.kind == instance_kind::generator && seconds_a_token > 0;
+  const bool known = record.is<generator_details>() && seconds_a_token > 0;
   return known ? json::value(1 / seconds_a_token) : nullptr;
 }
 
 json::object instance_entry(const instance_record& record, const directory& known) {
   const std::optional<std::string> ban = known.ban_reason(record);
   const instance_load& load = record.load;
+  const generator_details details =
+      record.is<generator_details>() ? record.generator() : generator_details{};
   return {{"id", fmt::format("{:016x}-{}", record.instance.node, record.instance.id)},
           {"node", to_valid_utf8(record.node_name)},
           {"service", to_valid_utf8(record.id.service)},
-          {"kind", kind_name(record.fingerprint)},
+          {"kind", kind_name(record.kind())},
           {"device", to_valid_utf8(record.device)},
           {"layers", json::array{record.layers.begin, record.layers.end}},
-          {"role", role_name(record.role)},
+          {"role", role_name(details.role)},
           {"precision",
            record.precision.empty() ? nullptr : json::value(to_valid_utf8(record.precision))},
           {"state", ban ? "banned" : state_name(record.state)},
@@ -63,7 +66,7 @@ json::object instance_entry(const instance_record& record, const directory& know
           {"transfer_bytes", load.transfer_bytes},
           {"transfer_s", to_seconds(duration(load.transfer_ns))},
           {"kv_used_tokens", load.kv_used_tokens},
-          {"kv_total_tokens", record.kv_total_tokens},
+          {"kv_total_tokens", details.kv_total_tokens},
           {"max_model_len", record.context},
           {"fingerprint", record.fingerprint}};
 }
@@ -79,14 +82,17 @@ json::array instance_entries(const directory& known) {
         return record.instance.node == node.incarnation && record.id.service == name &&
                record.device == device;
       };
-      if (std::ranges::none_of(known.records(), is_its_claim))
-        entries.push_back(instance_entry({.id = {service},
-                                          .instance = {node.incarnation},
-                                          .node_name = node.name,
-                                          .device = device,
-                                          .fingerprint = state.fingerprint,
-                                          .state = instance_state::joining},
-                                         known));
+      if (std::ranges::any_of(known.records(), is_its_claim))
+        continue;
+      instance_record loading{.id = {service},
+                              .instance = {node.incarnation},
+                              .node_name = node.name,
+                              .device = device,
+                              .fingerprint = state.fingerprint,
+                              .state = instance_state::joining};
+      if (state.kind && is_batched(*state.kind))
+        loading.details = batcher_details{*state.kind};
+      entries.push_back(instance_entry(loading, known));
     }
   return entries;
 }
@@ -104,11 +110,11 @@ json::object service_entry(const directory::service_report& service) {
   json::object requests;
   for (const auto& [outcome, count] : totals.outcomes)
     requests[name_of(outcome)] = count;
-  const bool chat = state.card ? state.card->chat && state.card->embedding_width == 0
-                               : state.fingerprint == upstream_fingerprint;
+  const bool chat = state.kind == service_kind::upstream ||
+                    (state.kind == service_kind::generator && state.card->chat);
   return {
       {"name", to_valid_utf8(service.name)},
-      {"kind", kind_name(state.fingerprint)},
+      {"kind", kind_name(state.kind.value_or(service_kind::generator))},
       {"fingerprint", state.fingerprint},
       {"layers", state.card ? state.card->layers : 0},
       {"chat", chat},
@@ -126,7 +132,7 @@ json::object service_entry(const directory::service_report& service) {
 
 } // namespace
 
-json::object status_page(const directory& known) {
+net::outgoing_response status_page(const directory& known) {
   json::array nodes;
   nodes.push_back(json::object{{"name", to_valid_utf8(known.node().name)}, {"address", nullptr}});
   for (const node_hello& peer : known.peers())
@@ -149,13 +155,14 @@ json::object status_page(const directory& known) {
   json::array bounds;
   for (const std::uint64_t bound : latency_bounds)
     bounds.emplace_back(static_cast<double>(bound) / 1e6);
-  return {{"nodes", std::move(nodes)},
-          {"services", std::move(services)},
-          {"instances", instance_entries(known)},
-          {"missing_layers", std::move(gaps)},
-          {"unused_gpus", std::move(unused_gpus)},
-          {"problems", std::move(problems)},
-          {"latency_bounds_s", std::move(bounds)}};
+  const json::object page{{"nodes", std::move(nodes)},
+                          {"services", std::move(services)},
+                          {"instances", instance_entries(known)},
+                          {"missing_layers", std::move(gaps)},
+                          {"unused_gpus", std::move(unused_gpus)},
+                          {"problems", std::move(problems)},
+                          {"latency_bounds_s", std::move(bounds)}};
+  return {200, serialize(page)};
 }
 
 } // namespace troupe

@@ -1,10 +1,11 @@
 #pragma once
 
 #include "api/directory.hpp"
+#include "net/server/http_exchange.hpp"
 
 namespace troupe {
 
-/// The body of GET /status.
-boost::json::object status_page(const directory& known);
+/// The answer to GET /status.
+net::outgoing_response status_page(const directory& known);
 
 } // namespace troupe

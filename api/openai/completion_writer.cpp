@@ -1,10 +1,8 @@
 #include "api/openai/completion_writer.hpp"
 
-#include "api/api_error.hpp"
 #include "api/openai/log_probability_format.hpp"
 #include "base/utf8.hpp"
 #include "text/markup/markers.hpp"
-#include "text/model_card.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <fmt/core.h>
@@ -33,12 +31,15 @@ const char* finish_json(finish_reason reason) {
 }
 
 /// The envelopes are written as text, since a stream makes one for every token.
-class completion_reply final : public reply_sink {
+class completion_writer final : public reply_writer {
 public:
-  completion_reply(std::shared_ptr<net::http_exchange> client, reply_format format,
-                   std::shared_ptr<const model_card> card, std::uint64_t serial)
-      : client_(std::move(client)), format_(std::move(format)), card_(std::move(card)),
-        choices_(std::size_t{format_.prompts} * format_.choices_per_prompt),
+  completion_writer(completion_format format, const generation_request& request,
+                    std::shared_ptr<const model_card> card, std::uint64_t serial)
+      : format_(std::move(format)), card_(std::move(card)), choices_per_prompt_(request.choices),
+        scored_(request.sampling.log_probabilities),
+        may_think_(request.markup.thought != reasoning::none),
+        may_call_(!request.markup.tools.empty()),
+        choices_(request.prompts.size() * request.choices),
         opening_(
             fmt::format(R"({{"id":"{}-{:016x}","object":"{}","created":{},"model":{},"choices":[)",
                         is_chat() ? "chatcmpl" : "cmpl", serial,
@@ -48,68 +49,42 @@ public:
                         std::time(nullptr), quote(format_.model))),
         last_call_(serial) {}
 
-  ~completion_reply() override {
-    if (!ended_)
-      fail({request_failure::kind::unavailable,
-            "The server dropped the request: it is stopping or restarting.",
-            std::chrono::seconds(1)});
-  }
-
-  bool deliver(const choice_delta& delta, const token_usage& so_far) override {
-    if (!format_.stream) {
-      gather(delta);
-      return true;
-    }
-    const std::string usage = format_.continuous_usage ? R"(,"usage":)" + usage_json(so_far)
+  std::string events(const choice_delta& delta, const reply_progress& so_far) override {
+    const std::string usage = format_.continuous_usage ? R"(,"usage":)" + usage_json(so_far.usage)
                               : format_.include_usage  ? R"(,"usage":null)"
                                                        : "";
-    streaming_ = true;
     const auto event = [&](const choice_delta& part) {
-      return fmt::format("data: {}{}]{}{}}}\n\n", opening_, choice_json(part), usage, new_nodes());
+      return fmt::format("data: {}{}]{}{}}}\n\n", opening_, choice_json(part), usage,
+                         new_nodes(so_far));
     };
     // The Python SDK's accumulator counts the scores in a choice's first chunk twice.
-    const bool role_apart = is_chat() && format_.log_probabilities && !choices_[delta.choice].begun;
-    const std::string role = role_apart ? event({delta.choice}) : "";
-    return client_->stream(role + event(delta), false);
+    if (!is_chat() || !scored_ || choices_[delta.choice].begun)
+      return event(delta);
+    const std::string role = event({delta.choice});
+    return role + event(delta);
   }
 
-  void served_by(std::span<const std::string> nodes) override {
-    if (!format_.names_nodes)
-      return;
-    for (const std::string& node : nodes)
-      if (const boost::json::value name(to_valid_utf8(node)); std::ranges::count(nodes_, name) == 0)
-        nodes_.push_back(name);
+  std::string last_events(const reply_progress& total) override {
+    return (format_.include_usage ? "data: " + opening_ + closing(total) + "\n\n" : "") +
+           "data: [DONE]\n\n";
   }
 
-  void finish(const token_usage& total) override {
-    ended_ = true;
-    const std::string closing = fmt::format(R"(],"usage":{}{}}})", usage_json(total), new_nodes());
-    if (format_.stream) {
-      client_->stream((format_.include_usage ? "data: " + opening_ + closing + "\n\n" : "") +
-                          "data: [DONE]\n\n",
-                      true);
-      return;
-    }
-    std::string body = opening_;
-    for (choice_state& choice : choices_)
-      body.append(&choice == choices_.data() ? "" : ",")
-          .append(choice_json(std::exchange(choice.whole, {})));
-    client_->respond({200, body + closing});
+  std::string error_event(const api_error& error) override {
+    return "data: " + openai_error(error) + "\n\n";
   }
 
-  void fail(const request_failure& failure) override {
-    ended_ = true;
-    // After the headers, only an event can say so: clients take a bare end as success.
-    if (streaming_)
-      client_->stream(fmt::format("data: {}\n\n", api_error(failure).body()), true);
-    else
-      client_->respond(api_error(failure).response());
+  std::string body(std::vector<choice_delta> choices, const reply_progress& total) override {
+    std::string text = opening_;
+    for (choice_delta& choice : choices)
+      text.append(&choice == choices.data() ? "" : ",")
+          .append(choice_json(std::exchange(choice, {})));
+    return text + closing(total);
   }
+
+  [[nodiscard]] error_shape errors() const override { return openai_error; }
 
 private:
   struct choice_state {
-    /// Every delta so far, unless they are streamed.
-    choice_delta whole;
     bool begun = false;
     std::ptrdiff_t characters = 0;
     bool has_content = false;
@@ -119,41 +94,30 @@ private:
   [[nodiscard]] bool is_chat() const { return format_.route == endpoint::chat; }
 
   /// The field `nodes`, if it has grown since it was last written.
-  std::string new_nodes() {
-    if (!format_.names_nodes ||
-        (format_.stream && std::exchange(nodes_written_, nodes_.size()) == nodes_.size()))
+  std::string new_nodes(const reply_progress& so_far) {
+    const std::size_t count = so_far.nodes.size();
+    if (!format_.names_nodes || (format_.stream && std::exchange(nodes_written_, count) == count))
       return "";
-    return R"(,"nodes":)" + serialize(nodes_);
+    boost::json::array names;
+    for (const std::string& node : so_far.nodes)
+      names.emplace_back(to_valid_utf8(node));
+    return R"(,"nodes":)" + serialize(names);
   }
 
-  void gather(const choice_delta& delta) {
-    choice_delta& whole = choices_[delta.choice].whole;
-    whole.choice = delta.choice;
-    whole.text += delta.text;
-    whole.reasoning += delta.reasoning;
-    for (const call_piece& piece : delta.calls) {
-      if (piece.name.empty())
-        whole.calls.back().arguments += piece.arguments;
-      else
-        whole.calls.push_back(piece);
-    }
-    whole.finish = delta.finish;
-    if (format_.log_probabilities) {
-      std::ranges::copy(delta.prompt_scores, std::back_inserter(whole.prompt_scores));
-      std::ranges::copy(delta.tokens, std::back_inserter(whole.tokens));
-    }
+  std::string closing(const reply_progress& total) {
+    return fmt::format(R"(],"usage":{}{}}})", usage_json(total.usage), new_nodes(total));
   }
 
   std::string choice_json(const choice_delta& delta) {
     choice_state& choice = choices_[delta.choice];
     const bool first = !std::exchange(choice.begun, true);
     const echoed_prompt* echo = first && !format_.echoes.empty()
-                                    ? &format_.echoes[delta.choice / format_.choices_per_prompt]
+                                    ? &format_.echoes[delta.choice / choices_per_prompt_]
                                     : nullptr;
     std::string content;
     if (!is_chat())
       content = R"("text":)" + quote(echo != nullptr ? echo->text + delta.text : delta.text);
-    else if (format_.may_think || format_.may_call)
+    else if (may_think_ || may_call_)
       content = (format_.stream ? R"("delta":)" : R"("message":)") +
                 serialize(message_of(delta, first, choice));
     else if (format_.stream) // The role waits for the first token, so that it is timed honestly.
@@ -175,7 +139,7 @@ private:
     if (first)
       message["role"] = "assistant";
     // Only a reply that is all calls has null for content.
-    if (choice.has_content || !format_.may_call || (last && !choice.has_calls))
+    if (choice.has_content || !may_call_ || (last && !choice.has_calls))
       message["content"] = delta.text;
     else if (!format_.stream)
       message["content"] = nullptr;
@@ -211,7 +175,7 @@ private:
 
   std::string scores_json(const choice_delta& delta, const echoed_prompt* echo,
                           choice_state& choice) const {
-    if (!format_.log_probabilities)
+    if (!scored_)
       return "null";
     if (is_chat())
       return serialize(chat_log_probabilities(delta.tokens, card_->tokens));
@@ -224,26 +188,25 @@ private:
                                                   card_->tokens, choice.characters));
   }
 
-  std::shared_ptr<net::http_exchange> client_;
-  reply_format format_;
+  completion_format format_;
   std::shared_ptr<const model_card> card_;
+  std::uint32_t choices_per_prompt_;
+  bool scored_;
+  bool may_think_;
+  bool may_call_;
   std::vector<choice_state> choices_;
   std::string opening_;
   std::uint64_t last_call_;
-  boost::json::array nodes_;
   std::size_t nodes_written_ = 0;
-  bool streaming_ = false;
-  bool ended_ = false;
 };
 
 } // namespace
 
-std::shared_ptr<reply_sink> make_completion_reply(std::shared_ptr<net::http_exchange> client,
-                                                  reply_format format,
-                                                  std::shared_ptr<const model_card> card,
-                                                  std::uint64_t serial) {
-  return std::make_shared<completion_reply>(std::move(client), std::move(format), std::move(card),
-                                            serial);
+std::unique_ptr<reply_writer> make_completion_writer(completion_format format,
+                                                     const generation_request& request,
+                                                     std::shared_ptr<const model_card> card,
+                                                     std::uint64_t serial) {
+  return std::make_unique<completion_writer>(std::move(format), request, std::move(card), serial);
 }
 
 } // namespace troupe

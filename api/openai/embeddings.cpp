@@ -1,8 +1,8 @@
 #include "api/openai/embeddings.hpp"
 
 #include "api/api_error.hpp"
-#include "api/chat/render_chat.hpp"
 #include "api/openai/unsupported_fields.hpp"
+#include "api/prompt_tokens.hpp"
 #include "base/base64.hpp"
 #include "messages/encoder_item.hpp"
 
@@ -27,7 +27,7 @@ constexpr std::string_view langchain_advice =
     "LangChain sends another tokenizer's ids unless it is given check_embedding_ctx_length=False";
 
 /// The text to put before each input. An empty `prompt_name` asks for none.
-std::string_view read_prompt(const request_fields& body, const embedding_usage& usage) {
+std::string_view read_prompt(const json_fields& body, const embedding_usage& usage) {
   const auto name = body.text("prompt_name");
   if (name == "")
     return "";
@@ -52,7 +52,7 @@ std::string_view read_prompt(const request_fields& body, const embedding_usage& 
 /// Turns each input into the item that an encoder takes.
 class input_reader {
 public:
-  input_reader(const request_fields& body, const model_card& card, std::uint32_t context,
+  input_reader(const json_fields& body, const model_card& card, std::uint32_t context,
                bool truncates)
       : body_(body), card_(card), adds_special_(body.flag("add_special_tokens").value_or(true)),
         prompt_(read_prompt(body, card.embedding)), limit_(context), truncates_(truncates) {
@@ -74,7 +74,7 @@ public:
       limit_ = std::min<std::size_t>(limit_, *asked);
   }
 
-  /// `name` is what errors call it.
+  /// Reads one input, which errors call `name`.
   [[nodiscard]] batch_item read(const json::value& input, const std::string& name) const {
     if (!input.is_string() && !input.is_array())
       body_.refuse(name, "must be a string or a list of token ids");
@@ -155,11 +155,11 @@ private:
       std::ranges::copy_backward(closing, tokens.end());
   }
 
-  const request_fields& body_;
+  const json_fields& body_;
   const model_card& card_;
   bool adds_special_;
   std::string_view prompt_;
-  /// Those of a text's tokens that belong to the prompt.
+  /// The number of a text's tokens that belong to the prompt.
   std::uint32_t prompt_tokens_ = 0;
   std::size_t limit_;
   bool truncates_;
@@ -176,7 +176,7 @@ struct reply_format {
   std::size_t tokens = 0;
 };
 
-reply_format read_format(const request_fields& body, const model_card& card) {
+reply_format read_format(const json_fields& body, const model_card& card) {
   const std::string_view encoding = body.text("encoding_format").value_or("float");
   if (encoding != "float" && encoding != "base64")
     body.refuse("encoding_format", "must be float or base64");
@@ -266,10 +266,9 @@ private:
 
 } // namespace
 
-submit_batch read_embedding_request(request_id id, const request_fields& body,
-                                    const model_card& card, std::uint32_t context, bool truncates,
-                                    std::shared_ptr<net::http_exchange> client) {
-  if (card.embedding_width == 0)
+api_action embeddings(api_call& call, const json_fields& body, const served_model& model) {
+  const model_card& card = *model.card;
+  if (model.kind != service_kind::encoder)
     body.refuse("model", "writes text and makes no embeddings. Troupe makes them with BERT models; "
                          "another engine can serve other kinds behind --upstream");
   refuse_unsupported_embedding_fields(body);
@@ -278,8 +277,8 @@ submit_batch read_embedding_request(request_id id, const request_fields& body,
   const json::value* input = body.find("input");
   if (input == nullptr)
     body.refuse("input", "is required");
-  const input_reader reader(body, card, context, truncates);
-  submit_batch batch{.id = id};
+  const input_reader reader(body, card, model.context, model.truncates);
+  submit_batch batch{.id = call.ticket.id, .label = call.request.label};
   const auto add = [&](const json::value& one, const std::string& name) {
     format.tokens += batch.items.emplace_back(reader.read(one, name)).cost;
     if (format.tokens > max_request_tokens)
@@ -291,7 +290,7 @@ submit_batch read_embedding_request(request_id id, const request_fields& body,
   else
     for (const json::value& one : body.list("input", max_inputs))
       add(one, fmt::format("input[{}]", batch.items.size()));
-  batch.sink = std::make_shared<embedding_reply>(std::move(client), std::move(format));
+  batch.sink = std::make_shared<embedding_reply>(call.client, std::move(format));
   return batch;
 }
 

@@ -14,7 +14,7 @@ namespace json = boost::json;
 
 constexpr std::size_t max_tools_bytes = 1 << 20;
 
-tool read_tool(const request_fields& function) {
+tool read_tool(const json_fields& function) {
   const std::string_view name = function.required_text("name");
   if (name.empty() || name.size() > max_tool_name_bytes ||
       !std::ranges::all_of(name, fits_tool_name))
@@ -25,7 +25,7 @@ tool read_tool(const request_fields& function) {
           function.path_of("parameters"), function.flag("strict").value_or(false)};
 }
 
-json::object definition_of(const request_fields& function) {
+json::object definition_of(const json_fields& function) {
   json::object given;
   for (const auto& field : function.values())
     if (field.key() == "description" ? function.text("description").has_value()
@@ -34,7 +34,7 @@ json::object definition_of(const request_fields& function) {
   return {{"type", "function"}, {"function", std::move(given)}};
 }
 
-void apply_choice(const request_fields& body, offered_tools& offer) {
+void apply_choice(const json_fields& body, offered_tools& offer) {
   const json::value* choice = body.find("tool_choice");
   if (choice == nullptr || *choice == "auto")
     return;
@@ -49,7 +49,7 @@ void apply_choice(const request_fields& body, offered_tools& offer) {
   offer.must_call = true;
   if (!choice->is_object())
     return;
-  const request_fields function = read_function(body.object("tool_choice"));
+  const json_fields function = read_function(body.object("tool_choice"));
   const std::string_view name = function.required_text("name");
   std::erase_if(offer.callable, [name](const tool& each) { return each.name != name; });
   if (offer.callable.empty())
@@ -59,7 +59,7 @@ void apply_choice(const request_fields& body, offered_tools& offer) {
 
 } // namespace
 
-request_fields read_function(const request_fields& entry) {
+json_fields read_function(const json_fields& entry) {
   if (const std::string_view type = entry.text("type").value_or("function"); type != "function")
     entry.refuse("type", fmt::format("is {:.40}, but only function is supported", type));
   if (entry.find("function") == nullptr)
@@ -67,14 +67,14 @@ request_fields read_function(const request_fields& entry) {
   return entry.object("function");
 }
 
-offered_tools read_offered_tools(const request_fields& body) {
+offered_tools read_offered_tools(const json_fields& body) {
   offered_tools offer{.several_calls = body.flag("parallel_tool_calls").value_or(true)};
   const json::array& entries = body.list("tools", max_tools);
   if (!entries.empty() && serialize(entries).size() > max_tools_bytes)
     body.refuse("tools", fmt::format("must come to at most {} bytes of JSON", max_tools_bytes));
   std::set<std::string> names;
   for (const json::value& entry : entries) {
-    const request_fields function = read_function({entry, fmt::format("tools[{}]", names.size())});
+    const json_fields function = read_function({entry, fmt::format("tools[{}]", names.size())});
     offer.callable.push_back(read_tool(function));
     offer.definitions.push_back(definition_of(function));
     if (const auto [name, is_new] = names.insert(offer.callable.back().name); !is_new)

@@ -1,6 +1,6 @@
 #include "api/openai/thinking_switch.hpp"
 
-#include "text/markup/template_habits.hpp"
+#include "text/markup/markers.hpp"
 
 #include <fmt/core.h>
 
@@ -11,19 +11,19 @@ namespace json = boost::json;
 
 constexpr const char* only_on_or_off = "thinking can only be turned on or off";
 
-void turn(bool on, const request_fields& object, std::string_view key, thinking_switch& thinking) {
+void turn(bool on, const json_fields& object, std::string_view key, thinking_switch& thinking) {
   if (thinking.on && *thinking.on != on)
     object.refuse(key, fmt::format("contradicts '{}'", thinking.field));
   thinking.on = on;
   thinking.field = object.path_of(key);
 }
 
-void read_flag(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+void read_flag(const json_fields& object, std::string_view key, thinking_switch& thinking) {
   if (const auto on = object.flag(key))
     turn(*on, object, key, thinking);
 }
 
-void read_effort(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+void read_effort(const json_fields& object, std::string_view key, thinking_switch& thinking) {
   const auto effort = object.text(key);
   if (effort && effort != "none")
     object.refuse(key, fmt::format("is supported only as none: {}", only_on_or_off));
@@ -32,7 +32,7 @@ void read_effort(const request_fields& object, std::string_view key, thinking_sw
 }
 
 /// A budget of -1 is no limit.
-void read_budget(const request_fields& object, std::string_view key, thinking_switch& thinking) {
+void read_budget(const json_fields& object, std::string_view key, thinking_switch& thinking) {
   const json::value* budget = object.find(key);
   if (budget == nullptr || *budget == -1)
     return;
@@ -42,12 +42,12 @@ void read_budget(const request_fields& object, std::string_view key, thinking_sw
 }
 
 /// Reads OpenRouter's `reasoning` or Anthropic's `thinking`, which others take as a plain flag.
-void read_section(const request_fields& body, std::string_view key, thinking_switch& thinking) {
+void read_section(const json_fields& body, std::string_view key, thinking_switch& thinking) {
   if (const json::value* given = body.find(key); given == nullptr || !given->is_object()) {
     read_flag(body, key, thinking);
     return;
   }
-  const request_fields section = body.object(key);
+  const json_fields section = body.object(key);
   read_flag(section, "enabled", thinking);
   read_effort(section, "effort", thinking);
   read_budget(section, "max_tokens", thinking);
@@ -61,10 +61,10 @@ void read_section(const request_fields& body, std::string_view key, thinking_swi
 
 } // namespace
 
-thinking_switch read_thinking_switch(const request_fields& body) {
+thinking_switch read_thinking_switch(const json_fields& body) {
   thinking_switch thinking{.shown = body.flag("include_reasoning").value_or(true)};
   // A template's variable may be of any type, and only a boolean is surely this switch.
-  const request_fields variables = body.object("chat_template_kwargs");
+  const json_fields variables = body.object("chat_template_kwargs");
   for (const char* key : markers::thinking_switches)
     if (const json::value* given = variables.find(key); given != nullptr && given->is_bool())
       read_flag(variables, key, thinking);
@@ -77,25 +77,6 @@ thinking_switch read_thinking_switch(const request_fields& body) {
   for (const char* key : {"reasoning", "thinking"})
     read_section(body, key, thinking);
   return thinking;
-}
-
-void set_thinking_variables(const thinking_switch& thinking, json::object& variables) {
-  if (thinking.on)
-    for (const char* name : markers::thinking_switches)
-      variables[name] = *thinking.on;
-}
-
-std::optional<token_id> token_that_opens_thought(const request_fields& body,
-                                                 const thinking_switch& thinking,
-                                                 const reply_markup& markup,
-                                                 const model_card& card) {
-  if (thinking.on.value_or(true) || markup.thought == reasoning::none)
-    return std::nullopt;
-  const std::optional<token_id> opening = marker_token(markup.think.open, card);
-  if (markup.thought == reasoning::begun || (!opening && !template_has_thinking_switch(card)))
-    body.refuse(thinking.field, "cannot be honoured: this model's chat template has no way to turn "
-                                "thinking off. 'include_reasoning': false hides the thought");
-  return opening;
 }
 
 } // namespace troupe

@@ -63,7 +63,7 @@ bool is_same(const json::value& left, const json::value& right) {
              : left == right;
 }
 
-void refuse_listed(const request_fields& object, std::string_view list) {
+void refuse_listed(const json_fields& object, std::string_view list) {
   const json::object& listed = known_fields().at(list).get_object();
   for (const auto& entry : object.values()) {
     const json::value* found = listed.if_contains(entry.key());
@@ -79,17 +79,17 @@ void refuse_listed(const request_fields& object, std::string_view list) {
 
 } // namespace
 
-void refuse_unsupported_fields(const request_fields& body) {
+void refuse_unsupported_fields(const json_fields& body) {
   refuse_listed(body, "generation");
   if (const json::value* options = body.find("options"); options != nullptr && options->is_object())
     refuse_listed(body.object("options"), "options");
 }
 
-void refuse_unsupported_embedding_fields(const request_fields& body) {
+void refuse_unsupported_embedding_fields(const json_fields& body) {
   refuse_listed(body, "embeddings");
 }
 
-void refuse_unsupported_message_fields(const request_fields& message) {
+void refuse_unsupported_message_fields(const json_fields& message) {
   refuse_listed(message, "message");
 }
 

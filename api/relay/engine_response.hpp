@@ -22,7 +22,7 @@ constexpr bool is_engine_fault(unsigned status) {
 /// whole body, with the model under the name that it is served by.
 class engine_response {
 public:
-  /// For one event, or a body that is not a stream.
+  /// The limit on one event, or on a body that is not a stream.
   static constexpr std::size_t max_bytes = 64 << 20;
 
   explicit engine_response(std::string model) : model_(std::move(model)) {}
@@ -44,7 +44,7 @@ public:
   [[nodiscard]] bool too_long() const {
     return unsent_.size() + event_.size() + lines_.unfinished().size() > max_bytes;
   }
-  /// 0 until it has begun.
+  /// The HTTP status, which is 0 until the response has begun.
   [[nodiscard]] unsigned status() const { return status_; }
   /// The number of a stream's events so far.
   [[nodiscard]] std::uint32_t events() const { return events_; }
@@ -54,7 +54,7 @@ public:
     return total_tokens_.value_or(prompt_estimate + events_);
   }
 
-  /// For one that is not a stream, once it has ended.
+  /// Gives up a response that is not a stream, once it has ended.
   net::outgoing_response take_whole();
 
 private:

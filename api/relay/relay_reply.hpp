@@ -1,11 +1,15 @@
 #pragma once
 
-#include "api/api_error.hpp"
+#include "api/api_call.hpp"
+#include "base/json_fields.hpp"
 
 namespace troupe {
 
-/// The server-sent event that ends a broken stream, in the protocol of the route `path`. An SDK
-/// skips another protocol's, and a cut reply would then look whole.
-std::string error_event(std::string_view path, const api_error& error, std::uint32_t events_before);
+/// Handles a request for an upstream engine's model, by passing it on as it came.
+api_action relay(api_call& call, const json_fields& body, const served_model& model);
+
+/// The sink that passes an engine's response on to the client of the route `path`.
+std::shared_ptr<relay_sink> make_relay_reply(std::shared_ptr<net::http_exchange> client,
+                                             std::string path);
 
 } // namespace troupe

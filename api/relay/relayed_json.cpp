@@ -38,7 +38,7 @@ bool spells(std::string_view quoted, std::string_view name) {
 }
 
 struct member {
-  /// With its quotes.
+  /// The key as it is written, with its quotes.
   std::string_view key;
   std::string_view value;
 };
@@ -73,7 +73,7 @@ std::vector<member> members(std::string_view json) {
   return {};
 }
 
-/// Empty if there is none. Of several, parsers take the last.
+/// The text of a member's value, or empty. Of several with one key, parsers take the last.
 std::string_view value_of(const std::vector<member>& object, std::string_view name) {
   for (const member& each : object | std::views::reverse)
     if (spells(each.key, name))

@@ -78,7 +78,7 @@ int run_profile(const profile_options& options) {
   spdlog::set_pattern("%v");
   const device_plan device = plan_deployment(config, {}).devices.front();
   const std::unique_ptr<engine> loaded = std::move(device.load().front());
-  if (loaded->limits().kind != instance_kind::generator)
+  if (loaded->limits().kind != service_kind::generator)
     throw std::runtime_error(
         "an embedding model cannot be profiled; a profile times prompts and replies");
   const step_time_table times = measure_steps(

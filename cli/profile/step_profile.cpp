@@ -13,7 +13,7 @@ constexpr int most_rounds = 25;
 
 /// A step that is timed once in each round.
 struct probe {
-  step work;
+  forward_pass work;
   step_shape shape;
   std::vector<double> times_ms;
 };
@@ -137,17 +137,16 @@ private:
   }
 
   [[nodiscard]] probe prompt(std::uint32_t tokens, std::uint32_t position) const {
-    probe made{{{entry(tokens, position, 0)}}};
-    made.work.entries.front().prompt_tokens = position + tokens;
-    made.shape.add(made.work.entries.front());
+    probe made{{entry(tokens, position, 0)}};
+    made.work.front().prompt_tokens = position + tokens;
+    made.shape.add(made.work.front());
     return made;
   }
 
   [[nodiscard]] probe decodes(std::uint32_t count, std::uint32_t position) const {
     probe made;
     for (std::uint32_t i = 0; i < count; ++i)
-      made.shape.add(
-          made.work.entries.emplace_back(entry(1, position, i * pages_for(position + 1))));
+      made.shape.add(made.work.emplace_back(entry(1, position, i * pages_for(position + 1))));
     return made;
   }
 
@@ -155,15 +154,16 @@ private:
   /// token in each KV page is enough to give it memory of its own.
   void write_pages(std::uint32_t count) {
     for (std::uint32_t page = 0; page < count;) {
-      step work;
-      while (page < count && work.entries.size() < most_decodes_)
-        work.entries.emplace_back(entry(1, 0, page++)).samples = false;
-      device_.run(work);
+      forward_pass work;
+      while (page < count && work.size() < most_decodes_)
+        work.emplace_back(entry(1, 0, page++)).samples = false;
+      device_.run({work});
     }
   }
 
-  /// As the device actor times a step.
-  double time_ms(const step& work) {
+  /// Times a step as the device actor does.
+  double time_ms(const forward_pass& entries) {
+    const step work{entries};
     const instant start = std::chrono::steady_clock::now();
     const duration stated = device_.run(work).time;
     return 1000 *
@@ -176,7 +176,7 @@ private:
   std::uint32_t most_decodes_;
   std::shared_ptr<const sampling_options> greedy_ =
       std::make_shared<const sampling_options>(sampling_options{.temperature = 0});
-  /// By rising size. The decodes have the sizes of the first prompts.
+  /// The probes come by rising size. The decodes have the sizes of the first prompts.
   std::vector<probe> prompts_;
   std::vector<probe> decodes_;
   attention_probe prompt_attention_;

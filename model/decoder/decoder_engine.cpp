@@ -27,7 +27,7 @@ struct output_row {
   entry_result* result;
   /// The known successor; null to draw one.
   const token_id* successor;
-  /// Of the successor.
+  /// The successor's position.
   std::uint32_t position;
 };
 
@@ -60,26 +60,37 @@ public:
     return {model_.weight_bytes(), model_.page_bytes()};
   }
 
-  /// A step may hold more rows than the buffers do, as when a scheduler takes a prompt whole.
   step_result run(const step& work) override {
-    step_result result{std::vector<entry_result>(work.entries.size())};
     for (const auto [first, count] : work.discards)
       device_->discard_pages(model_.cache(), first, count);
-    for (const page_copy& write : work.writes)
+    const auto* copies = std::get_if<page_copies>(&work.work);
+    return copies != nullptr ? copy_pages(*copies) : forward(work.entries());
+  }
+
+private:
+  step_result copy_pages(const page_copies& copies) {
+    step_result result;
+    for (const page_copy& write : copies.writes)
       device_->write_pages(model_.cache(), write.pages, std::as_bytes(std::span(write.bytes)));
-    for (const page_copy& read : work.reads) {
+    for (const page_copy& read : copies.reads) {
       std::string& bytes = result.read.emplace_back(read.pages.size() * model_.page_bytes(), '\0');
       device_->read_pages(model_.cache(), read.pages, std::as_writable_bytes(std::span(bytes)));
     }
+    return result;
+  }
+
+  /// A pass may hold more rows than the buffers do, as when a scheduler takes a prompt whole.
+  step_result forward(std::span<const step_entry> entries) {
+    step_result result{std::vector<entry_result>(entries.size())};
     std::map<layer_range, std::vector<std::size_t>> by_range;
-    for (std::size_t index = 0; index < work.entries.size(); ++index)
-      by_range[work.entries[index].layers].push_back(index);
+    for (std::size_t index = 0; index < entries.size(); ++index)
+      by_range[entries[index].layers].push_back(index);
     const gpu::batch_limits& room = model_.limits();
     for (const auto& [range, members] : by_range) {
       std::vector<part> parts;
       std::uint32_t rows = 0;
       for (const std::size_t index : members) {
-        const step_entry& entry = work.entries[index];
+        const step_entry& entry = entries[index];
         const std::uint32_t total = rows_of(entry);
         for (std::uint32_t done = 0; done < total;) {
           const std::uint32_t count = std::min(total - done, room.rows - rows);
@@ -98,7 +109,6 @@ public:
     return result;
   }
 
-private:
   [[nodiscard]] std::string precision() const {
     const bool int8 = model_.weight_form() == gpu::weight_form::int8;
     if (device_->rounds_to_bf16())
@@ -188,7 +198,7 @@ private:
       if (outputs[i].successor == nullptr && !options.grammar.empty())
         masks[i] = allowed_tokens(masks_, entry);
       if (outputs[i].successor == nullptr && !is_stuck(i)) {
-        adjustments[i] = adjuster_.adjustments(options, entry.history, entry.prompt_tokens);
+        adjustments[i] = adjuster_.adjustments(options, history_of(entry), entry.prompt_tokens);
         draws.push_back({i, options.temperature, options.top_k, options.top_p, options.min_p,
                          uniform_at(options.seed, options.choice, outputs[i].position),
                          adjustments[i], masks[i] ? *masks[i] : std::span<const std::uint32_t>()});

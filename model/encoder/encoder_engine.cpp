@@ -63,14 +63,14 @@ public:
             .batch_size = limits_.sequences,
             .batch_tokens = limits_.rows,
             .has_pages = false,
-            .kind = instance_kind::batcher};
+            .kind = service_kind::encoder};
   }
 
   step_result run(const step& work) override {
-    step_result result{.items = std::vector<item_result>(work.items.size())};
+    step_result result{.items = std::vector<item_result>(work.items().size())};
     packed_batch batch;
-    for (std::size_t index = 0; index < work.items.size(); ++index) {
-      std::string_view bytes = work.items[index].bytes;
+    for (std::size_t index = 0; index < work.items().size(); ++index) {
+      std::string_view bytes = work.items()[index].bytes;
       std::uint32_t left_out = 0;
       if (!config_.include_prompt)
         bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&left_out), sizeof left_out));
@@ -120,7 +120,7 @@ private:
     return list;
   }
 
-  /// Empty for a good item.
+  /// Says what is wrong with an item; empty for a good one.
   [[nodiscard]] std::string fault_of(std::string_view bytes, std::span<const token_id> tokens,
                                      std::uint32_t left_out) const {
     if (tokens.empty() || bytes.size() != tokens.size_bytes())

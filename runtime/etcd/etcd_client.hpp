@@ -12,10 +12,10 @@ void check_etcd_settings(const cluster_settings& settings);
 
 struct etcd_entry {
   std::string key;
-  /// None if the key was deleted.
+  /// The value is unset if the key was deleted.
   std::optional<std::string> value;
   std::int64_t lease = 0;
-  /// Of the key's last change.
+  /// The revision of the key's last change.
   std::int64_t revision = 0;
 };
 
@@ -36,7 +36,7 @@ public:
   /// Waits for half a second at most.
   void revoke_lease(std::int64_t lease);
 
-  /// These two return the revision that they made.
+  /// `put` and `erase` return the revision that they made.
   std::int64_t put(std::string_view key, std::string_view value, std::int64_t lease);
   std::int64_t erase(std::string_view key);
 

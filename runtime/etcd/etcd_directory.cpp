@@ -45,7 +45,7 @@ public:
 private:
   struct other_record {
     std::string value;
-    /// Empty if the record is skipped.
+    /// The endpoint is empty if the record is skipped.
     std::string endpoint;
   };
 

@@ -1,5 +1,6 @@
 #include "runtime/library/call_state.hpp"
 
+#include "api/api_error.hpp"
 #include "api/parse_body.hpp"
 #include "base/errors.hpp"
 #include "net/event_stream.hpp"
@@ -51,17 +52,16 @@ const call_error& dropped() {
   return error;
 }
 
-class function_request final : public direct_request {
+class function_caller final : public direct_caller {
 public:
-  function_request(shared_call call, function_call content)
-      : call_(std::move(call)), content_(std::move(content)) {}
-  ~function_request() override { call_->fail(dropped()); }
+  explicit function_caller(shared_call call) : call_(std::move(call)) {}
+  ~function_caller() override { call_->fail(dropped()); }
 
-  function_call take_call() override { return std::move(content_); }
   void watch(net::reader_events events) override { call_->watch(std::move(events)); }
-  void fail(const request_failure& failure) override { refuse(api_error(failure)); }
-  void refuse(const api_error& error) override {
-    call_->fail({kind_of(error.status, error.code), error.what()});
+
+  void fail(const request_failure& failure) override {
+    const api_error error(failure);
+    call_->fail({kind_of(error.status, error.code), failure.message});
   }
 
   void finish(std::vector<item_result> results, bool fallback) override {
@@ -74,7 +74,6 @@ public:
 
 private:
   shared_call call_;
-  function_call content_;
 };
 
 class route_request final : public net::http_exchange {
@@ -100,8 +99,8 @@ private:
 
 } // namespace
 
-std::shared_ptr<direct_request> make_direct_request(shared_call call, function_call content) {
-  return std::make_shared<function_request>(std::move(call), std::move(content));
+std::shared_ptr<direct_caller> make_direct_caller(shared_call call) {
+  return std::make_shared<function_caller>(std::move(call));
 }
 
 std::shared_ptr<net::http_exchange> make_direct_exchange(shared_call call,

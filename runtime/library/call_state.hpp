@@ -1,7 +1,7 @@
 #pragma once
 
-#include "api/direct_request.hpp"
 #include "include/troupe/calls.hpp"
+#include "messages/replies.hpp"
 
 #include <condition_variable>
 #include <mutex>
@@ -15,19 +15,19 @@ public:
   /// A deadline is checked while the caller waits, and whenever text comes.
   explicit call_state(std::optional<duration> deadline = {});
 
-  /// For the actors. Whatever comes after the call's end is dropped.
+  /// The actors use the next four. Whatever comes after the call's end is dropped.
   void watch(net::reader_events events);
   void finish(batch_answer answer);
   /// Returns false if the reader lags.
   bool append(std::string_view text, bool last);
   void fail(const call_error& error);
 
-  /// For the caller. Those that take something wait for it, and throw `call_error`.
+  /// The caller uses the rest. Those that take something wait for it, and throw `call_error`.
   void cancel();
   bool wait_for(duration timeout);
   batch_answer take_answer();
   std::string take_text();
-  /// Nothing after the last line.
+  /// Returns nothing after the last line.
   std::optional<std::string> take_line();
 
 private:
@@ -41,7 +41,8 @@ private:
   std::condition_variable changed_;
   std::optional<duration> deadline_;
   instant start_ = std::chrono::steady_clock::now();
-  /// They hold actors' handles, which must not outlive the node; so they go at the call's end.
+  /// The events hold actors' handles, which must not outlive the node; so they go at the call's
+  /// end.
   net::reader_events events_;
   bool ended_ = false;
   std::optional<call_error> error_;
@@ -53,15 +54,15 @@ private:
 
 using shared_call = std::shared_ptr<v1::detail::call_state>;
 
-/// Both fail the call if they are dropped unanswered.
-std::shared_ptr<direct_request> make_direct_request(shared_call call, function_call content);
+/// The node's ends of a call to a function and to a route. Each fails it if dropped unanswered.
+std::shared_ptr<direct_caller> make_direct_caller(shared_call call);
 std::shared_ptr<net::http_exchange> make_direct_exchange(shared_call call,
                                                          net::incoming_request request);
 
 /// Throws `call_error` for what is not JSON.
 boost::json::value read_reply(std::string_view text);
 
-/// So that a time such as nanoseconds::max() can be added to a clock's reading.
+/// Clamps a time, so that even nanoseconds::max() can be added to a clock's reading.
 inline duration within_reason(duration time) {
   return std::clamp<duration>(time, duration::zero(), std::chrono::years(10));
 }

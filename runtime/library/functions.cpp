@@ -44,6 +44,10 @@ std::uint32_t cost_of(const user_service& function, std::string_view item) {
   return cost;
 }
 
+service_kind kind_of(const user_service& function) {
+  return function.raw ? service_kind::byte_function : service_kind::json_function;
+}
+
 class function_engine final : public engine {
 public:
   function_engine(std::shared_ptr<const user_service> function, const device_info& device)
@@ -52,7 +56,7 @@ public:
       const user_code entered;
       run_ = function_->factory(device);
     }
-    for (const item_result& result : run({.items = sample_items()}).items)
+    for (const item_result& result : run({sample_items()}).items)
       if (!result.failure.empty())
         throw std::runtime_error("its warm-up failed: " + result.failure);
   }
@@ -61,7 +65,7 @@ public:
     return {.batch_size = function_->max_batch_size,
             .batch_tokens = function_->max_batch_cost.value_or(no_limit),
             .has_pages = false,
-            .kind = instance_kind::batcher};
+            .kind = kind_of(*function_)};
   }
 
   [[nodiscard]] std::vector<batch_item> sample_items() const override {
@@ -75,40 +79,40 @@ public:
   /// The costs that come with the items may be another front door's count of 1 each, so the limit
   /// is kept here, by cutting the step into several calls.
   step_result run(const step& work) override {
-    step_result made{.items = std::vector<item_result>(work.items.size())};
-    std::vector<std::size_t> places;
+    step_result made{.items = std::vector<item_result>(work.items().size())};
+    std::vector<std::size_t> indices;
     std::uint64_t filled = 0;
-    for (std::size_t place = 0; place < work.items.size(); ++place) {
+    for (std::size_t index = 0; index < work.items().size(); ++index) {
       std::uint32_t cost = 1;
       try {
-        cost = function_->max_batch_cost ? cost_of(*function_, work.items[place].bytes) : 1;
+        cost = function_->max_batch_cost ? cost_of(*function_, work.items()[index].bytes) : 1;
       } catch (const invalid_input& error) {
-        made.items[place] = {.failure = error.what(), .invalid = true};
+        made.items[index] = {.failure = error.what(), .invalid = true};
         continue;
       }
-      if (places.size() == function_->max_batch_size ||
+      if (indices.size() == function_->max_batch_size ||
           filled + cost > function_->max_batch_cost.value_or(no_limit)) {
-        call(work, std::exchange(places, {}), made);
+        call(work, std::exchange(indices, {}), made);
         filled = 0;
       }
-      places.push_back(place);
+      indices.push_back(index);
       filled += cost;
     }
-    if (!places.empty())
-      call(work, places, made);
+    if (!indices.empty())
+      call(work, indices, made);
     return made;
   }
 
 private:
-  void call(const step& work, const std::vector<std::size_t>& places, step_result& made) const {
+  void call(const step& work, const std::vector<std::size_t>& indices, step_result& made) const {
     std::vector<std::string_view> inputs;
-    inputs.reserve(places.size());
-    for (const std::size_t place : places)
-      inputs.emplace_back(work.items[place].bytes);
+    inputs.reserve(indices.size());
+    for (const std::size_t index : indices)
+      inputs.emplace_back(work.items()[index].bytes);
     const user_code entered;
-    auto place = places.begin();
+    auto index = indices.begin();
     for (auto& [data, failure, invalid] : run_(inputs))
-      made.items[*place++] = {std::move(data), std::move(failure), invalid};
+      made.items[*index++] = {std::move(data), std::move(failure), invalid};
   }
 
   std::shared_ptr<const user_service> function_;
@@ -173,8 +177,7 @@ service_plan plan_service(const std::shared_ptr<const user_service>& function,
     admission.max_latency = function->max_latency;
   service_plan plan{.name = function->name,
                     .admission = admission,
-                    .fingerprint = std::string(function->raw ? byte_function_fingerprint
-                                                             : json_function_fingerprint),
+                    .kind = kind_of(*function),
                     .fallback = function->fallback};
   if (function->cost)
     plan.item_cost = [function](const std::string& item) {

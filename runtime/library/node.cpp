@@ -45,11 +45,13 @@ std::vector<uid> checked_uids(const std::vector<registry_key>& keys) {
 std::vector<registry_entry> as_entries(const std::vector<instance_record>& records) {
   std::vector<registry_entry> entries;
   entries.reserve(records.size());
-  for (const instance_record& record : records)
+  for (const instance_record& record : records) {
+    const auto* declared = std::get_if<declared_value>(&record.details);
     entries.push_back({{record.id.service, record.id.coordinates},
                        record.node_name,
-                       record.value,
-                       record.kind != instance_kind::declaration});
+                       declared != nullptr ? declared->value : "",
+                       declared == nullptr});
+  }
   return entries;
 }
 
@@ -65,10 +67,9 @@ Answer from_registry(std::future<Answer> answer) {
 
 /// A call that cannot start has ended with that error.
 template <class Runner, class Request>
-detail::call_handle start(Runner& runner, const shared_call& call,
-                          std::shared_ptr<Request> request) {
+detail::call_handle start(Runner& runner, const shared_call& call, Request request) {
   try {
-    runner.enter([&request](node_door& door) { door.send(std::move(request)); });
+    runner.enter([&request](node_handle& handle) { handle.send(std::move(request)); });
   } catch (const call_error& error) {
     call->fail(error);
   }
@@ -88,7 +89,7 @@ template <class Runner>
 detail::call_handle start_function(Runner& runner, function_call content) {
   // The dispatcher keeps the deadline, since it knows the fallback.
   const auto call = std::make_shared<detail::call_state>();
-  return start(runner, call, make_direct_request(call, std::move(content)));
+  return start(runner, call, direct_call{std::move(content), make_direct_caller(call)});
 }
 
 template <class Attempt>
@@ -193,27 +194,28 @@ std::vector<bool> node::declare(const std::vector<registry_key>& keys,
     throw invalid_input(fmt::format("a value may have at most {} bytes", max_value_bytes));
   const std::vector<uid> ids = checked_uids(keys);
   return from_registry(
-      runner_->enter([&](node_door& door) { return door.declare(ids, lifetime, value); }));
+      runner_->enter([&](node_handle& handle) { return handle.declare(ids, lifetime, value); }));
 }
 
 void node::withdraw(const std::vector<registry_key>& keys) {
   const std::vector<uid> ids = checked_uids(keys);
-  runner_->enter([&](node_door& door) { door.withdraw(ids); });
+  runner_->enter([&](node_handle& handle) { handle.withdraw(ids); });
 }
 
 std::vector<std::vector<registry_entry>> node::look_up(const std::vector<registry_key>& keys,
                                                        std::chrono::nanoseconds at_least) {
   const std::vector<uid> ids = checked_uids(keys);
   std::vector<std::vector<registry_entry>> found;
-  for (const auto& records :
-       from_registry(runner_->enter([&](node_door& door) { return door.find(ids, at_least); })))
+  for (const auto& records : from_registry(
+           runner_->enter([&](node_handle& handle) { return handle.find(ids, at_least); })))
     found.push_back(as_entries(records));
   return found;
 }
 
 std::vector<registry_entry> node::list(const registry_key& prefix) {
   const uid id = checked_uid(prefix, 0);
-  return as_entries(from_registry(runner_->enter([&](node_door& door) { return door.list(id); })));
+  return as_entries(
+      from_registry(runner_->enter([&](node_handle& handle) { return handle.list(id); })));
 }
 
 } // namespace troupe::inline v1

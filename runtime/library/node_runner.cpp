@@ -87,11 +87,11 @@ node::runner::runner(const std::vector<std::string>& arguments,
   for (const user_service& function : functions)
     host.services.push_back(function.name);
   host.deploy = std::bind_front(deploy_functions, std::move(functions), config.admission);
-  host.on_door = [this](std::unique_ptr<node_door> door) {
+  host.on_handle = [this](std::unique_ptr<node_handle> handle) {
     const std::lock_guard lock(mutex_);
-    door_ = std::move(door);
-    if (door_)
-      addresses_ = door_->addresses();
+    handle_ = std::move(handle);
+    if (handle_)
+      addresses_ = handle_->addresses();
     changed_.notify_all();
   };
   const signals_blocked for_the_new_thread;
@@ -113,12 +113,12 @@ void node::runner::run(const configuration& config, const node_host& host,
   changed_.notify_all();
 }
 
-std::unique_lock<std::mutex> node::runner::lock_door() {
+std::unique_lock<std::mutex> node::runner::lock_handle() {
   if (in_user_function())
     throw std::logic_error("a service's own functions must not call a node");
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return door_ || ended_; });
-  if (!door_)
+  changed_.wait(lock, [this] { return handle_ || ended_; });
+  if (!handle_)
     throw call_error(error_kind::unavailable, failure_.empty()
                                                   ? "The node has stopped."
                                                   : "The node has given up: " + failure_);

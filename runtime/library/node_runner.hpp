@@ -15,11 +15,11 @@ class v1::node::runner {
 public:
   runner(const std::vector<std::string>& arguments, std::vector<user_service> functions);
 
-  /// Gives `action` the `node_door`, or throws `call_error` if the node has ended.
+  /// Gives `action` the `node_handle`, or throws `call_error` if the node has ended.
   template <class Action>
   auto enter(Action action) {
-    std::unique_lock lock = lock_door();
-    return action(*door_);
+    std::unique_lock lock = lock_handle();
+    return action(*handle_);
   }
 
   void request_stop() { thread_.request_stop(); }
@@ -30,12 +30,12 @@ public:
   [[nodiscard]] node_addresses addresses();
 
 private:
-  std::unique_lock<std::mutex> lock_door();
+  std::unique_lock<std::mutex> lock_handle();
   void run(const configuration& config, const node_host& host, const std::stop_token& stop);
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::unique_ptr<node_door> door_;
+  std::unique_ptr<node_handle> handle_;
   node_addresses addresses_;
   bool ended_ = false;
   std::string failure_;

@@ -1,6 +1,7 @@
 troupe_test(policies
-  balancer_test.cpp batching_test.cpp dispatch_test.cpp placement_test.cpp route_test.cpp
-  scheduler_test.cpp teamwork_test.cpp upstream/upstream_test.cpp
+  attempt_tracker_test.cpp balancer_test.cpp batching_test.cpp catalog_test.cpp dispatch_test.cpp
+  lifecycle_test.cpp placement_test.cpp route_test.cpp scheduler_test.cpp
+  teamwork_test.cpp upstream/upstream_test.cpp
   LINK troupe_actors)
 troupe_test(actors
   cluster_test.cpp node_test.cpp placer_test.cpp shared_machine_test.cpp wire/wire_test.cpp

@@ -21,9 +21,9 @@ instance_record record_of(std::uint64_t node, float step_seconds = 0.01F) {
           .layers = {0, 4},
           .context = 4096,
           .batch_size = 1,
-          .kv_total_tokens = 1 << 20,
           .load = {.step_seconds = step_seconds, .token_seconds = step_seconds / 100},
-          .version = 1};
+          .version = 1,
+          .details = generator_details{.kv_total_tokens = 1 << 20}};
 }
 
 /// Instances are named by their node: 0, 1 and so on.
@@ -149,7 +149,7 @@ TEST_CASE("an instance with no free pages is passed over") {
     record.load.backlogs = {{7, 4, 0, 400}};
   }
   cluster.records[0].load.step_seconds = 0.009F;
-  cluster.records[0].load.kv_used_tokens = cluster.records[0].kv_total_tokens;
+  cluster.records[0].load.kv_used_tokens = cluster.records[0].generator().kv_total_tokens;
   cluster.announce();
   CHECK(cluster.lease() == 1);
 }

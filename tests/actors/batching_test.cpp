@@ -148,14 +148,14 @@ bool all_served(const std::vector<std::shared_ptr<answer>>& answers) {
   return std::ranges::all_of(answers, &answer::served);
 }
 
-cost_line line_of(std::initializer_list<std::pair<std::uint64_t, duration>> samples, int repeats) {
-  cost_line line;
-  for (std::size_t i = 0; i < cost_line::ignored; ++i)
-    line.observe(1, 3s);
+cost_fit fit_of(std::initializer_list<std::pair<std::uint64_t, duration>> samples, int repeats) {
+  cost_fit fit;
+  for (std::size_t i = 0; i < cost_fit::ignored; ++i)
+    fit.observe(1, 3s);
   for (int round = 0; round < repeats; ++round)
     for (const auto& [size, time] : samples)
-      line.observe(size, time);
-  return line;
+      fit.observe(size, time);
+  return fit;
 }
 
 bool is_near(double value, double expected) {
@@ -167,7 +167,7 @@ struct picky_engine final : engine {
   [[nodiscard]] engine_limits limits() const override { return {}; }
   step_result run(const step& work) override {
     step_result result;
-    for (const batch_item& item : work.items) {
+    for (const batch_item& item : work.items()) {
       if (item.bytes == "bad")
         throw invalid_input("no good");
       if (item.bytes == "broken")
@@ -182,35 +182,35 @@ struct picky_engine final : engine {
 } // namespace
 
 TEST_CASE("the cost line ignores the first batches, and finds the fixed and the unit cost") {
-  CHECK(line_of({}, 0).seconds_for(1000) == 0);
-  const cost_line line = line_of({{1, 5100us}, {10, 6ms}, {32, 8200us}}, 3);
-  CHECK(is_near(line.fixed_seconds(), 0.005));
-  CHECK(is_near(line.unit_seconds(), 0.0001));
+  CHECK(fit_of({}, 0).line().seconds_for(1000) == 0);
+  const cost_fit fit = fit_of({{1, 5100us}, {10, 6ms}, {32, 8200us}}, 3);
+  CHECK(is_near(fit.line().step_seconds, 0.005));
+  CHECK(is_near(fit.line().token_seconds, 0.0001));
 }
 
 TEST_CASE("the cost line keeps its signs, and stays sane when every batch has one size") {
-  const cost_line falling = line_of({{1, 9ms}, {30, 6ms}}, 5);
-  CHECK((falling.unit_seconds() > 0 && is_near(falling.seconds_for(30), 0.0075)));
-  CHECK(line_of({{10, 5ms}, {20, 25ms}}, 5).fixed_seconds() >= 0);
-  CHECK(is_near(line_of({{1, 5ms}}, 60).seconds_for(32), 0.005));
+  const cost_fit falling = fit_of({{1, 9ms}, {30, 6ms}}, 5);
+  CHECK((falling.line().token_seconds > 0 && is_near(falling.line().seconds_for(30), 0.0075)));
+  CHECK(fit_of({{10, 5ms}, {20, 25ms}}, 5).line().step_seconds >= 0);
+  CHECK(is_near(fit_of({{1, 5ms}}, 60).line().seconds_for(32), 0.005));
 
-  cost_line line = line_of({{1, 5100us}, {32, 8200us}}, 3);
+  cost_fit fit = fit_of({{1, 5100us}, {32, 8200us}}, 3);
   for (int batch = 0; batch < 200; ++batch)
-    line.observe(32, 8200us);
-  CHECK(is_near(line.seconds_for(1), 0.0051));
+    fit.observe(32, 8200us);
+  CHECK(is_near(fit.line().seconds_for(1), 0.0051));
 }
 
 TEST_CASE("the cost line overlooks one slow batch, and follows a lasting change at once") {
-  cost_line line = line_of({{8, 10ms}}, 50);
-  line.observe(8, 3s);
-  line.observe(8, 10ms);
-  CHECK(is_near(line.seconds_for(8), 0.010));
+  cost_fit fit = fit_of({{8, 10ms}}, 50);
+  fit.observe(8, 3s);
+  fit.observe(8, 10ms);
+  CHECK(is_near(fit.line().seconds_for(8), 0.010));
   for (const duration time : {200ms, 200ms})
-    line.observe(8, time);
-  CHECK(is_near(line.seconds_for(8), 0.200));
+    fit.observe(8, time);
+  CHECK(is_near(fit.line().seconds_for(8), 0.200));
   for (const duration time : {10ms, 10ms})
-    line.observe(8, time);
-  CHECK(is_near(line.seconds_for(8), 0.010));
+    fit.observe(8, time);
+  CHECK(is_near(fit.line().seconds_for(8), 0.010));
 }
 
 TEST_CASE("a lone request on an idle service does not wait, even after an overload") {
@@ -443,7 +443,7 @@ TEST_CASE("an instance joins the batches of different front doors, and splits on
   picky_engine picky;
   std::vector<std::size_t> sizes;
   for (step next; !(next = instance.next_step()).empty(); instance.complete(picky.run(next)))
-    sizes.push_back(next.items.size());
+    sizes.push_back(next.items().size());
   CHECK(sizes == std::vector<std::size_t>{3, 1, 2});
   instance_mail mail = instance.take_mail();
   CHECK(mail.reports[other_door].batches.at(0).results.at(1).bytes == "c!");

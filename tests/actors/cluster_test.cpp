@@ -272,6 +272,16 @@ TEST_CASE("every kind of frame comes through whole, infinities included") {
                                .load = {.backlogs = {{1, 2, 3, 4}}, .step_seconds = 0.25F},
                                .version = 9};
   CHECK(round_trip(record_news{{record}, 5000, {record}}).withdrawn.at(0) == record);
+  for (const auto& details : std::vector<decltype(record.details)>{
+           generator_details{.page_form = "p", .span_limits = {1, 2}},
+           batcher_details{service_kind::byte_function, {.fallback = "f"}}, upstream_details{},
+           declared_value{"v"}})
+    CHECK((round_trip(record_news{{{.details = details}}}).declared.at(0).details == details));
+  std::vector<float> floats(100'000, -INFINITY);
+  floats.back() = 1e-40F;
+  CHECK((round_trip(instance_traffic{.rows = {{.activations = {floats}}}})
+             .rows.at(0)
+             .activations.values == floats));
   CHECK(round_trip(node_hello{1, "a", "b:1"}).endpoint == "b:1");
   CHECK(round_trip(introductions{{"a:1"}}).endpoints.at(0) == "a:1");
   CHECK(round_trip(farewell{{1, 2}, true}).bounced);
@@ -286,6 +296,12 @@ TEST_CASE("a frame that is cut, padded or of another protocol version is refused
     CHECK_THROWS_WITH(decode_frame(hello.substr(0, size)), mentions("malformed"));
   CHECK_THROWS_WITH(decode_frame(hello + "x"), mentions("malformed"));
   CHECK_THROWS_WITH(decode_frame("\x63"), mentions("malformed"));
+  const std::string rows = encode_frame(instance_traffic{.rows = {{.activations = {{1, 2, 3}}}}});
+  for (std::size_t size = 0; size < rows.size(); ++size)
+    CHECK_THROWS_WITH(decode_frame(rows.substr(0, size)), mentions("malformed"));
+  std::string news = encode_frame(record_news{.withdrawn = {{.details = upstream_details{}}}});
+  news.back() = 4;
+  CHECK_THROWS_WITH(decode_frame(news), mentions("malformed"));
   hello[4] = 77;
   CHECK_THROWS_WITH(decode_frame(hello), mentions("protocol version 77"));
 }

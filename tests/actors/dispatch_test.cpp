@@ -65,7 +65,7 @@ struct desk {
 
   void wait(duration time) { policy.expire(now += time); }
 
-  dispatch_policy policy;
+  generation_policy policy;
   instant now{};
   request_id last_id = 0;
 };
@@ -178,11 +178,11 @@ TEST_CASE("a reader that lags earns its sequence no credit until it catches up")
   const auto reply = front.submit(2000);
   const sequence_start start = front.grant(first_instance).at(0);
   reply->keeps_up = false;
-  front.report(start.lease, std::string(dispatch_policy::credit_window, 'c'));
+  front.report(start.lease, std::string(generation_policy::credit_window, 'c'));
   CHECK(front.policy.take_decisions().mail.empty());
   front.policy.resume(front.last_id, front.now);
   CHECK(front.policy.take_decisions().mail[first_instance].credits.at(0).credit ==
-        start.work.credit + dispatch_policy::credit_window);
+        start.work.credit + generation_policy::credit_window);
 }
 
 TEST_CASE("a prompt's other replies start after its first token, each with its own draws") {

@@ -29,7 +29,7 @@ public:
 
   [[nodiscard]] engine_limits limits() const override { return small_limits(); }
   step_result run(const step& work) override {
-    return {.time = time_(work.entries.at(0).tokens.size())};
+    return {.time = time_(work.entries()[0].tokens.size())};
   }
 
 private:

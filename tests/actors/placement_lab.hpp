@@ -42,10 +42,11 @@ public:
   std::uint64_t join(layer_span_limits span_limits, double speed = 1,
                      std::optional<layer_range> held = {}) {
     const std::uint64_t id = random_();
-    const instance_record claim{.id = {"m", {0, 0}},
-                                .instance = {id, 1000},
-                                .model_layers = layers_,
-                                .span_limits = std::move(span_limits)};
+    const instance_record claim{
+        .id = {"m", {0, 0}},
+        .instance = {id, 1000},
+        .details =
+            generator_details{.model_layers = layers_, .span_limits = std::move(span_limits)}};
     nodes.emplace(id, node{{{.claim = claim, .layers = held}, id, now},
                            speed,
                            held.value_or(layer_range{}),
@@ -100,7 +101,7 @@ private:
       own.id.coordinates.pop_back();
       own.instance.id = each.loads + 1;
       own.layers = each.layers;
-      own.takes_stages = true;
+      own.generator().takes_stages = true;
       own.load.token_seconds =
           static_cast<float>((each.layers.end - each.layers.begin) / each.speed);
     }
@@ -124,7 +125,7 @@ inline double best_central_placement(const placement_lab& lab, std::uint32_t lay
   std::vector<candidate> all;
   double mean = 0;
   for (const auto& [id, each] : lab.nodes) {
-    all.push_back({each.speed, windows_of(each.policy.task().claim.span_limits)});
+    all.push_back({each.speed, windows_of(each.policy.task().claim.generator().span_limits)});
     mean += each.speed / layers;
   }
   double best = 0;

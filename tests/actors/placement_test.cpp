@@ -113,7 +113,7 @@ TEST_CASE("a node stays if the gain is slight, or only a loading node would have
                       {{0, 6}, {}, neighbour_speed, neighbour_serves},
                       {{6, 12}, {}, 5, true}},
                      12, 0)
-        .better_place(0);
+        .better_span(0);
   };
   CHECK(moves(10, true) == layer_range{6, 12});
   CHECK(!moves(5.5, true));

@@ -25,9 +25,9 @@ struct spans {
                          .layers = layers,
                          .context = 100'000,
                          .batch_size = 1000,
-                         .kv_total_tokens = 1 << 20,
-                         .model_layers = model_layers,
-                         .takes_stages = true});
+                         .details = generator_details{.model_layers = model_layers,
+                                                      .kv_total_tokens = 1 << 20,
+                                                      .takes_stages = true}});
       set_speed(records.size() - 1, 1);
     }
     announce();
@@ -79,8 +79,8 @@ struct pools : spans {
       : spans(std::vector(roles.size(), layer_range{0, model_layers}),
               {.prefill_queue_tokens = 1000}) {
     for (std::size_t node = 0; node < roles.size(); ++node) {
-      records[node].role = roles[node];
-      records[node].kv_total_tokens = 10'000;
+      records[node].generator().role = roles[node];
+      records[node].generator().kv_total_tokens = 10'000;
     }
     announce();
   }
@@ -158,8 +158,9 @@ TEST_CASE("routes agree with a brute-force search on small random clusters") {
     for (std::size_t node = 0; node < count; ++node) {
       records[node].instance = {node, 1};
       for (std::size_t other = 0; other < node; ++other) // One end is enough.
-        records[node].round_trips.push_back({other, std::max(position[node], position[other]) -
-                                                        std::min(position[node], position[other])});
+        records[node].generator().round_trips.push_back(
+            {other, std::max(position[node], position[other]) -
+                        std::min(position[node], position[other])});
       pointers.push_back(&records[node]);
       const std::uint32_t begin = below(3) == 0 ? 0 : below(layers);
       const layer_range held{begin, std::min(layers, begin + 1 + below(layers))};
@@ -194,8 +195,8 @@ TEST_CASE("a faster span takes all of an overlap, and equal spans share it evenl
 TEST_CASE("a route avoids a distant span, whichever end measured the way") {
   spans cluster({{0, 6}, {6, 12}, {6, 12}});
   cluster.set_speed(1, 2);
-  cluster.records[0].round_trips = {{2, 200}};
-  cluster.records[1].round_trips = {{0, 40'000}};
+  cluster.records[0].generator().round_trips = {{2, 200}};
+  cluster.records[1].generator().round_trips = {{0, 40'000}};
   cluster.announce();
   CHECK(cluster.route_for() == nodes{0, 2});
 }
@@ -272,7 +273,7 @@ TEST_CASE("a whole instance is a route by itself, and a stage only if it takes s
   cluster.set_speed(1, 4);
   cluster.announce();
   CHECK(cluster.route_for() == nodes{1, 0});
-  cluster.records[0].takes_stages = false;
+  cluster.records[0].generator().takes_stages = false;
   cluster.announce();
   CHECK(cluster.route_for() == nodes{0});
 }
@@ -349,7 +350,7 @@ TEST_CASE("when one pool is gone, banned or of another form, the other takes bot
     CHECK(cluster.sides(100, 100) == nodes{1 - lost});
   }
   SECTION("of another form") {
-    (lost == 0 ? cluster.records[1].page_form : cluster.records[1].precision) = "other";
+    (lost == 0 ? cluster.records[1].generator().page_form : cluster.records[1].precision) = "other";
     cluster.announce();
     CHECK(cluster.sides(100, 100) == nodes{0});
   }

@@ -80,22 +80,25 @@ public:
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
   step_result run(const step& work) override {
-    step_result result{.time = work.entries.empty() ? step_time_ / 10 : step_time_};
+    step_result result{.time = work.entries().empty() ? step_time_ / 10 : step_time_};
     const std::size_t bytes = limits_.page_tokens * sizeof(token_id);
     for (const auto [first, count] : work.discards)
       std::fill_n(page(first), count * limits_.page_tokens, -1);
-    for (const page_copy& write : work.writes)
+    const page_copies none;
+    const auto& copies =
+        std::holds_alternative<page_copies>(work.work) ? std::get<page_copies>(work.work) : none;
+    for (const page_copy& write : copies.writes)
       for (std::size_t i = 0; i < write.pages.size(); ++i)
         std::memcpy(page(write.pages[i]), &write.bytes.at(i * bytes), bytes);
-    for (const page_copy& read : work.reads) {
+    for (const page_copy& read : copies.reads) {
       std::string& made = result.read.emplace_back();
       for (const std::uint32_t id : read.pages)
         made.append(reinterpret_cast<const char*>(page(id)), bytes);
     }
-    for (const step_entry& entry : work.entries)
+    for (const step_entry& entry : work.entries())
       for (std::size_t i = 0; i < entry.tokens.size(); ++i)
         slot(entry, entry.position + i) = entry.tokens[i];
-    for (const step_entry& entry : work.entries)
+    for (const step_entry& entry : work.entries())
       result.entries.push_back(compute(entry));
     return result;
   }

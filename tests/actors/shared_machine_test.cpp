@@ -163,8 +163,11 @@ TEST_CASE("an instance gives back its cache when memory runs short, and no reply
 
 TEST_CASE("an instance is named if it can exchange pages with none of another role") {
   const auto record = [](const char* node, instance_role role, const char* precision) {
-    return instance_record{
-        .id = {"m"}, .node_name = node, .device = "cpu", .role = role, .precision = precision};
+    return instance_record{.id = {"m"},
+                           .node_name = node,
+                           .device = "cpu",
+                           .precision = precision,
+                           .details = generator_details{role}};
   };
   std::vector records{record("a", instance_role::prefill, ""),
                       record("b", instance_role::mixed, "int8")};
@@ -176,6 +179,6 @@ TEST_CASE("an instance is named if it can exchange pages with none of another ro
   CHECK_THAT(describe_unmatched_roles(records)[0],
              mentions("decode instance on d (cpu, rounded to bf16) can") &&
                  mentions("prefill instance on a (cpu)"));
-  records[2].page_form = "another layout";
+  records[2].generator().page_form = "another layout";
   CHECK(describe_unmatched_roles(records).size() == 3);
 }

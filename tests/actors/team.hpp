@@ -93,9 +93,9 @@ struct team {
   void finish_step(address at) {
     teammate& worker = members.at(at);
     const step done = *std::exchange(worker.running, std::nullopt);
-    for (const step_entry& entry : done.entries)
+    for (const step_entry& entry : done.entries())
       worker.computed += entry.tokens.size();
-    worker.most_entries = std::max(worker.most_entries, done.entries.size());
+    worker.most_entries = std::max(worker.most_entries, done.entries().size());
     worker.policy->complete(worker.model.run(done));
     post_mail(at);
   }
@@ -154,7 +154,7 @@ struct team {
   }
 
   std::shared_ptr<const model_card> card = scripted_card_once();
-  dispatch_policy door{front_door, {}, card->tokens};
+  generation_policy door{front_door, {}, card->tokens};
   std::map<address, teammate> members;
   std::map<std::pair<address, address>, std::deque<packet>> wires;
   std::function<lease_grant(const lease_request&)> choose;

@@ -95,7 +95,7 @@ TEST_CASE("a slow reader's sequence frees every stage, and goes on when it catch
   const auto reply = rig.ask("ab", 400);
   reply->keeps_up = false;
   rig.run();
-  CHECK(reply->text.size() == dispatch_policy::credit_window);
+  CHECK(reply->text.size() == generation_policy::credit_window);
   for (const auto& [at, each] : rig.members)
     CHECK(each.policy->load().kv_used_tokens == 0);
   reply->keeps_up = true;
@@ -327,16 +327,17 @@ TEST_CASE("no more than a window of a large transfer is on its way at once") {
 }
 
 TEST_CASE("many rows, and many results, cross the wire in frames of a bounded size") {
-  std::string activations(1000UL * 4096, '\0');
-  activations.back() = 'z';
+  std::vector<float> activations(1000UL * 1024);
+  activations.back() = 7;
   const auto pieces =
-      cut_for_wire(instance_traffic{.rows = {{{}, 7, std::vector<token_id>(1000), activations}}});
-  std::string joined;
+      cut_for_wire(instance_traffic{.rows = {{{}, 7, std::vector<token_id>(1000), {activations}}}});
+  std::vector<float> joined;
   for (const instance_traffic& piece : pieces)
     for (const stage_rows& rows : piece.rows) {
-      REQUIRE((rows.position == 7 + joined.size() / 4096 &&
-               rows.activations.size() <= bulk_frame_bytes));
-      joined += rows.activations;
+      const std::span<const float> values = rows.activations.values;
+      REQUIRE(
+          (rows.position == 7 + joined.size() / 1024 && values.size_bytes() <= bulk_frame_bytes));
+      joined.insert(joined.end(), values.begin(), values.end());
     }
   CHECK((joined == activations));
 

@@ -26,12 +26,13 @@ std::vector<std::string> seeds() {
                               .instance = {7, 1},
                               .node_name = "a",
                               .version = 2,
-                              .span_limits = {3, 4}};
+                              .details = generator_details{.span_limits = {3, 4}}};
   instance_record second = first;
   second.instance.node = 8;
+  second.details = declared_value{"v"};
   instance_traffic traffic;
   traffic.starts.emplace_back();
-  traffic.rows.emplace_back();
+  traffic.rows.push_back({.tokens = {1}, .activations = {{0.5F, 2}}});
   traffic.offers.emplace_back();
   inputs.push_back(encode_frame(record_news{{first, second, first}, 5000, {second}}));
   inputs.push_back(encode_frame(introductions{{"a:1", "b:2"}}));

@@ -3,14 +3,17 @@
 
 #include "actors/dispatcher/reply_text.hpp"
 #include "api/api_error.hpp"
-#include "api/openai/completion_writer.hpp"
+#include "api/directory.hpp"
+#include "api/openai/completions.hpp"
 #include "api/openai/embeddings.hpp"
+#include "api/parse_body.hpp"
 #include "base/errors.hpp"
 #include "base/files.hpp"
 #include "base/utf8.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/support/scratch_folder.hpp"
 #include "text/markup/reply_parser.hpp"
+#include "text/model_card.hpp"
 
 #include <algorithm>
 #include <array>
@@ -147,19 +150,20 @@ void write_reply(reply_sink& sink, const generation_request& work, std::string_v
   sink.finish({});
 }
 
-void complete(const request_fields& body, const std::string& answer,
-              const std::shared_ptr<checking_client>& client) {
+void complete(const json_fields& body, const std::string& answer, api_call& call) {
   const auto& card = decoders()[body.required_text("model").size() % decoders().size()];
-  const endpoint route = body.find("prompt") != nullptr ? endpoint::completions : endpoint::chat;
-  const auto [work, format] = read_completion_request(body, route, *card, context, 1);
-  check_work(work, *card);
-  check_parsing(work.markup, answer);
-  write_reply(*make_completion_reply(client, format, card, 1), work, answer);
+  const auto handle = body.find("prompt") != nullptr ? completions : chat_completions;
+  const auto submission =
+      std::get<submit_request>(handle(call, body, {service_kind::generator, card, context}));
+  check_work(submission.request, *card);
+  check_parsing(submission.request.markup, answer);
+  write_reply(*submission.sink, submission.request, answer);
 }
 
-void embed(const request_fields& body, const std::shared_ptr<checking_client>& client) {
+void embed(const json_fields& body, api_call& call) {
   static const auto card = make_card("bert", "");
-  const submit_batch batch = read_embedding_request(1, body, *card, encoder_context, false, client);
+  const auto batch = std::get<submit_batch>(
+      embeddings(call, body, {service_kind::encoder, card, encoder_context}));
   expect(!batch.items.empty(), "there is something to do");
   for (const batch_item& item : batch.items)
     expect(item.cost > 0 && item.cost <= encoder_context &&
@@ -172,13 +176,15 @@ void embed(const request_fields& body, const std::shared_ptr<checking_client>& c
 bool run(std::string_view input) {
   const auto [text, answer] = split_input(input);
   const auto client = std::make_shared<checking_client>();
+  const directory known;
+  api_call call{known, {}, client, {1, 1, 1}};
   try {
     const json::value content = parse_body(text);
-    const request_fields body(content, "");
+    const json_fields body(content, "");
     if (body.find("input") != nullptr)
-      embed(body, client);
+      embed(body, call);
     else
-      complete(body, to_valid_utf8(answer), client);
+      complete(body, to_valid_utf8(answer), call);
     expect(client->succeeded, "a request that is accepted is answered");
   } catch (const api_error& error) {
     expect(error.status == 400, "a bad request is the client's fault");

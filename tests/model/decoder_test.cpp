@@ -48,8 +48,9 @@ PRODUCTS_TEST_CASE("each architecture gives the log-probabilities of transformer
   const auto logits = value_to<std::vector<std::vector<double>>>(reference.at("logits"));
 
   // The last token goes through alone, as a decode does.
-  auto scored = model->run({{scoring(*model, tokens, 0, 319)}}).entries.at(0).tokens;
-  scored.push_back(model->run({{scoring(*model, tokens, 319, 320)}}).entries.at(0).tokens.at(0));
+  auto scored = model->run({forward_pass{scoring(*model, tokens, 0, 319)}}).entries.at(0).tokens;
+  scored.push_back(
+      model->run({forward_pass{scoring(*model, tokens, 319, 320)}}).entries.at(0).tokens.at(0));
   REQUIRE(positions.size() >= 5);
   for (std::size_t i = 0; i < positions.size(); ++i) {
     INFO(name << " at position " << positions[i]);
@@ -97,7 +98,7 @@ TEST_CASE("greedy decoding gives the tokens of transformers") {
     entry.successors.clear();
     entry.samples = true;
     entry.sampling = std::make_shared<sampling_options>(sampling_options{.temperature = 0});
-    tokens.push_back(model->run({{entry}}).entries.at(0).tokens.at(0).token);
+    tokens.push_back(model->run({forward_pass{entry}}).entries.at(0).tokens.at(0).token);
     REQUIRE(tokens.back() == expected);
   }
 }
@@ -127,11 +128,11 @@ PRODUCTS_TEST_CASE("a sequence's numbers are the same bits in any chunks, compan
       const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), length);
       const std::uint32_t other_next = other + up_to(3);
       const bool lonely = next > 250 && next % 2 == 0;
-      step work{{scoring(*model, tokens, done, next, 2)}};
+      forward_pass work{scoring(*model, tokens, done, next, 2)};
       if (!lonely)
-        work.entries = {scoring(*model, others, other, other_next, 1), work.entries[0],
-                        scoring(*model, others, 0, up_to(9), 3)};
-      std::ranges::copy(model->run(work).entries.at(lonely ? 0 : 1).tokens,
+        work = {scoring(*model, others, other, other_next, 1), work[0],
+                scoring(*model, others, 0, up_to(9), 3)};
+      std::ranges::copy(model->run({work}).entries.at(lonely ? 0 : 1).tokens,
                         std::back_inserter(in_company));
       done = next;
       other = lonely ? other : other_next % 317;
@@ -148,7 +149,7 @@ TEST_CASE("a step with more rows than the buffers hold gives the same bits") {
   const auto narrow = load_tiny(files, {.rows = 7});
   step_entry ending = scoring(*narrow, tokens, 0, 100, 1);
   ending.successors.resize(10);
-  const step_result result = narrow->run({{scoring(*narrow, tokens, 0, 100), ending}});
+  const step_result result = narrow->run({forward_pass{scoring(*narrow, tokens, 0, 100), ending}});
   CHECK((result.entries.at(0).tokens == expected));
   CHECK((result.entries.at(1).tokens == std::vector(expected.end() - 10, expected.end())));
 }
@@ -164,12 +165,13 @@ TEST_CASE("a model split at any layer gives the same bits as the whole") {
     const auto back = load_tiny(files, {layer_range{split, files.config.layers}});
     step_entry onward = scoring(*back, tokens, 0, 40, 1);
     onward.tokens.clear();
-    onward.activations = front->run({{scoring(*front, tokens, 0, 40)}}).entries.at(0).activations;
+    onward.activations =
+        front->run({forward_pass{scoring(*front, tokens, 0, 40)}}).entries.at(0).activations;
     INFO(name << " split at " << split);
-    CHECK((back->run({{onward}}).entries.at(0).tokens == expected));
+    CHECK((back->run({forward_pass{onward}}).entries.at(0).tokens == expected));
 
     // A route may enter a span part-way, beside one that runs all of it.
-    const step_result mixed = whole->run({{onward, scoring(*whole, tokens, 0, 40, 2)}});
+    const step_result mixed = whole->run({forward_pass{onward, scoring(*whole, tokens, 0, 40, 2)}});
     CHECK((mixed.entries.at(0).tokens == expected));
     CHECK((mixed.entries.at(1).tokens == expected));
   }

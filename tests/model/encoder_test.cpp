@@ -32,7 +32,7 @@ batch_item item_of(const std::vector<token_id>& tokens) {
 }
 
 std::vector<item_result> embed(engine& target, std::vector<batch_item> items) {
-  return target.run({.items = std::move(items)}).items;
+  return target.run({std::move(items)}).items;
 }
 
 std::vector<float> vector_of(const item_result& result) {
@@ -139,7 +139,7 @@ TEST_CASE("an encoder beside a decoder takes no pages, and warms up on a full ba
                                               {.kv_memory = 1ULL << 60, .max_batch_tokens = 64}},
                                              {"chat", read_folder(tiny_model("llama")), {}}};
   const auto engines = load_engines(gpu::make_cpu_backend(1), requests);
-  CHECK(engines.at(0)->limits().kind == instance_kind::batcher);
+  CHECK(engines.at(0)->limits().kind == service_kind::encoder);
   CHECK(engines.at(0)->limits().pages == 0);
   CHECK(engines.at(1)->limits().pages > 0);
   const auto samples = engines[0]->sample_items();

@@ -56,7 +56,7 @@ inline step_entry scoring(const engine& target, const std::vector<token_id>& tok
 
 inline std::vector<scored_token> score_all(engine& target, const std::vector<token_id>& tokens) {
   const auto size = static_cast<std::uint32_t>(tokens.size());
-  return target.run({{scoring(target, tokens, 0, size)}}).entries.at(0).tokens;
+  return target.run({forward_pass{scoring(target, tokens, 0, size)}}).entries.at(0).tokens;
 }
 
 inline std::vector<token_id> some_tokens(std::size_t count, token_id stride = 37) {

@@ -33,13 +33,13 @@ public:
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
   step_result run(const step& work) override {
-    if (work.entries.empty())
-      return copy_pages(work);
-    ensure(work.entries.size() <= limits_.batch_size, "a step is within the batch size");
+    if (const auto* copies = std::get_if<page_copies>(&work.work))
+      return copy_pages(*copies);
+    ensure(work.entries().size() <= limits_.batch_size, "a step is within the batch size");
     step_result result = simulated_->run(work);
     std::size_t counted_pages = 0;
-    for (std::size_t index = 0; index < work.entries.size(); ++index) {
-      const step_entry& entry = work.entries[index];
+    for (std::size_t index = 0; index < work.entries().size(); ++index) {
+      const step_entry& entry = work.entries()[index];
       if (limits_.has_pages)
         compute(entry, result.entries[index]);
       else
@@ -85,7 +85,7 @@ private:
       made.tokens.back().token = mixing_script(seen);
   }
 
-  step_result copy_pages(const step& work) {
+  step_result copy_pages(const page_copies& work) {
     const std::size_t size = limits_.page_tokens;
     step_result result{.time = std::chrono::milliseconds(2)};
     for (const page_copy& write : work.writes)

@@ -77,7 +77,7 @@ private:
             .is_idle = [this] { return live_ == 0; },
             .on_record =
                 [this](const instance_record& record) {
-                  require(record.load.kv_used_tokens <= record.kv_total_tokens,
+                  require(record.load.kv_used_tokens <= record.generator().kv_total_tokens,
                           "memory is overdrawn");
                 },
             .full_mesh = roll_.one_in(4)};
@@ -116,7 +116,8 @@ private:
                      .sampling = std::make_shared<sampling_options>(greedy())};
     std::vector<token_id> reply;
     for (; reply.size() < asked.max_tokens; ++entry.position)
-      reply.push_back(entry.tokens[0] = alone->run({{entry}}).entries[0].tokens[0].token);
+      reply.push_back(entry.tokens[0] =
+                          alone->run({forward_pass{entry}}).entries[0].tokens[0].token);
     return reply;
   }
 

@@ -47,7 +47,8 @@ std::vector<token_id> generate(const sampling_options& sampling,
                                std::vector<token_id> tokens = {7, 8, 9, 10, 11}) {
   const auto device = make();
   for (std::size_t first = 0; tokens.size() < 200; first = tokens.size() - 1)
-    tokens.push_back(device->run({{entry(tokens, first, sampling)}}).entries[0].tokens.at(0).token);
+    tokens.push_back(
+        device->run({forward_pass{entry(tokens, first, sampling)}}).entries[0].tokens.at(0).token);
   return tokens;
 }
 
@@ -69,11 +70,11 @@ TEST_CASE("a step is timed by the kinds of work in it") {
   const step_entry end_of_prompt = entry({1, 2, 3, 4, 5}, 4);
   const step_entry decode = entry({1, 2, 3, 4, 5, 6}, 5);
   const step_entry replay = entry({1, 2, 3, 4, 5, 6, 7, 8}, 5);
-  CHECK(device->run({{prompt, prompt}}).time == 30ms);
-  CHECK(device->run({{end_of_prompt}}).time == 12ms);
-  CHECK(device->run({{decode, decode}}).time == 10400us);
-  CHECK(device->run({{prompt, decode}}).time == 33ms);
-  CHECK(device->run({{replay}}).time == 16ms);
+  CHECK(device->run({forward_pass{prompt, prompt}}).time == 30ms);
+  CHECK(device->run({forward_pass{end_of_prompt}}).time == 12ms);
+  CHECK(device->run({forward_pass{decode, decode}}).time == 10400us);
+  CHECK(device->run({forward_pass{prompt, decode}}).time == 33ms);
+  CHECK(device->run({forward_pass{replay}}).time == 16ms);
 }
 
 TEST_CASE("attention and the decodes of a mixed step add to the table's time") {
@@ -84,10 +85,11 @@ TEST_CASE("attention and the decodes of a mixed step add to the table's time") {
   const step_entry end_of_prompt = entry({1, 2, 3, 4, 5}, 3);
   const step_entry early = entry({1, 2, 3, 4, 5, 6}, 5);
   const step_entry late = entry(std::vector<token_id>(41, 1), 40);
-  CHECK(device->run({{prompt}}).time == 140ms + (1 + 2 + 3 + 4) * 10us);
-  CHECK(device->run({{end_of_prompt}}).time == 110ms + (3 + 4) * 10us);
-  CHECK(device->run({{early, late}}).time == 120ms + (5 + 40) * 500us);
-  CHECK(device->run({{early, late, end_of_prompt}}).time == 130ms + 2 * 10ms + 22500us + 70us);
+  CHECK(device->run({forward_pass{prompt}}).time == 140ms + (1 + 2 + 3 + 4) * 10us);
+  CHECK(device->run({forward_pass{end_of_prompt}}).time == 110ms + (3 + 4) * 10us);
+  CHECK(device->run({forward_pass{early, late}}).time == 120ms + (5 + 40) * 500us);
+  CHECK(device->run({forward_pass{early, late, end_of_prompt}}).time ==
+        130ms + 2 * 10ms + 22500us + 70us);
 }
 
 TEST_CASE("a replay goes on with the same text, which is printable") {
@@ -110,7 +112,7 @@ TEST_CASE("a replay goes on with the same text, which is printable") {
 TEST_CASE("known successors are scored, with distinct alternatives") {
   step_entry work = entry({1, 2, 3, 4, 5}, 0, {.log_probabilities = true, .top_logprobs = 3});
   work.successors = {2, 3, 4, 5};
-  const std::vector<scored_token> made = make()->run({{work}}).entries.at(0).tokens;
+  const std::vector<scored_token> made = make()->run({forward_pass{work}}).entries.at(0).tokens;
   REQUIRE(made.size() == 5);
   CHECK(made[3].token == 5);
   CHECK(made[4].log_probability < 0);
@@ -155,16 +157,17 @@ TEST_CASE("a span takes its share of the time and memory, and the last one draws
   CHECK(first->limits().pages == (9000 - 6000 / layers) / (60 / layers));
 
   step_entry work = entry({1, 2, 3, 4, 5}, 0);
-  const step_result whole = make(scenario)->run({{work}});
+  const step_result whole = make(scenario)->run({forward_pass{work}});
   work.layers = {0, 1};
-  const step_result begun = first->run({{work}});
+  const step_result begun = first->run({forward_pass{work}});
   CHECK(begun.entries.at(0).tokens.empty());
   CHECK(begun.entries.at(0).activations.size() == 5UL * model().config.width);
   CHECK(to_seconds(begun.time) == Approx(to_seconds(whole.time) / layers));
   step_entry later = work;
   later.layers = {1, layers};
-  CHECK(rest->run({{later}}).entries.at(0).tokens.at(0).token == whole.entries[0].tokens[0].token);
-  CHECK(make(scenario)->run({{work, later}}).time == whole.time);
+  CHECK(rest->run({forward_pass{later}}).entries.at(0).tokens.at(0).token ==
+        whole.entries[0].tokens[0].token);
+  CHECK(make(scenario)->run({forward_pass{work, later}}).time == whole.time);
 
   CHECK_THROWS_WITH(make(scenario, {.max_memory = 6000}), mentions("nothing of --max-memory"));
 }

@@ -27,7 +27,7 @@ struct rendered_chat {
 };
 
 /// A model's Jinja template, rendered as `transformers` renders it. Copies are cheap.
-/// docs/chat-templates.md lists the supported part of the language.
+/// docs/tokenizers.md lists the supported part of the language.
 class chat_template {
 public:
   /// Throws std::runtime_error, with the line and the construct, if `source` cannot be parsed or

@@ -9,7 +9,7 @@ namespace troupe {
 struct reply_parts {
   std::string reasoning;
   std::string content;
-  /// At most one piece of each call, in order.
+  /// There is at most one piece of each call, in order.
   std::vector<call_piece> calls;
 
   bool operator==(const reply_parts&) const = default;

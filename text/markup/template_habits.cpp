@@ -27,7 +27,7 @@ const json::value& probes() {
   return parts;
 }
 
-/// Empty if the template refuses the chat.
+/// Renders a tiny chat. The result is empty if the template refuses it.
 std::string render_probe(const chat_template& chat, json::object variables,
                          const json::value& messages) {
   variables["messages"] = messages;

@@ -16,13 +16,14 @@ struct chat_form {
 /// The variables that every rendering starts from.
 boost::json::object template_variables(const model_card& card);
 
-// These four render a tiny chat, and look for its words in the result.
+// Each of the next four renders a tiny chat, and looks for its words in the result.
 bool template_lists_tools(const chat_form& form);
 bool template_writes_calls(const chat_form& form);
 bool template_writes_results(const chat_form& form);
 bool template_takes_system(const chat_form& form);
 
-/// By the markers in the template, or else in the tokenizer. Hermes if there are none.
+/// The format that the markers in the template show, or else those in the tokenizer. It is Hermes
+/// if there are none.
 call_format native_call_format(const chat_form& form);
 
 /// Whether a template, and so surely the model, knows of these tags.

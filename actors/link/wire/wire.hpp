@@ -23,7 +23,7 @@ public:
   cluster_port& operator=(const cluster_port&) = delete;
   ~cluster_port();
 
-  /// For `node_hello`: HOST:PORT, or ":PORT" on a wildcard address.
+  /// The endpoint for `node_hello`: HOST:PORT, or ":PORT" on a wildcard address.
   [[nodiscard]] const std::string& endpoint() const { return endpoint_; }
   /// HOST:PORT, for the log.
   [[nodiscard]] const std::string& bound() const { return bound_; }

@@ -1,6 +1,7 @@
 #include "actors/dispatcher/relay_policy.hpp"
 #include "actors/upstream/upstream_policy.hpp"
 #include "api/directory.hpp"
+#include "api/relay/relay_reply.hpp"
 #include "tests/support/catch.hpp"
 
 #include <utility>
@@ -56,7 +57,9 @@ struct recorded_client final : net::http_exchange {
 struct desk {
   explicit desk(const admission_settings& settings = {}, std::string body = R"({"stream":true})")
       : policy("served", {1, 1}, settings) {
-    policy.relay({1, "/v1/chat/completions", std::move(body), client}, now);
+    policy.relay({1, "/v1/chat/completions", std::move(body),
+                  make_relay_reply(client, "/v1/chat/completions")},
+                 now);
     collect();
   }
 
@@ -105,7 +108,7 @@ struct desk {
 /// An upstream instance that has read its engine's list of models.
 struct stand {
   stand() {
-    policy.follow({.name = "here"});
+    policy.follow("here", draining::no);
     list(R"({"data":[{"id":"own","max_model_len":99}]})");
   }
 
@@ -227,7 +230,7 @@ TEST_CASE("retries are limited, but bounces and moves are free") {
     front.grant(first_engine);
     front.hear(broken);
   }
-  CHECK(front.client->response.status == 503);
+  CHECK(front.client->response.status == 500);
   CHECK_THAT(front.client->response.body, mentions("reset"));
 }
 
@@ -309,7 +312,8 @@ TEST_CASE("the latency limit spares a reply whose first token cannot be seen") {
 TEST_CASE("the queue is bounded, and leases outlive neither their requests nor a balancer") {
   desk front({.max_queue = 1});
   const auto late = std::make_shared<recorded_client>();
-  front.policy.relay({2, "/v1/embeddings", "{}", late}, front.now);
+  front.policy.relay({2, "/v1/embeddings", "{}", make_relay_reply(late, "/v1/embeddings")},
+                     front.now);
   CHECK(late->response.status == 429);
   front.policy.lose_balancer();
   CHECK(front.policy.take_decisions().leases.requests.at(0).lease == front.asked.lease);
@@ -355,7 +359,9 @@ TEST_CASE("an engine's records follow its list and its health") {
 TEST_CASE("a front door stops taking requests for an engine that stays down") {
   stand back;
   directory known;
-  known.set_node({.services = {{"served", {std::string(upstream_fingerprint)}}}}, back.now);
+  known.set_node(
+      {.services = {{"served", {service_kind::upstream, fingerprint_of(service_kind::upstream)}}}},
+      back.now);
   known.set_view(back.records, {}, back.now);
   CHECK(known.find("served").context == 99);
   back.list("<html>");
@@ -383,10 +389,10 @@ TEST_CASE("load is announced at a measured pace, but the start and end of idlene
 TEST_CASE("a node that leaves hands its relays back") {
   stand back;
   const net::transfer_id running = back.relay({5, 1}, 1);
-  back.policy.follow({.phase = draining::finishing});
+  back.policy.follow("here", draining::finishing);
   CHECK(back.decide().reports.empty());
   CHECK(back.records.at(0).state == instance_state::draining);
-  back.policy.follow({.phase = draining::leaving});
+  back.policy.follow("here", draining::leaving);
   const upstream_decisions decided = back.decide();
   CHECK(decided.reports.at({5, 1}).relayed.at(0).requeued == requeue::moved);
   CHECK(decided.transfers.cancels == std::vector{running});

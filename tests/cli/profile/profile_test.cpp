@@ -29,7 +29,7 @@ public:
     duration time = 5ms;
     std::size_t tokens = 0;
     std::set<std::uint32_t> pages;
-    for (const step_entry& entry : work.entries) {
+    for (const step_entry& entry : work.entries()) {
       const std::size_t end = entry.position + entry.tokens.size();
       in_bounds = in_bounds && end <= limits_.context && !entry.tokens.empty() &&
                   end <= entry.pages.size() * limits_.page_tokens;
@@ -40,7 +40,7 @@ public:
       time += entry.samples ? 300us : 0us;
     }
     in_bounds =
-        in_bounds && tokens <= limits_.batch_tokens && work.entries.size() <= limits_.batch_size;
+        in_bounds && tokens <= limits_.batch_tokens && work.entries().size() <= limits_.batch_size;
     if (stall_every_ > 0 && ++steps_ % stall_every_ == 0)
       time += 80ms;
     return {.time = time};
@@ -73,12 +73,15 @@ TEST_CASE("a profile predicts steps that it never ran, though the machine stalle
 
   const step_entry decode = sequence(3000, 1, 10);
   const step_entry piece = sequence(2000, 70, 2070);
-  const std::vector<step> steps{
-      {{decode}}, {std::vector(19, decode)}, {std::vector(90, decode)},
-      {{piece}},  {{sequence(0, 900, 900)}}, {{decode, decode, decode, piece}}};
+  const std::vector<step> steps{{forward_pass{decode}},
+                                {std::vector(19, decode)},
+                                {std::vector(90, decode)},
+                                {forward_pass{piece}},
+                                {forward_pass{sequence(0, 900, 900)}},
+                                {forward_pass{decode, decode, decode, piece}}};
   for (const step& work : steps) {
     step_shape shape;
-    for (const step_entry& entry : work.entries)
+    for (const step_entry& entry : work.entries())
       shape.add(entry);
     CHECK(to_seconds(times.of(shape)) == Approx(to_seconds(known_engine(roomy).run(work).time)));
   }

@@ -6,6 +6,7 @@
 #include <spdlog/sinks/ringbuffer_sink.h>
 #include <spdlog/spdlog.h>
 
+#include "messages/membership.hpp"
 #include <atomic>
 
 namespace troupe::test {
@@ -113,8 +114,10 @@ TEST_CASE("nodes find each other, and one that leaves takes its keys along") {
   CHECK(left[0].key == "/troupe/0000000000000001/3/org/m-0.5B.0");
   CHECK(left[0].value ==
         R"({"uid":{"service":"org/m-0.5B","coordinates":[0]},"node":"0000000000000001",)"
-        R"("name":"box","endpoint":"node1:7470","protocol_version":4,"device":"cpu",)"
-        R"("layers":[0,30],"fingerprint":"f00d","state":"online"})");
+        R"("name":"box","endpoint":"node1:7470","protocol_version":)" +
+            version +
+            R"(,"device":"cpu",)"
+            R"("layers":[0,30],"fingerprint":"f00d","state":"online"})");
   CHECK(first.finds({}));
   CHECK(first.history().size() == 2);
 }
@@ -209,7 +212,7 @@ TEST_CASE("a watch that starts behind a compaction is begun anew") {
   const mock_server relay([&](mock_exchange& call) {
     net::http_client http;
     if (call.request.path == "/v3/watch" && !compacted.exchange(true)) {
-      etcd.client().put("/troupe/2", R"({"protocol_version":4,"endpoint":"node2:7470"})", 0);
+      etcd.client().put("/troupe/2", current_record(R"("endpoint":"node2:7470")"), 0);
       const auto revision = etcd.client().put("/other", "", 0);
       http.send({.method = "POST",
                  .url = etcd.url() + "/v3/kv/compaction",
@@ -275,15 +278,15 @@ TEST_CASE("faulty records are reported once and skipped, and the rest are used")
   etcd.start();
   net::etcd_client client = etcd.client();
   client.put("/troupe/a\nforged", "\xff{", 0);
-  client.put("/troupe/b", R"({"protocol_version":4,"endpoint":"no port"})", 0);
-  client.put("/troupe/last-life", R"({"protocol_version":4,"endpoint":"node1:7470"})", 0);
+  client.put("/troupe/b", current_record(R"("endpoint":"no port")"), 0);
+  client.put("/troupe/last-life", current_record(R"("endpoint":"node1:7470")"), 0);
   node first(etcd.settings(), 1);
   REQUIRE(holds_keys(etcd, 4));
   client.put("/troupe/c", R"({"protocol_version":99,"endpoint":"future:1"})", 0);
-  REQUIRE(log.shows(R"("future:1" speaks protocol version 99 and this one 4)"));
+  REQUIRE(log.shows(R"("future:1" speaks protocol version 99 and this one )" + version));
   client.erase(etcd.list().entries.at(0).key); // Makes the node list everything again.
   REQUIRE(holds_keys(etcd, 5));
-  client.put("/troupe/d", R"({"protocol_version":4,"endpoint":"[::1]:7","later_key":1})", 0);
+  client.put("/troupe/d", current_record(R"("endpoint":"[::1]:7","later_key":1)"), 0);
   CHECK(first.finds({"[::1]:7"}));
   CHECK(log.count(R"("/troupe/a\nforged": it is not a JSON object)") == 1);
   CHECK(log.count("not HOST:PORT") == 1);
@@ -329,6 +332,12 @@ TEST_CASE("settings that could never work are refused at once") {
   CHECK_THROWS_WITH(with_files({"", ours.certificate}), mentions("given together"));
   CHECK_THROWS_WITH(with_files({"", ours.certificate, make_certificate(folder, "theirs").key}),
                     mentions("key of --etcd-cert"));
+}
+
+const std::string version = std::to_string(protocol_version);
+
+std::string current_record(const std::string& fields) {
+  return R"({"protocol_version":)" + version + "," + fields + "}";
 }
 
 } // namespace

@@ -213,18 +213,19 @@ TEST_CASE("an engine keeps to a grammar, alone or in company, and a bad one cost
     std::string text;
     for (std::uint32_t computed = 0;;) {
       const auto known = static_cast<std::uint32_t>(tokens.size());
-      step work;
+      forward_pass work;
       for (std::uint32_t slot = 0; slot <= company.size(); ++slot) {
         const bool last = slot == company.size();
-        step_entry& entry = work.entries.emplace_back(
-            scoring(*model, tokens, last ? computed : 0, last ? known : 5, slot));
+        step_entry& entry =
+            work.emplace_back(scoring(*model, tokens, last ? computed : 0, last ? known : 5, slot));
         entry.successors.clear();
         entry.samples = true;
         entry.sampling = last ? own : options(company[slot]);
-        entry.history.assign(tokens.begin(), last ? tokens.end() : tokens.begin() + 5);
+        entry.history = std::make_shared<std::vector<token_id>>(
+            tokens.begin(), last ? tokens.end() : tokens.begin() + 5);
         entry.prompt_tokens = 5;
       }
-      const step_result result = model->run(work);
+      const step_result result = model->run({work});
       for (std::size_t slot = 0; slot < company.size(); ++slot)
         REQUIRE(result.entries[slot].tokens.empty() == (company[slot] == "bad"));
       std::erase(company, "bad");

@@ -1,0 +1,80 @@
+#pragma once
+
+#include "messages/tokens.hpp"
+
+#include <boost/json/value.hpp>
+
+#include <optional>
+
+/// What a request for text asks, in no protocol's words. Each protocol's reader fills these. A
+/// `field` is the protocol's name for that part of the request, for errors.
+namespace troupe {
+
+/// The most tools that a request may offer, and the most calls in one of its messages.
+inline constexpr std::size_t max_tools = 512;
+
+struct tool {
+  std::string name;
+  /// Its schema, within the request's body; null if it takes no arguments.
+  const boost::json::value* parameters = nullptr;
+  std::string field;
+  bool strict = false;
+};
+
+struct offered_tools {
+  /// The tools as the model is told of them, in the form that chat templates take.
+  boost::json::array definitions;
+  /// Those of the tools that it may call.
+  std::vector<tool> callable;
+  bool must_call = false;
+  bool several_calls = true;
+};
+
+struct thinking_switch {
+  /// Whether the model thinks first. Unset leaves it to the chat template.
+  std::optional<bool> on;
+  std::string field;
+  /// Whether the reply carries the thought.
+  bool shown = true;
+};
+
+/// The conversation that a model is to answer.
+struct chat_request {
+  /// The messages in the form that chat templates take: a `role`, text as `content`, and perhaps a
+  /// `name`, `reasoning_content`, `tool_calls` or a `tool_call_id`.
+  boost::json::array messages;
+  offered_tools tools;
+  thinking_switch thinking;
+  /// Further variables for the template.
+  boost::json::object variables;
+  bool add_generation_prompt = true;
+  /// The template writes any BOS itself, so the tokenizer seldom should.
+  bool add_special_tokens = false;
+  std::string field = "messages";
+};
+
+/// The JSON that an answer must be.
+struct answer_format {
+  /// The schema, within the request's body; null for any object.
+  const boost::json::value* schema = nullptr;
+  std::string field;
+};
+
+/// How the replies to a chat or a prompt are drawn, and where they end.
+struct reply_options {
+  /// The model's defaults, with the request's changes.
+  sampling_options sampling;
+  /// The number of replies to each prompt.
+  std::uint32_t choices = 1;
+  /// The most tokens of a reply. Unset leaves it to the model and the context.
+  std::optional<std::int64_t> max_tokens;
+  std::string max_tokens_field;
+  std::vector<std::string> stop_strings;
+  std::vector<token_id> stop_tokens;
+  /// Whether the model's own stop tokens and strings are ignored.
+  bool ignores_eos = false;
+  std::optional<answer_format> format;
+  std::uint64_t cache_salt = 0;
+};
+
+} // namespace troupe

@@ -1,0 +1,139 @@
+#include "api/chat/prepare_generation.hpp"
+
+#include "api/api_error.hpp"
+#include "api/chat/render_chat.hpp"
+#include "api/chat/reply_grammar.hpp"
+#include "text/markup/template_habits.hpp"
+
+#include <fmt/core.h>
+
+namespace troupe {
+namespace {
+
+/// This bias outweighs any logit, and any bias that a request may give.
+constexpr float banning_bias = -1e4F;
+/// These limits are on a whole request, whose reply may have to be held until it ends.
+constexpr std::uint64_t max_scores = 1 << 20;
+constexpr std::uint64_t max_copied_bytes = 128 << 20;
+
+/// A limit that was asked for must fit. The model's own, or else `usual`, gives way to the context.
+std::uint32_t reply_limit(std::size_t prompt_tokens, const std::string& field, std::int64_t usual,
+                          const reply_options& options, const served_model& model) {
+  if (prompt_tokens == 0)
+    refuse_field(field, "must not be empty");
+  const std::optional<std::int64_t> asked = options.max_tokens;
+  const std::int64_t room = model.context - static_cast<std::int64_t>(prompt_tokens);
+  if (asked.value_or(1) > room)
+    throw api_error(
+        400,
+        fmt::format("This model's maximum context length is {} tokens, but the prompt has {}{}.",
+                    model.context, prompt_tokens,
+                    asked
+                        ? fmt::format(" and {} asks for {} more", options.max_tokens_field, *asked)
+                        : " and leaves no room for a reply"),
+        room > 0 ? options.max_tokens_field : field, "context_length_exceeded");
+  if (model.card->default_max_tokens != 0)
+    usual = model.card->default_max_tokens;
+  return static_cast<std::uint32_t>(asked.value_or(std::min(usual, room)));
+}
+
+/// Where the template leaves thinking possible although it is off, the opening token is banned.
+void forbid_thought(const thinking_switch& thinking, const model_card& card,
+                    generation_request& request) {
+  const reply_markup& markup = request.markup;
+  const std::optional<token_id> opening = marker_token(markup.think.open, card);
+  if (markup.thought == reasoning::begun || (!opening && !template_has_thinking_switch(card)))
+    refuse_field(thinking.field,
+                 "cannot be honoured: this model's chat template has no way to turn "
+                 "thinking off. 'include_reasoning': false hides the thought");
+  if (opening)
+    request.sampling.logit_bias.push_back({*opening, banning_bias});
+}
+
+void add_stops(const reply_options& options, const model_card& card, generation_request& request) {
+  const bool uses_defaults =
+      !options.ignores_eos && options.stop_strings.empty() && !options.format;
+  for (const std::string& text : uses_defaults ? card.default_stops : options.stop_strings)
+    (holds_markup(text, request.markup, card) ? request.markup_stops : request.stop_strings)
+        .push_back(text);
+  if (!options.ignores_eos)
+    request.stop_tokens = card.stop_tokens;
+  std::ranges::copy(options.stop_tokens, std::back_inserter(request.stop_tokens));
+}
+
+void limit_scores(const generation_request& request) {
+  std::uint64_t positions = 0;
+  for (const prompt& each : request.prompts)
+    positions += each.max_tokens + (request.score_prompts ? each.tokens.size() : 0);
+  const std::uint64_t scores = positions * request.choices * (request.sampling.top_logprobs + 1);
+  // One reply to one prompt is bounded by the context.
+  if (request.sampling.log_probabilities && request.prompts.size() * request.choices > 1 &&
+      scores > max_scores)
+    refuse_field("logprobs", fmt::format("could come to {} values, over the limit of {}; lower "
+                                         "'max_tokens' or 'n', or send fewer prompts",
+                                         scores, max_scores));
+}
+
+/// Adds what chats and completions have in common, once the prompts and the markup are known.
+generation_request complete(generation_request request, const reply_options& options,
+                            const offered_tools& tools, const model_card& card) {
+  request.choices = options.choices;
+  request.cache_salt = options.cache_salt;
+  request.has_response_format = options.format.has_value();
+  limit_scores(request);
+  request.sampling.grammar = reply_grammar(options.format, tools, request.markup, card);
+  add_stops(options, card, request);
+  // Each choice carries its own copy.
+  if (request.sampling.grammar.size() * request.prompts.size() * request.choices > (32U << 20))
+    refuse_field("n", "is too high for a schema this large: the choices' grammars may take 32 MiB");
+  if (copied_bytes(request) > max_copied_bytes)
+    refuse_field("n",
+                 fmt::format("and 'prompt' ask for too many replies: their copies of the prompts "
+                             "and the grammar would pass the limit of {} MiB",
+                             max_copied_bytes >> 20));
+  return request;
+}
+
+} // namespace
+
+void require_generator(const served_model& model) {
+  if (model.kind != service_kind::generator)
+    refuse_field("model", "makes embeddings and writes no text; send its inputs to /v1/embeddings");
+}
+
+generation_request prepare_chat(chat_request chat, reply_options options,
+                                const served_model& model) {
+  const model_card& card = *model.card;
+  chat_prompt rendered = render_chat(chat, model, overlong::refuse);
+  generation_request request{.sampling = std::move(options.sampling),
+                             .starts_text = true,
+                             .markup = std::move(rendered.markup)};
+  request.shown_tokens = special_markers(request.markup, card);
+  const bool may_think = request.markup.thought != reasoning::none;
+  if (may_think && !chat.thinking.shown && request.sampling.log_probabilities)
+    refuse_field("logprobs", "would show the thought that the request asks to leave out");
+  if (may_think && chat.thinking.on == false)
+    forbid_thought(chat.thinking, card, request);
+  const std::uint32_t limit =
+      reply_limit(rendered.tokens.size(), chat.field, model.context, options, model);
+  request.prompts.push_back({std::move(rendered.tokens), limit});
+  return complete(std::move(request), options, chat.tools, card);
+}
+
+generation_request prepare_completion(std::vector<std::vector<token_id>> prompts,
+                                      bool scores_prompts, reply_options options,
+                                      const served_model& model) {
+  constexpr std::int64_t openai_default = 16;
+  if (prompts.size() * options.choices > max_choices)
+    refuse_field("n", fmt::format("times the number of prompts must be at most {}", max_choices));
+  generation_request request{.sampling = std::move(options.sampling),
+                             .score_prompts = scores_prompts};
+  for (std::vector<token_id>& tokens : prompts) {
+    const std::uint32_t limit =
+        reply_limit(tokens.size(), "prompt", openai_default, options, model);
+    request.prompts.push_back({std::move(tokens), limit});
+  }
+  return complete(std::move(request), options, {}, *model.card);
+}
+
+} // namespace troupe

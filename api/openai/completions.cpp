@@ -1,0 +1,140 @@
+#include "api/openai/completions.hpp"
+
+#include "api/chat/prepare_generation.hpp"
+#include "api/chat/render_chat.hpp"
+#include "api/openai/chat_messages.hpp"
+#include "api/openai/completion_writer.hpp"
+#include "api/openai/log_probability_format.hpp"
+#include "api/openai/offered_tools.hpp"
+#include "api/openai/thinking_switch.hpp"
+#include "api/openai/unsupported_fields.hpp"
+#include "base/utf8.hpp"
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value_from.hpp>
+
+namespace troupe {
+namespace {
+
+namespace json = boost::json;
+
+struct written_prompt {
+  std::vector<token_id> tokens;
+  /// The text as the client wrote it, unless it gave token ids.
+  std::optional<std::string_view> text;
+};
+
+written_prompt read_prompt(const json::value& given, const json_fields& body,
+                           const served_model& model, overlong texts) {
+  if (const json::string* text = given.if_string())
+    return {encode_prompt(*text, body.flag("add_special_tokens").value_or(true), model, texts,
+                          "prompt"),
+            *text};
+  if (!given.is_array())
+    body.refuse("prompt", "must be a string, a list of token ids, or a list of either");
+  written_prompt read;
+  for (const json::value& id : given.get_array())
+    read.tokens.push_back(read_token_id(id, body, "prompt", *model.card));
+  return read;
+}
+
+/// The list ends at the first prompt that turns out not to fit the context.
+std::vector<written_prompt> read_prompts(const json_fields& body, const served_model& model) {
+  const json::value* given = body.find("prompt");
+  if (given == nullptr)
+    body.refuse("prompt", "is required");
+  const json::array* list = given->if_array();
+  if (list == nullptr || list->empty() || list->front().is_number())
+    return {read_prompt(*given, body, model, overlong::refuse)};
+  std::vector<written_prompt> prompts;
+  for (const json::value& entry : body.list("prompt", max_choices))
+    if (prompts.emplace_back(read_prompt(entry, body, model, overlong::refuse)).tokens.size() >
+        model.context)
+      break;
+  return prompts;
+}
+
+echoed_prompt echo_of(const written_prompt& written, const tokenizer& tokens) {
+  std::string bytes;
+  for (const token_id token : written.tokens)
+    bytes += tokens.bytes(token);
+  const bool strip = tokens.strips_leading_space() && bytes.starts_with(' ');
+  std::string text = written.text ? std::string(*written.text)
+                                  : to_valid_utf8(std::string_view(bytes).substr(strip ? 1 : 0));
+  const std::ptrdiff_t hidden =
+      std::max<std::ptrdiff_t>(0, count_characters(bytes) - count_characters(text));
+  return {std::move(text), written.tokens.front(), hidden};
+}
+
+/// Gives the work to the dispatcher, with a sink that writes its reply as the request asks.
+api_action submit(api_call& call, const json_fields& body, const served_model& model,
+                  generation_request work, completion_format format) {
+  const json_fields streaming = body.object("stream_options");
+  format.model = body.required_text("model");
+  format.stream = body.flag("stream").value_or(false);
+  format.include_usage = streaming.flag("include_usage").value_or(false);
+  format.continuous_usage = streaming.flag("continuous_usage_stats").value_or(false);
+  format.names_nodes = body.flag("return_nodes").value_or(false);
+  const bool stream = format.stream;
+  auto sink = make_http_reply(
+      call.client, work, stream,
+      make_completion_writer(std::move(format), work, model.card, call.ticket.serial));
+  return submit_request{call.ticket.id, std::move(work), std::move(sink), call.request.label};
+}
+
+} // namespace
+
+api_action chat_completions(api_call& call, const json_fields& body, const served_model& model) {
+  require_generator(model);
+  refuse_unsupported_fields(body);
+  if (body.flag("echo").value_or(false))
+    body.refuse("echo", "is not supported in chats");
+  reply_options options = read_reply_options(body, endpoint::chat, *model.card, call.ticket.seed);
+  chat_request chat = read_chat(body);
+  const completion_format format{.route = endpoint::chat, .shows_reasoning = chat.thinking.shown};
+  return submit(call, body, model, prepare_chat(std::move(chat), std::move(options), model),
+                format);
+}
+
+api_action completions(api_call& call, const json_fields& body, const served_model& model) {
+  require_generator(model);
+  refuse_unsupported_fields(body);
+  if (!read_offered_tools(body).callable.empty())
+    body.refuse("tools", "is only for chats");
+  if (const thinking_switch thinking = read_thinking_switch(body); thinking.on)
+    body.refuse(thinking.field, "is only for chats");
+  const bool echo = body.flag("echo").value_or(false);
+  reply_options options =
+      read_reply_options(body, endpoint::completions, *model.card, call.ticket.seed);
+  const bool scores_prompts = echo && options.sampling.log_probabilities;
+  completion_format format{.route = endpoint::completions};
+  std::vector<std::vector<token_id>> prompts;
+  for (written_prompt& written : read_prompts(body, model)) {
+    if (echo && !written.tokens.empty()) // An empty one is refused below.
+      format.echoes.push_back(echo_of(written, model.card->tokens));
+    prompts.push_back(std::move(written.tokens));
+  }
+  return submit(call, body, model,
+                prepare_completion(std::move(prompts), scores_prompts, std::move(options), model),
+                std::move(format));
+}
+
+api_action tokenize(api_call&, const json_fields& body, const served_model& model) {
+  if (model.kind == service_kind::upstream)
+    body.refuse("model", "is served by an upstream engine, whose tokenizer Troupe does not have");
+  refuse_unsupported_fields(body);
+  const bool is_chat = body.find("messages") != nullptr;
+  if (is_chat == body.text("prompt").has_value())
+    body.refuse("prompt", "or else 'messages' is required");
+  // Clients count texts that are too long in order to cut them.
+  const served_model lenient{model.kind, model.card, std::max(model.context, 16384U)};
+  chat_request chat = is_chat ? read_chat(body) : chat_request{};
+  const std::vector<token_id> tokens =
+      is_chat ? render_chat(chat, lenient, overlong::count).tokens
+              : read_prompt(*body.find("prompt"), body, lenient, overlong::count).tokens;
+  return net::outgoing_response{200, serialize(json::object{{"tokens", json::value_from(tokens)},
+                                                            {"count", tokens.size()},
+                                                            {"max_model_len", model.context}})};
+}
+
+} // namespace troupe

@@ -1,0 +1,68 @@
+#include "api/routes.hpp"
+
+#include "api/dashboard/dashboard.hpp"
+#include "api/directory.hpp"
+#include "api/functions/function_calls.hpp"
+#include "api/monitoring/metrics_page.hpp"
+#include "api/monitoring/probes.hpp"
+#include "api/monitoring/status_page.hpp"
+#include "api/openai/completions.hpp"
+#include "api/openai/embeddings.hpp"
+#include "api/openai/models.hpp"
+#include "api/parse_body.hpp"
+#include "api/relay/relay_reply.hpp"
+
+#include <array>
+
+namespace troupe {
+namespace {
+
+using model_handler = api_action (*)(api_call& call, const json_fields& body,
+                                     const served_model& model);
+
+/// Handles a request whose JSON body names a model. One for an upstream engine is relayed.
+template <model_handler Handle, model_handler Relay = relay>
+api_action for_model(api_call& call) {
+  const boost::json::value content = parse_body(call.request.body);
+  const json_fields body(content, "");
+  call.service = call.known.full_name(body.required_text("model"));
+  const served_model model = call.known.find(call.service);
+  return (model.kind == service_kind::upstream ? Relay : Handle)(call, body, model);
+}
+
+template <report Page>
+api_action reported(api_call&) {
+  return Page;
+}
+
+api_action dashboard_file(api_call& call) {
+  return dashboard_response(call.request.path);
+}
+
+constexpr auto routes = std::to_array<http_route>({
+    {"POST", "/v1/chat/completions", for_model<chat_completions>},
+    {"POST", "/v1/completions", for_model<completions>},
+    {"POST", "/v1/embeddings", for_model<embeddings>},
+    {"POST", "/tokenize", for_model<tokenize, tokenize>},
+    {"POST", "/v1/services/{name}", call_function},
+    {"GET", "/v1/models", list_models},
+    {"GET", "/v1/models/{name}", show_model},
+    {"GET", "/health", health, route_access::probe},
+    {"GET", "/ready", readiness, route_access::probe},
+    {"GET", "/status", reported<status_page>},
+    {"GET", "/metrics", reported<metrics_page>},
+    {"GET", "/", dashboard_file, route_access::page},
+    {"GET", "/dashboard/{name}", dashboard_file, route_access::page},
+});
+
+} // namespace
+
+const http_route* find_route(std::string_view path) {
+  for (const http_route& row : routes)
+    if (row.path.ends_with('}') ? path.starts_with(row.path.substr(0, row.path.find('{')))
+                                : path == row.path)
+      return row.access != route_access::page || is_dashboard_path(path) ? &row : nullptr;
+  return nullptr;
+}
+
+} // namespace troupe
