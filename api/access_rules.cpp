@@ -26,33 +26,31 @@ bool is_loopback(const std::string& host) {
          (host.starts_with("127.") && is_address(host));
 }
 
-net::outgoing_response missing_key(std::string_view authorization) {
+net::outgoing_response missing_key(std::string_view authorization, error_shape errors) {
   const char* message =
       authorization.empty()
           ? "This server needs an API key, sent as 'Authorization: Bearer KEY'."
           : "The API key is wrong, or is not sent as 'Authorization: Bearer KEY'.";
-  net::outgoing_response refusal = api_error(401, message, "", "invalid_api_key").response();
+  net::outgoing_response refusal = api_error(401, message, "", "invalid_api_key").response(errors);
   refusal.headers.emplace_back("WWW-Authenticate", "Bearer");
   return refusal;
 }
 
-net::outgoing_response foreign_host(std::string_view host) {
-  return api_error(403,
-                   fmt::format("This server has no API key, and '{:.200}' is not one of its names. "
-                               "Start it with --allow-host NAME or with a key, or use its address.",
-                               host),
-                   "", "host_not_allowed")
-      .response();
+api_error foreign_host(std::string_view host) {
+  return {403,
+          fmt::format("This server has no API key, and '{:.200}' is not one of its names. "
+                      "Start it with --allow-host NAME or with a key, or use its address.",
+                      host),
+          "", "host_not_allowed"};
 }
 
-net::outgoing_response foreign_page(std::string_view origin) {
-  return api_error(403,
-                   fmt::format("Pages from '{:.200}' may not use this server. Start it with "
-                               "--allow-origin ORIGIN to let them. If that is its own dashboard, "
-                               "the proxy in front of it must pass the Host header on.",
-                               origin),
-                   "", "origin_not_allowed")
-      .response();
+api_error foreign_page(std::string_view origin) {
+  return {403,
+          fmt::format("Pages from '{:.200}' may not use this server. Start it with "
+                      "--allow-origin ORIGIN to let them. If that is its own dashboard, "
+                      "the proxy in front of it must pass the Host header on.",
+                      origin),
+          "", "origin_not_allowed"};
 }
 
 net::outgoing_response preflight_answer() {
@@ -116,6 +114,7 @@ net::screening access_rules::screen(const net::request_head& head) const {
   // A body takes room from every other client, so no route is open to one.
   const route_access access =
       matched != nullptr && !head.has_body ? matched->access : route_access::guarded;
+  const error_shape errors = matched != nullptr ? matched->errors : openai_error;
   const std::string origin = allowed_origin(head);
   net::screening verdict;
   if (!origin.empty())
@@ -128,11 +127,11 @@ net::screening access_rules::screen(const net::request_head& head) const {
     return verdict;
   } else if (key_) {
     if (access != route_access::page && !key_->opens_with(head.authorization))
-      verdict.answer = missing_key(head.authorization);
+      verdict.answer = missing_key(head.authorization, errors);
   } else if (!allows_host(head.host)) {
-    verdict.answer = foreign_host(head.host);
+    verdict.answer = foreign_host(head.host).response(errors);
   } else if (!head.origin.empty() && origin.empty()) {
-    verdict.answer = foreign_page(head.origin);
+    verdict.answer = foreign_page(head.origin).response(errors);
   }
   return verdict;
 }

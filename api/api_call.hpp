@@ -1,5 +1,6 @@
 #pragma once
 
+#include "api/api_error.hpp"
 #include "api/served_model.hpp"
 #include "messages/replies.hpp"
 
@@ -24,6 +25,7 @@ struct api_call {
   net::incoming_request request;
   std::shared_ptr<net::http_exchange> client;
   request_ticket ticket;
+  error_shape errors = openai_error;
   /// What stood for the placeholder in the route's path, with its escapes decoded.
   std::string name;
   /// The service that the request is for. A handler sets it as soon as it knows.

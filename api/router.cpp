@@ -12,7 +12,8 @@
 namespace troupe {
 namespace {
 
-/// An engine may have routes that Troupe lacks. Its own node knows which of them are relayed.
+/// Relays a request on a route that Troupe lacks to its upstream engine, whose node knows which
+/// routes are allowed.
 api_action without_route(api_call& call) {
   if (call.request.method == "POST" && is_plain_path(call.request.path)) {
     try {
@@ -39,15 +40,15 @@ api_action handle(const http_route& matched, api_call& call) {
     return matched.handle(call);
   }
   auto refusal = api_error(405, fmt::format("This route takes only {}.", matched.method))
-                     .response(matched.errors);
+                     .response(call.errors);
   refusal.headers.emplace_back("Allow", matched.method);
   return refusal;
 }
 
-/// The message is not logged, since it may quote the prompt.
-routing refuse(const api_call& call, const http_route* matched, const api_error& error) {
-  routing refusal{call.service,
-                  error.response(matched != nullptr ? matched->errors : openai_error)};
+/// Makes the refusal of a request, and logs it. The message is left out of the log, since it may
+/// quote the prompt.
+routing refuse(const api_call& call, const api_error& error) {
+  routing refusal{call.service, error.response(call.errors)};
   if (call.request.method != "POST")
     return refusal;
   refusal.refused = outcome_of_status(error.status);
@@ -63,17 +64,18 @@ routing route_request(const directory& known, net::incoming_request request,
                       std::shared_ptr<net::http_exchange> client, request_ticket ticket) {
   request.path = tidy_path(request.path);
   const http_route* matched = find_route(request.path);
-  api_call call{known, std::move(request), std::move(client), ticket};
+  api_call call{known, std::move(request), std::move(client), ticket,
+                matched != nullptr ? matched->errors : openai_error};
   try {
     api_action action = matched != nullptr ? handle(*matched, call) : without_route(call);
     return {std::move(call.service), std::move(action)};
   } catch (const api_error& error) {
-    return refuse(call, matched, error);
+    return refuse(call, error);
   } catch (const invalid_input& error) {
-    return refuse(call, matched, api_error(400, error.what(), error.field()));
+    return refuse(call, api_error(400, error.what(), error.field()));
   } catch (const std::exception& error) {
     // Were this to end the gateway, repeating one request could use up its restarts.
-    return refuse(call, matched, api_error(500, error.what(), "", "internal_error"));
+    return refuse(call, api_error(500, error.what(), "", "internal_error"));
   }
 }
 

@@ -48,7 +48,8 @@ member* balance_policy::next_in_turn(const std::vector<member*>& candidates) {
   return next;
 }
 
-/// One that has not been measured is taken to be as fast as the fastest, so that it is tried.
+/// An instance that has not been measured is taken to be as fast as the fastest, so that it is
+/// tried.
 double balance_policy::pace_of(const member& candidate) const {
   std::optional<double> pace = candidate.pace.seconds_per_unit();
   if (pace)

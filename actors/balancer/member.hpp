@@ -28,7 +28,7 @@ enum class standing : std::uint8_t { good, full, probed, draining_here, unusable
 /// An instance, as one front door's balancer knows it.
 struct member {
   instance_record record;
-  /// Of this node's leases, which count at once, before any announcement shows them.
+  /// What this node's leases ask of it. They count at once, before any announcement shows them.
   commitment own;
   /// What it has announced of other front doors' work.
   backlog others;
@@ -41,7 +41,7 @@ struct member {
   instant banned_until{};
   /// Whether it has announced itself since its last failure.
   bool announced = true;
-  /// For `mixed_pool`: whether it is lent to the mixed list, and when it last changed lists.
+  /// Under `mixed_pool` it may be lent to the mixed list. `moved` is when it last changed lists.
   bool borrowed = false;
   std::uint64_t moved = 0;
 

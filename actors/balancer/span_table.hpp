@@ -12,8 +12,9 @@ public:
   hop_table() = default;
   explicit hop_table(std::span<const instance_record* const> records);
 
-  /// By the records' positions. Half the round trip, whichever end measured it, and the work of
-  /// passing a packet on. A pair that nobody has measured counts as the slowest pair.
+  /// The time between the records at two positions: half the round trip, whichever end measured it,
+  /// and the work of passing a packet on. A pair that nobody has measured counts as the slowest
+  /// pair.
   [[nodiscard]] double seconds(std::size_t from, std::size_t to) const {
     return seconds_[from * size_ + to];
   }

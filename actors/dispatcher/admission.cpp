@@ -23,8 +23,8 @@ void admission::admit(request_id id, std::optional<duration> limit, instant now)
   list_deadline(id, entries_[id] = {now, now, limit});
 }
 
-/// The oldest request's wait is the best guess at how long the queue takes to turn over. Clients
-/// ignore a delay of more than a minute.
+/// Says when to try again. The oldest request's wait is the best guess at how long the queue takes
+/// to turn over, and clients ignore a delay of more than a minute.
 duration admission::retry_delay(instant now) const {
   return std::clamp<duration>(queue_.empty() ? 0s : now - queue_.begin()->first, 1s, 60s);
 }

@@ -30,6 +30,11 @@ bool attempt_tracker::accept(const lease_grant& grant) {
   return true;
 }
 
+address attempt_tracker::instance_of(lease_id lease) const {
+  const route& stages = attempts_.at(lease).stages;
+  return stages.empty() ? address{} : stages.front().instance;
+}
+
 void attempt_tracker::note_takeover(lease_id lease) {
   attempt& moved = attempts_.at(lease);
   moved.stages.front().instance = std::exchange(moved.decode_instance, {});
@@ -50,12 +55,12 @@ void attempt_tracker::end(lease_end ending) {
 std::optional<request_failure> attempt_tracker::lose(const attempt_loss& loss,
                                                      std::span<const std::string> labels,
                                                      std::uint32_t& failures) {
-  end({loss.lease, loss.blames ? lease_outcome::failure : lease_outcome::cancelled, 0, loss.reason,
+  end({loss.lease, loss.bans ? lease_outcome::failure : lease_outcome::cancelled, 0, loss.reason,
        loss.culprit});
-  if (loss.blames)
+  if (loss.bans)
     for (const std::string& label : labels)
       decisions_.failovers.push_back({label, loss.reason});
-  failures += loss.counts ? 1 : 0;
+  failures += loss.costs_retry ? 1 : 0;
   if (failures <= max_retries)
     return std::nullopt;
   return request_failure{
@@ -80,7 +85,7 @@ std::vector<attempt_loss> attempt_tracker::lost_with_link() const {
   std::vector<attempt_loss> losses;
   for (const auto& [lease, each] : attempts_)
     if (each.granted)
-      losses.push_back({.lease = lease, .reason = "the link crashed", .counts = true});
+      losses.push_back({.lease = lease, .reason = "the link crashed", .costs_retry = true});
   return losses;
 }
 

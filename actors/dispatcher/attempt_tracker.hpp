@@ -32,9 +32,9 @@ struct attempt_loss {
   /// The instance that has dropped the work or is gone, and so needs no cancellation.
   address culprit;
   /// Whether that instance is at fault, and is to be banned.
-  bool blames = false;
+  bool bans = false;
   /// Whether the work may have been the cause, which costs it a retry.
-  bool counts = false;
+  bool costs_retry = false;
 
   /// The loss of work that `culprit` has given back.
   static attempt_loss of(lease_id lease, requeue how, std::string reason, address culprit) {
@@ -74,7 +74,13 @@ public:
   [[nodiscard]] std::vector<attempt_loss> lost_with(address lost, bool bounced) const;
   /// Every attempt that has begun, since a link that crashes may lose any packet.
   [[nodiscard]] std::vector<attempt_loss> lost_with_link() const;
+
   [[nodiscard]] bool contains(lease_id lease) const { return attempts_.contains(lease); }
+  /// The instance that takes an attempt's orders; unset unless one is at work on it.
+  [[nodiscard]] address instance_of(lease_id lease) const;
+  [[nodiscard]] address decode_instance_of(lease_id lease) const {
+    return attempts_.at(lease).decode_instance;
+  }
 
   orders& orders_for(address instance) {
     return decisions_.mail.try_emplace(instance, orders{self_, instance}).first->second;

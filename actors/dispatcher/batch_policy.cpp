@@ -28,7 +28,7 @@ std::optional<duration> batch_policy::limit_for(const submit_batch& request) con
 }
 
 bool batch_policy::would_be_late(const request_state& state, double wait, instant now) const {
-  const std::optional<duration> limit = limit_for(state.request);
+  const std::optional<duration> limit = limit_for(state.submission);
   // While it waits, later arrivals fill its batch, and it is answered only along with them.
   const double run = std::max(
       pace_.run_seconds(static_cast<double>(state.size.cost), state.size.batches(capacity_.terms)),
@@ -51,7 +51,7 @@ duration batch_policy::retry_delay(instant now) const {
 }
 
 request_failure batch_policy::too_late(const request_state& state, instant now) const {
-  const duration limit = limit_for(state.request).value_or(now - state.arrival);
+  const duration limit = *limit_for(state.submission);
   return {cause::too_late,
           fmt::format("The request cannot be answered within {} ({}).", format_duration(limit),
                       limit == service_limit() ? "--max-latency" : "its deadline"),
@@ -84,29 +84,30 @@ void batch_policy::batch(submit_batch&& submission, instant now) {
   for (batch_item& item : submission.items)
     item.cost = std::max(item.cost, 1U);
   request_state arrived{std::move(submission), {}, now};
-  arrived.size = item_count::of(arrived.request.items);
-  arrived.exempt = queue_.requests() == 0 && flights_.size() < capacity_.instances;
+  arrived.size = item_count::of(arrived.submission.items);
+  arrived.exempt = queue_.requests() == 0 && by_lease_.size() < capacity_.instances;
   if (const auto failure = refusal(arrived, now)) {
-    shed(arrived.request, *failure);
+    shed(arrived.submission, *failure);
     return;
   }
-  const request_id id = arrived.request.id;
+  const request_id id = arrived.submission.id;
   request_state& state = requests_[id] = std::move(arrived);
-  state.results.resize(state.unanswered = state.request.items.size());
+  state.results.resize(state.unanswered = state.submission.items.size());
   if (queue_.requests() == 0)
     queued_since_ = now;
   newest_arrival_ = now;
-  queue_.push(id, state.request.items, capacity_.terms);
-  admission_.admit(id, limit_for(state.request), now);
+  queue_.push(id, state.submission.items, capacity_.terms);
+  admission_.admit(id, limit_for(state.submission), now);
 }
 
 /// When to release the next batch; nothing if it must wait for a slot.
 std::optional<instant> batch_policy::release_time() const {
   const item_count queued = queue_.total();
   const bool full = queued.batches(capacity_.terms) >= 1;
-  if (queued.items == 0 || flights_.size() >= std::size_t{capacity_.instances} * (full ? slots : 1))
+  if (queued.items == 0 ||
+      by_lease_.size() >= std::size_t{capacity_.instances} * (full ? slots : 1))
     return std::nullopt;
-  if (full || (queue_.requests() == 1 && flights_.empty()))
+  if (full || (queue_.requests() == 1 && by_lease_.empty()))
     return instant{};
   // It waits for company while n * (the newest one's wait + 1 ms + one more's cost) is under the
   // usual wait: but never for longer than sharing a batch can save, or than the limit allows.
@@ -130,14 +131,14 @@ void batch_policy::proceed(instant now) {
 void batch_policy::release(instant now) {
   const double wait = pace_.wait_seconds(0, 0, now) / wait_margin;
   std::vector<request_id> hopeless;
-  flight batch{queue_.take_batch(capacity_.terms, [&](request_id id) {
+  batch_attempt batch{queue_.take_batch(capacity_.terms, [&](request_id id) {
     const bool late = would_be_late(requests_.at(id), wait, now);
     if (late)
       hopeless.push_back(id);
     return !late;
   })};
   for (const request_id id : hopeless) {
-    shed(requests_.at(id).request, too_late(requests_.at(id), now));
+    shed(requests_.at(id).submission, too_late(requests_.at(id), now));
     remove(id);
   }
   if (batch.runs.empty())
@@ -145,28 +146,29 @@ void batch_policy::release(instant now) {
   instant oldest = now;
   for (const item_run& run : batch.runs) {
     const request_state& state = requests_.at(run.request);
-    batch.cost += item_count::of(std::span(state.request.items).subspan(run.first, run.count)).cost;
+    batch.cost +=
+        item_count::of(std::span(state.submission.items).subspan(run.first, run.count)).cost;
     oldest = run.first == 0 ? std::min(oldest, state.arrival) : oldest;
-    if (run.first + run.count == state.request.items.size())
+    if (run.first + run.count == state.submission.items.size())
       admission_.leave_queue(run.request);
   }
   pace_.release(batch.cost, now - oldest, now);
   begin(std::move(batch));
 }
 
-void batch_policy::begin(flight batch) {
+void batch_policy::begin(batch_attempt batch) {
   const auto cost = static_cast<std::uint32_t>(
       std::min<std::uint64_t>(batch.cost, std::numeric_limits<std::uint32_t>::max()));
-  flights_[attempts_.begin({.prompt_tokens = cost})] = std::move(batch);
+  by_lease_[attempts_.begin({.prompt_tokens = cost})] = std::move(batch);
 }
 
 void batch_policy::send(const lease_grant& grant, instant now) {
-  flight& batch = flights_.at(grant.lease);
+  batch_attempt& batch = by_lease_.at(grant.lease);
   std::erase_if(batch.runs,
                 [this](const item_run& run) { return !requests_.contains(run.request); });
   batch_start order{grant.lease};
   for (const item_run& run : batch.runs) {
-    const submit_batch& request = requests_.at(run.request).request;
+    const submit_batch& request = requests_.at(run.request).submission;
     std::copy_n(&request.items[run.first], run.count, std::back_inserter(order.items));
     if (!request.label.empty())
       order.labels.push_back(request.label);
@@ -177,40 +179,41 @@ void batch_policy::send(const lease_grant& grant, instant now) {
     attempts_.note_done(grant.lease);
     attempts_.end({grant.lease});
     pace_.abandon(batch.cost, now);
-    flights_.erase(grant.lease);
+    by_lease_.erase(grant.lease);
     return;
   }
-  batch.instance = grant.stages.front().instance;
   batch.sent = now;
-  attempts_.orders_for(*batch.instance).batches.push_back(std::move(order));
+  attempts_.orders_for(grant.stages.front().instance).batches.push_back(std::move(order));
 }
 
 void batch_policy::receive(step_report report, instant now) {
   for (batch_update& update : report.batches) {
-    const auto found = flights_.find(update.lease);
-    if (found == flights_.end() || !found->second.instance)
+    const auto found = by_lease_.find(update.lease);
+    const address instance =
+        found != by_lease_.end() ? attempts_.instance_of(update.lease) : address{};
+    if (!instance.is_set())
       continue;
-    flight& batch = found->second;
+    batch_attempt& batch = found->second;
     std::size_t expected = 0;
     for (const item_run& run : batch.runs)
       expected += run.count;
     std::ranges::move(update.results, std::back_inserter(batch.results));
     if (update.requeued != requeue::no) {
-      retry(attempt_loss::of(update.lease, update.requeued, update.failure, *batch.instance), now);
+      retry(attempt_loss::of(update.lease, update.requeued, update.failure, instance), now);
     } else if (batch.results.size() > expected) {
       retry(attempt_loss::of(update.lease, requeue::failed, "it gave more results than items",
-                             *batch.instance),
+                             instance),
             now);
     } else if (batch.results.size() == expected) {
       attempts_.note_done(update.lease);
       attempts_.end({update.lease, lease_outcome::success, static_cast<std::uint32_t>(batch.cost)});
-      pace_.complete(*batch.instance, batch.cost, batch.sent, now);
-      deliver(flights_.extract(found).mapped(), now);
+      pace_.complete(instance, batch.cost, batch.sent, now);
+      deliver(by_lease_.extract(found).mapped(), now);
     }
   }
 }
 
-void batch_policy::deliver(flight& done, instant now) {
+void batch_policy::deliver(batch_attempt& done, instant now) {
   std::size_t next = 0;
   for (const item_run& run : done.runs) {
     item_result* results = &done.results[std::exchange(next, next + run.count)];
@@ -222,20 +225,20 @@ void batch_policy::deliver(flight& done, instant now) {
     admission_.last_progress(run.request) = now;
     state.unanswered -= run.count;
     if (state.unanswered == 0) {
-      state.request.sink->finish(std::move(state.results), false);
+      state.submission.sink->finish(std::move(state.results), false);
       remove(run.request);
     }
   }
 }
 
 void batch_policy::retry(const attempt_loss& loss, instant now) {
-  flight lost = std::move(flights_.extract(loss.lease).mapped());
+  batch_attempt lost = std::move(by_lease_.extract(loss.lease).mapped());
   std::erase_if(lost.runs,
                 [this](const item_run& run) { return !requests_.contains(run.request); });
   std::vector<std::string> labels;
   labels.reserve(lost.runs.size());
   for (const item_run& run : lost.runs)
-    labels.push_back(requests_.at(run.request).request.label);
+    labels.push_back(requests_.at(run.request).submission.label);
   const auto given_up = attempts_.lose(loss, labels, lost.failures);
   for (const item_run& run : lost.runs) {
     if (!requests_.contains(run.request)) // It may have several runs.
@@ -243,7 +246,7 @@ void batch_policy::retry(const attempt_loss& loss, instant now) {
     if (given_up)
       fail(run.request, *given_up);
     else
-      admission_.set_limit(run.request, limit_for(requests_.at(run.request).request));
+      admission_.set_limit(run.request, limit_for(requests_.at(run.request).submission));
   }
   expire(now);
   // With no request left, it ends when it is granted.
@@ -260,8 +263,14 @@ void batch_policy::shed(const submit_batch& request, const request_failure& fail
 
 void batch_policy::time_out(admission::expiry late, instant now) {
   const request_state& state = requests_.at(late.id);
+  // The instances may have announced a longer limit since it was admitted.
+  if (const auto limit = limit_for(state.submission);
+      !late.stalled && (!limit || now - state.arrival < *limit)) {
+    admission_.set_limit(late.id, limit);
+    return;
+  }
   late.failure.retry_after = retry_delay(now);
-  shed(state.request, late.stalled ? late.failure : too_late(state, now));
+  shed(state.submission, late.stalled ? late.failure : too_late(state, now));
   remove(late.id);
 }
 
@@ -271,7 +280,7 @@ std::optional<instant> batch_policy::next_deadline() const {
 }
 
 void batch_policy::fail(request_id id, const request_failure& failure) {
-  requests_.at(id).request.sink->fail(failure);
+  requests_.at(id).submission.sink->fail(failure);
   remove(id);
 }
 

@@ -25,7 +25,7 @@ public:
 
 private:
   struct request_state {
-    submit_batch request;
+    submit_batch submission;
     item_count size;
     instant arrival;
     /// Whether it found the service idle, in which case no estimate can shed it.
@@ -35,10 +35,9 @@ private:
   };
 
   /// One attempt at one batch.
-  struct flight {
+  struct batch_attempt {
     std::vector<item_run> runs;
     std::uint64_t cost = 0;
-    std::optional<address> instance;
     instant sent;
     std::vector<item_result> results;
     std::uint32_t failures = 0;
@@ -59,8 +58,8 @@ private:
   [[nodiscard]] duration retry_delay(instant now) const;
   [[nodiscard]] std::optional<instant> release_time() const;
   void release(instant now);
-  void begin(flight batch);
-  void deliver(flight& done, instant now);
+  void begin(batch_attempt batch);
+  void deliver(batch_attempt& done, instant now);
   void shed(const submit_batch& request, const request_failure& failure) const;
 
   std::unordered_map<request_id, request_state> requests_;
@@ -69,7 +68,7 @@ private:
   /// When the queue was last empty.
   instant queued_since_{};
   std::optional<instant> held_until_;
-  std::map<lease_id, flight> flights_;
+  std::map<lease_id, batch_attempt> by_lease_;
   batch_pace pace_;
 };
 

@@ -56,21 +56,19 @@ void generation_policy::begin(request_state& state, std::uint32_t choice) {
                        .reply_limit = reply.end() - reply.length(),
                        .keeps_together = chosen.attempts > 1,
                        .precision = chosen.precision});
-  runs_[chosen.lease] = {&state, choice};
+  by_lease_[chosen.lease] = {&state, choice};
 }
 
 void generation_policy::send(const lease_grant& grant, instant) {
-  run& granted = runs_.at(grant.lease);
+  choice_attempt& granted = by_lease_.at(grant.lease);
   choice_state& choice = granted.state->choices[granted.choice];
-  granted.first_stage = grant.stages.front().instance;
-  granted.decode_instance = grant.decode_instance;
   granted.nodes = grant.nodes;
   granted.nodes.resize(grant.stages.size() + 1);
   choice.precision = grant.precision;
   choice.credit = choice.reply.length() + credit_window;
   sequence work = choice.reply.remaining_work(choice.credit);
   work.label = granted.state->submission.label;
-  attempts_.orders_for(granted.first_stage)
+  attempts_.orders_for(grant.stages.front().instance)
       .starts.push_back({grant.lease, grant.stages, std::move(work), grant.decode_instance});
   // The others may be out of reach already, which an empty packet shows by bouncing.
   for (const stage& part : grant.stages)
@@ -85,13 +83,13 @@ void generation_policy::receive(step_report report, instant now) {
 }
 
 void generation_policy::follow(address from, sequence_update update, instant now) {
-  const auto found = runs_.find(update.lease);
-  if (found == runs_.end()) {
+  const auto found = by_lease_.find(update.lease);
+  if (found == by_lease_.end()) {
     if (update.taken_over) // The cancellation got there before the sequence did.
       attempts_.orders_for(from).cancels.push_back(update.lease);
     return;
   }
-  run& current = found->second;
+  choice_attempt& current = found->second;
   const std::uint32_t choice = current.choice;
   request_state& state = *current.state;
   if (update.requeued != requeue::no) {
@@ -106,13 +104,13 @@ void generation_policy::follow(address from, sequence_update update, instant now
     fail(state.submission.id, {cause::internal, update.failure});
     return;
   }
-  const address decode_instance = current.decode_instance;
-  if (decode_instance.is_set() && from == decode_instance && !current.has_first_token) {
+  const address decode_instance =
+      current.has_first_token ? address{} : attempts_.decode_instance_of(update.lease);
+  if (decode_instance.is_set() && from == decode_instance) {
     current.early.push_back(std::move(update));
     return;
   }
   if (update.taken_over) {
-    current.first_stage = std::exchange(current.decode_instance, {});
     attempts_.note_takeover(update.lease);
     state.submission.sink->served_by(std::span(current.nodes).last(1));
   }
@@ -150,7 +148,7 @@ void generation_policy::advance(request_state& state, std::uint32_t choice,
     // Only the dispatcher knows of stop strings, so any end short of the limit is passed on.
     if (chosen.lease != 0 && !chosen.reply.needs_instance())
       attempts_.note_done(chosen.lease);
-    end_run(chosen, lease_outcome::success);
+    end_attempt(chosen, lease_outcome::success);
   } else if (!state.reader_behind) {
     top_up(chosen);
   }
@@ -167,7 +165,7 @@ void generation_policy::top_up(choice_state& choice) {
       choice.credit > length + credit_window / 2)
     return;
   choice.credit = length + credit_window;
-  attempts_.orders_for(runs_.at(choice.lease).first_stage)
+  attempts_.orders_for(attempts_.instance_of(choice.lease))
       .credits.push_back({choice.lease, choice.credit});
 }
 
@@ -181,18 +179,18 @@ void generation_policy::resume(request_id id, instant now) {
     top_up(choice);
 }
 
-void generation_policy::end_run(choice_state& choice, lease_outcome outcome) {
+void generation_policy::end_attempt(choice_state& choice, lease_outcome outcome) {
   attempts_.end({choice.lease, outcome, choice.reply.length()});
-  runs_.erase(std::exchange(choice.lease, 0));
+  by_lease_.erase(std::exchange(choice.lease, 0));
   choice.credit = 0;
 }
 
 void generation_policy::retry(const attempt_loss& loss, instant) {
-  request_state& state = *runs_.at(loss.lease).state;
-  const std::uint32_t choice = runs_.at(loss.lease).choice;
+  request_state& state = *by_lease_.at(loss.lease).state;
+  const std::uint32_t choice = by_lease_.at(loss.lease).choice;
   choice_state& chosen = state.choices[choice];
   const auto given_up = attempts_.lose(loss, {&state.submission.label, 1}, chosen.failures);
-  end_run(chosen, lease_outcome::cancelled);
+  end_attempt(chosen, lease_outcome::cancelled);
   if (given_up)
     fail(state.submission.id, *given_up);
   else
@@ -220,7 +218,7 @@ void generation_policy::fail(request_id id, const request_failure& failure) {
 void generation_policy::remove(request_id id) {
   request_state& state = requests_.at(id);
   for (choice_state& choice : state.choices)
-    end_run(choice, lease_outcome::cancelled);
+    end_attempt(choice, lease_outcome::cancelled);
   admission_.remove(id);
   copied_bytes_ -= copied_bytes(state.submission.request);
   requests_.erase(id);

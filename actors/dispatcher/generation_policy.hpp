@@ -44,13 +44,9 @@ private:
   };
 
   /// One attempt at one choice.
-  struct run {
+  struct choice_attempt {
     request_state* state = nullptr;
     std::uint32_t choice = 0;
-    /// The instance that takes its credit.
-    address first_stage;
-    /// The instance that is yet to take it over, if there is one.
-    address decode_instance;
     /// Updates from the decode instance, whose packets can overtake the first token.
     std::vector<sequence_update> early;
     bool has_first_token = false;
@@ -68,13 +64,13 @@ private:
   void follow(address from, sequence_update update, instant now);
   void advance(request_state& state, std::uint32_t choice, std::vector<scored_token> tokens);
   void top_up(choice_state& choice);
-  void end_run(choice_state& choice, lease_outcome outcome);
+  void end_attempt(choice_state& choice, lease_outcome outcome);
   void finish_if_done(const request_state& state);
 
   const tokenizer* tokenizer_;
   std::uint64_t copied_bytes_ = 0;
   std::unordered_map<request_id, request_state> requests_;
-  std::unordered_map<lease_id, run> runs_;
+  std::unordered_map<lease_id, choice_attempt> by_lease_;
 };
 
 } // namespace troupe

@@ -16,16 +16,16 @@ void relay_policy::relay(submit_relay&& submission, instant now) {
 }
 
 void relay_policy::begin(request_state& state) {
-  leases_.erase(state.current.lease);
+  by_lease_.erase(state.current.lease);
   state.current = {attempts_.begin({.prompt_tokens = state.size.prompt_tokens,
                                     .reply_tokens = state.size.reply_tokens,
                                     .avoid = {state.avoid.begin(), state.avoid.end()}}),
                    engine_response(service_)};
-  leases_[state.current.lease] = state.request.id;
+  by_lease_[state.current.lease] = state.submission.id;
 }
 
 void relay_policy::send(const lease_grant& grant, instant now) {
-  request_state& state = requests_.at(leases_.at(grant.lease));
+  request_state& state = requests_.at(by_lease_.at(grant.lease));
   const address instance = grant.stages.front().instance;
   if (auto refusal = std::exchange(state.refusal, std::nullopt)) {
     if (state.avoid.contains(instance)) {
@@ -33,27 +33,27 @@ void relay_policy::send(const lease_grant& grant, instant now) {
       answer(state, std::move(*refusal));
       return;
     }
-    refusals_due_.erase({state.refusal_due, state.request.id});
+    refusals_due_.erase({state.refusal_due, state.submission.id});
   }
   // Unless it is streamed, its first token cannot be seen, and a long reply must not count as late.
-  if (admission_.settings().max_latency && !asks_for_stream(state.request.body))
-    admission_.note_first_token(state.request.id);
-  state.current.instance = instance;
+  if (admission_.settings().max_latency && !asks_for_stream(state.submission.body))
+    admission_.note_first_token(state.submission.id);
   state.current.credit = credit_window_kib;
   state.current.heard = now;
-  const std::string& written = state.request.body;
-  const bool as_written = take_one_limit_.contains(instance) || state.objectors.contains(instance);
+  const std::string& written = state.submission.body;
+  const bool as_written =
+      refuses_both_limits_.contains(instance) || state.refused_both_limits.contains(instance);
   std::string body = as_written ? written : with_both_limits(written);
   state.current.copied_limit = body != written;
-  attempts_.orders_for(instance).relays.push_back({grant.lease, service_, state.request.path,
+  attempts_.orders_for(instance).relays.push_back({grant.lease, service_, state.submission.path,
                                                    std::move(body), credit_window_kib,
-                                                   state.request.label});
+                                                   state.submission.label});
 }
 
 void relay_policy::receive(step_report report, instant now) {
   for (const relay_update& update : report.relayed)
-    if (const auto found = leases_.find(update.lease);
-        found != leases_.end() && requests_.at(found->second).current.instance)
+    if (const auto found = by_lease_.find(update.lease);
+        found != by_lease_.end() && attempts_.instance_of(update.lease).is_set())
       advance(requests_.at(found->second), update, now);
 }
 
@@ -62,19 +62,19 @@ void relay_policy::advance(request_state& state, const relay_update& update, ins
   const bool had_begun = response.begun();
   state.current.heard = now;
   if (!update.bytes.empty())
-    admission_.last_progress(state.request.id) = now;
+    admission_.last_progress(state.submission.id) = now;
   if (std::string events = response.take(update);
-      !events.empty() && !state.request.sink->stream(std::move(events), response.events()))
+      !events.empty() && !state.submission.sink->stream(std::move(events), response.events()))
     state.reader_behind = true;
-  if (response.status() == 200 && state.objectors.contains(*state.current.instance))
-    take_one_limit_.insert(*state.current.instance);
+  if (response.status() == 200 && state.refused_both_limits.contains(engine_of(state)))
+    refuses_both_limits_.insert(engine_of(state));
   if (response.begun() && !had_begun) {
-    admission_.note_first_token(state.request.id);
+    admission_.note_first_token(state.submission.id);
     attempts_.note_first_token(update.lease);
-    std::string().swap(state.request.body); // There can be no retry now.
+    std::string().swap(state.submission.body); // There can be no retry now.
   }
   if (response.too_long())
-    fail(state.request.id,
+    fail(state.submission.id,
          {cause::internal, "The upstream engine sent a body or an event of more than " +
                                format_size(engine_response::max_bytes) + "."});
   else if (update.last || update.requeued != requeue::no)
@@ -86,7 +86,7 @@ void relay_policy::advance(request_state& state, const relay_update& update, ins
 /// Acts on the end of the engine's side of the attempt.
 void relay_policy::conclude(request_state& state, const relay_update& update, instant now) {
   engine_response& response = state.current.response;
-  const address engine = *state.current.instance;
+  const address engine = engine_of(state);
   const auto retry_as = [&](requeue how, std::string reason) {
     retry(attempt_loss::of(update.lease, how, std::move(reason), engine), now);
   };
@@ -94,8 +94,8 @@ void relay_policy::conclude(request_state& state, const relay_update& update, in
   state.avoid.insert(engine);
   const unsigned status = response.status();
   if (response.streamed() && (response.closed() || (update.last && response.finished()))) {
-    state.request.sink->end_stream();
-    remove(state.request.id);
+    state.submission.sink->end_stream();
+    remove(state.submission.id);
   } else if (!update.last) {
     retry_as(update.requeued, update.failure);
   } else if (response.streamed()) {
@@ -109,7 +109,7 @@ void relay_policy::conclude(request_state& state, const relay_update& update, in
     // A quick refusal says nothing of the engine's speed.
     end_attempt(state, status / 100 == 2 ? lease_outcome::success : lease_outcome::cancelled);
     if (status == 400 && state.current.copied_limit && objects_to_both_limits(whole.body)) {
-      state.objectors.insert(engine);
+      state.refused_both_limits.insert(engine);
       state.avoid.erase(engine);
       begin(state);
     } else {
@@ -119,17 +119,17 @@ void relay_policy::conclude(request_state& state, const relay_update& update, in
 }
 
 void relay_policy::retry(const attempt_loss& loss, instant now) {
-  request_state& state = requests_.at(leases_.at(loss.lease));
-  const auto given_up = attempts_.lose(loss, {&state.request.label, 1}, state.failures);
+  request_state& state = requests_.at(by_lease_.at(loss.lease));
+  const auto given_up = attempts_.lose(loss, {&state.submission.label, 1}, state.failures);
   if (state.current.response.begun()) {
-    fail(state.request.id,
+    fail(state.submission.id,
          {cause::unavailable, "The upstream engine's reply broke off: " + loss.reason + "."});
   } else if (given_up) {
-    fail(state.request.id, *given_up);
+    fail(state.submission.id, *given_up);
   } else {
     if (state.refusal) {
       state.refusal_due = now + refusal_timeout;
-      refusals_due_.emplace(state.refusal_due, state.request.id);
+      refusals_due_.emplace(state.refusal_due, state.submission.id);
     }
     begin(state);
   }
@@ -141,11 +141,12 @@ void relay_policy::end_attempt(request_state& state, lease_outcome outcome) {
 }
 
 void relay_policy::top_up(request_state& state) {
-  attempt& running = state.current;
+  relay_attempt& running = state.current;
   const auto taken = static_cast<std::uint32_t>(running.response.bytes_received() >> 10);
-  if (running.instance && !state.reader_behind && running.credit <= taken + credit_window_kib / 2) {
+  if (engine_of(state).is_set() && !state.reader_behind &&
+      running.credit <= taken + credit_window_kib / 2) {
     running.credit = taken + credit_window_kib;
-    attempts_.orders_for(*running.instance).credits.push_back({running.lease, running.credit});
+    attempts_.orders_for(engine_of(state)).credits.push_back({running.lease, running.credit});
   }
 }
 
@@ -158,19 +159,19 @@ void relay_policy::resume(request_id id, instant now) {
 }
 
 void relay_policy::answer(request_state& state, net::outgoing_response response) {
-  state.request.sink->respond(std::move(response));
-  remove(state.request.id);
+  state.submission.sink->respond(std::move(response));
+  remove(state.submission.id);
 }
 
 void relay_policy::fail(request_id id, const request_failure& failure) {
   request_state& state = requests_.at(id);
   const engine_response& response = state.current.response;
   if (response.begun() && response.closed())
-    state.request.sink->end_stream();
+    state.submission.sink->end_stream();
   else if (state.refusal) // An engine's own refusal says more than `failure` can.
-    state.request.sink->respond(std::move(*state.refusal));
+    state.submission.sink->respond(std::move(*state.refusal));
   else
-    state.request.sink->fail(failure);
+    state.submission.sink->fail(failure);
   remove(id);
 }
 
@@ -179,7 +180,7 @@ void relay_policy::remove(request_id id) {
   // A whole stream is a success even if the client leaves before the engine has closed it.
   const bool is_whole = state.current.response.finished() && !state.current.response.erred();
   end_attempt(state, is_whole ? lease_outcome::success : lease_outcome::cancelled);
-  leases_.erase(state.current.lease);
+  by_lease_.erase(state.current.lease);
   admission_.remove(id);
   refusals_due_.erase({state.refusal_due, id});
   requests_.erase(id);
@@ -189,11 +190,11 @@ void relay_policy::time_out(admission::expiry late, instant now) {
   request_state& state = requests_.at(late.id);
   const duration silence = now - state.current.heard;
   // An engine whose worker hangs may still pass its health checks.
-  if (state.current.instance && !state.reader_behind &&
+  if (engine_of(state).is_set() && !state.reader_behind &&
       silence >= admission_.settings().request_timeout / 2)
     attempts_.lose(
         {state.current.lease, "it sent nothing for " + format_duration(silence), {}, true},
-        {&state.request.label, 1}, state.failures);
+        {&state.submission.label, 1}, state.failures);
   fail(late.id, late.failure);
 }
 

@@ -25,11 +25,9 @@ public:
   [[nodiscard]] std::optional<instant> next_deadline() const override;
 
 private:
-  struct attempt {
+  struct relay_attempt {
     lease_id lease = 0;
     engine_response response;
-    /// The engine, once the lease is granted.
-    std::optional<address> instance;
     std::uint32_t credit = 0;
     /// The time of the grant, or of the engine's last bytes.
     instant heard;
@@ -38,13 +36,13 @@ private:
   };
 
   struct request_state {
-    submit_relay request;
+    submit_relay submission;
     request_size size;
-    attempt current;
+    relay_attempt current;
     /// The engines that have turned it away.
     std::set<address> avoid;
     /// The engines that have objected to its having both limits.
-    std::set<address> objectors;
+    std::set<address> refused_both_limits;
     std::uint32_t failures = 0;
     /// The last engine's "full" or 5xx, until another engine is given the request.
     std::optional<net::outgoing_response> refusal;
@@ -62,16 +60,19 @@ private:
   void end_attempt(request_state& state, lease_outcome outcome);
   void advance(request_state& state, const relay_update& update, instant now);
   void conclude(request_state& state, const relay_update& update, instant now);
+  [[nodiscard]] address engine_of(const request_state& state) const {
+    return attempts_.instance_of(state.current.lease);
+  }
   void top_up(request_state& state);
   void answer(request_state& state, net::outgoing_response response);
 
   std::string service_;
   std::map<request_id, request_state> requests_;
-  std::map<lease_id, request_id> leases_;
+  std::map<lease_id, request_id> by_lease_;
   std::set<std::pair<instant, request_id>> refusals_due_;
   /// The engines that have refused a request with both limits, as OpenAI and Azure do, and then
   /// accepted it as it was written.
-  std::set<address> take_one_limit_;
+  std::set<address> refuses_both_limits_;
 };
 
 } // namespace troupe

@@ -140,10 +140,10 @@ private:
       return;
     next_memory_check_ = now() + memory_period;
     const std::uint64_t wanted = memory_shortfall_();
-    const std::uint64_t given = wanted > 0 ? policy().give_back(wanted) : 0;
+    const std::uint64_t given = wanted > 0 ? policy().release_memory(wanted) : 0;
     if (given == 0)
       return;
-    spdlog::log(std::exchange(has_given_back_, true) ? spdlog::level::debug : spdlog::level::info,
+    spdlog::log(std::exchange(has_released_, true) ? spdlog::level::debug : spdlog::level::info,
                 "{}: memory is running short, so the prefix cache gives back {}", log_name_,
                 format_size(given));
     proceed();
@@ -218,7 +218,7 @@ private:
   /// Says how short of memory the machine is; null if its pages cannot be given back.
   std::function<std::uint64_t()> memory_shortfall_;
   instant next_memory_check_{};
-  bool has_given_back_ = false;
+  bool has_released_ = false;
   instant last_published_{};
   bool unpublished_ = false;
   bool published_idle_ = false;

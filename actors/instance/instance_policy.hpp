@@ -40,7 +40,7 @@ public:
 
   /// Has the next step discard about `bytes` of memory that no work needs. Returns how many it
   /// will.
-  virtual std::uint64_t give_back(std::uint64_t /*bytes*/) { return 0; }
+  virtual std::uint64_t release_memory(std::uint64_t /*bytes*/) { return 0; }
 
   /// Plans a step, which is empty if there is nothing to do. Otherwise `complete` must come before
   /// the next call.

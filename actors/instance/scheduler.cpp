@@ -339,7 +339,7 @@ step_entry scheduler::entry_for(job& source, std::uint32_t tokens) const {
   return entry;
 }
 
-std::uint64_t scheduler::give_back(std::uint64_t bytes) {
+std::uint64_t scheduler::release_memory(std::uint64_t bytes) {
   if (limits_.discard_group == 0)
     return 0;
   std::uint64_t pages = 0;

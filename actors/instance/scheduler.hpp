@@ -23,7 +23,7 @@ public:
   void receive(instance_traffic&& received) final;
   void drop(address lost) final;
   void drop_all(requeue how, const std::string& reason) final;
-  std::uint64_t give_back(std::uint64_t bytes) final;
+  std::uint64_t release_memory(std::uint64_t bytes) final;
   step next_step() final;
   void complete(step_result result) final;
   [[nodiscard]] bool idle() const final { return jobs_.empty(); }

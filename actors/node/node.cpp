@@ -23,7 +23,7 @@ constexpr std::uint32_t first_upstream_coordinate = 1000;
 
 /// Sends each actor a kind of message only when it has not had the same one.
 template <class Message>
-class news {
+class change_filter {
 public:
   template <class Handle>
   void tell(node_actor::pointer self, const Handle& actor, const Message& message) {
@@ -355,8 +355,7 @@ private:
                                                  std::ranges::all_of(dispatchers_, is_drained));
     if (is_over) {
       end("");
-    } else if (drain_.phase() != state_.phase) {
-      state_.phase = wiring_.phase = drain_.phase();
+    } else if (drain_.phase() != wiring_.phase) {
       self_->delayed_send(self_, drain_.deadline() - self_->clock().now(), tick{});
       publish();
     }
@@ -388,6 +387,7 @@ private:
 
   /// Tells each actor what has changed for it, before those that send it work hear of it.
   void publish() {
+    state_.phase = wiring_.phase = drain_.phase();
     describe_services();
     for (auto& [service, actors] : services_)
       actors.failure = state_.services.at(service).failure;
@@ -418,7 +418,7 @@ private:
       plan_.on_start(actor_name, actor);
   }
 
-  /// To the instances of a device that moves, it is as if the node were leaving.
+  /// Wires the instances. To those of a device that moves, it is as if the node were leaving.
   void wire_instances() {
     std::set<std::string> leaving;
     for (const device_slot& device : devices_)
@@ -442,8 +442,8 @@ private:
   node_state state_;
   wiring wiring_;
   std::map<std::string, service_wiring> services_;
-  news<wiring> wirings_;
-  news<service_wiring> service_wirings_;
+  change_filter<wiring> wirings_;
+  change_filter<service_wiring> service_wirings_;
   /// The nodes that etcd names.
   endpoint_list discovered_;
   /// The instances by their actors' names, and the dispatchers by their services'.

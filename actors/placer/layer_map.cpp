@@ -158,8 +158,8 @@ std::vector<double> layer_map::sorted_after(std::size_t who, layer_range layers)
   return after;
 }
 
-/// It has the first of the weakest layers that the holder can take, so that an empty model is
-/// filled from one end, without gaps.
+/// The span chosen has the first of the weakest layers that the holder can take, so that an empty
+/// model is filled from one end, without gaps.
 layer_range layer_map::weakest_window(std::size_t who) const {
   const std::vector<layer_range> windows = windows_of(holders_[who].span_limits);
   std::size_t weakest = windows.front().begin;

@@ -32,8 +32,8 @@ struct holder {
 /// of its layers the tokens a second that it can pass through all of them.
 class layer_map {
 public:
-  /// One that is not measured is taken to have the median speed. The output projection takes as
-  /// long as `head_layers` layers.
+  /// A holder that is not measured is taken to have the median speed. The output projection takes
+  /// as long as `head_layers` layers.
   layer_map(std::vector<holder> holders, std::uint32_t layers, double head_layers);
 
   /// The layers for a holder that is not placed: the weakest window, unless others must be taken
@@ -63,7 +63,7 @@ private:
 
   std::vector<holder> holders_;
   double head_layers_;
-  /// For each layer: counting holders that are still loading, and the holders that are not.
+  /// Each layer's throughput counts holders that are still loading; its count of holders does not.
   std::vector<double> throughputs_;
   std::vector<std::uint32_t> servers_;
 };

@@ -45,7 +45,7 @@ private:
   /// What the records say of this model.
   struct survey {
     std::vector<holder> holders;
-    /// This device's place among them.
+    /// This device's index among the holders.
     std::size_t self = 0;
     /// This device's own instance, if that is online.
     const instance_record* own = nullptr;

@@ -55,8 +55,8 @@ public:
               share_view();
             },
             [this](service_table& current) {
-              services_ = std::move(current.services);
-              share_view();
+              if (std::exchange(services_, current.services) != current.services)
+                share_view();
             },
             [this](announce& news) { replace(news.instance, std::move(news.records)); },
             [this](const peer_lost& lost) { replace(lost.peer, {}); },

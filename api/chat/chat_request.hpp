@@ -24,7 +24,7 @@ struct tool {
 struct offered_tools {
   /// The tools as the model is told of them, in the form that chat templates take.
   boost::json::array definitions;
-  /// Those of the tools that it may call.
+  /// The tools that the model may call.
   std::vector<tool> callable;
   bool must_call = false;
   bool several_calls = true;
@@ -50,7 +50,6 @@ struct chat_request {
   bool add_generation_prompt = true;
   /// The template writes any BOS itself, so the tokenizer seldom should.
   bool add_special_tokens = false;
-  std::string field = "messages";
 };
 
 /// The JSON that an answer must be.

@@ -115,7 +115,7 @@ generation_request prepare_chat(chat_request chat, reply_options options,
   if (may_think && chat.thinking.on == false)
     forbid_thought(chat.thinking, card, request);
   const std::uint32_t limit =
-      reply_limit(rendered.tokens.size(), chat.field, model.context, options, model);
+      reply_limit(rendered.tokens.size(), "messages", model.context, options, model);
   request.prompts.push_back({std::move(rendered.tokens), limit});
   return complete(std::move(request), options, chat.tools, card);
 }

@@ -11,7 +11,7 @@ namespace {
 
 namespace json = boost::json;
 
-/// As `transformers` does, it prefers the template named `tool_use` for a chat with tools.
+/// Chooses the template. As in `transformers`, a chat with tools prefers the one named `tool_use`.
 chat_form choose_form(const chat_request& chat, const model_card& card) {
   const bool has_tools = !chat.tools.definitions.empty();
   if (has_tools && !card.tool_chat_problem.empty())
@@ -21,7 +21,7 @@ chat_form choose_form(const chat_request& chat, const model_card& card) {
     return {card, *card.tool_chat, card.tool_template_text};
   if (!card.chat)
     refuse_field(
-        chat.field,
+        "messages",
         fmt::format("cannot be used with this model ({}); send a prompt to /v1/completions",
                     card.chat_problem));
   return {card, *card.chat, card.template_text};
@@ -31,7 +31,7 @@ chat_form choose_form(const chat_request& chat, const model_card& card) {
 
 chat_prompt render_chat(chat_request& chat, const served_model& model, overlong texts) {
   if (model.kind != service_kind::generator)
-    refuse_field(chat.field, "cannot be used with this model, which takes texts at /v1/embeddings");
+    refuse_field("messages", "cannot be used with this model, which takes texts at /v1/embeddings");
   const model_card& card = *model.card;
   const chat_form form = choose_form(chat, card);
   json::object variables = template_variables(card);
@@ -53,7 +53,7 @@ chat_prompt render_chat(chat_request& chat, const served_model& model, overlong 
     message.at("role") = mark_trusted(message.at("role").get_string());
   const auto [text, trusted] = form.chat.render(variables, std::chrono::system_clock::now());
   expect_thought_after(text, card, markup);
-  return {encode_prompt(text, chat.add_special_tokens, model, texts, chat.field, trusted),
+  return {encode_prompt(text, chat.add_special_tokens, model, texts, "messages", trusted),
           std::move(markup)};
 }
 

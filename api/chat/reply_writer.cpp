@@ -7,9 +7,9 @@ namespace {
 
 class http_reply final : public reply_sink {
 public:
-  http_reply(std::shared_ptr<net::http_exchange> client, const generation_request& request,
-             bool stream, std::unique_ptr<reply_writer> writer)
-      : client_(std::move(client)), writer_(std::move(writer)),
+  http_reply(const api_call& call, const generation_request& request, bool stream,
+             std::unique_ptr<reply_writer> writer)
+      : client_(call.client), errors_(call.errors), writer_(std::move(writer)),
         gathered_(stream ? 0 : request.prompts.size() * request.choices), stream_(stream),
         keeps_scores_(request.sampling.log_probabilities) {}
 
@@ -49,7 +49,7 @@ public:
     if (streaming_)
       client_->stream(writer_->error_event(api_error(failure)), true);
     else
-      client_->respond(api_error(failure).response(writer_->errors()));
+      client_->respond(api_error(failure).response(errors_));
   }
 
 private:
@@ -72,6 +72,7 @@ private:
   }
 
   std::shared_ptr<net::http_exchange> client_;
+  error_shape errors_;
   std::unique_ptr<reply_writer> writer_;
   /// Each choice's deltas so far, unless they are streamed.
   std::vector<choice_delta> gathered_;
@@ -84,10 +85,9 @@ private:
 
 } // namespace
 
-std::shared_ptr<reply_sink> make_http_reply(std::shared_ptr<net::http_exchange> client,
-                                            const generation_request& request, bool stream,
-                                            std::unique_ptr<reply_writer> writer) {
-  return std::make_shared<http_reply>(std::move(client), request, stream, std::move(writer));
+std::shared_ptr<reply_sink> make_http_reply(const api_call& call, const generation_request& request,
+                                            bool stream, std::unique_ptr<reply_writer> writer) {
+  return std::make_shared<http_reply>(call, request, stream, std::move(writer));
 }
 
 } // namespace troupe

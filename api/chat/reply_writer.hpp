@@ -1,6 +1,6 @@
 #pragma once
 
-#include "api/api_error.hpp"
+#include "api/api_call.hpp"
 
 namespace troupe {
 
@@ -29,12 +29,10 @@ public:
 
   /// The body of a reply that is not streamed, from each choice's deltas joined into one.
   virtual std::string body(std::vector<choice_delta> choices, const reply_progress& total) = 0;
-  [[nodiscard]] virtual error_shape errors() const = 0;
 };
 
 /// The sink that sends the reply to `request` to its client, streamed or whole.
-std::shared_ptr<reply_sink> make_http_reply(std::shared_ptr<net::http_exchange> client,
-                                            const generation_request& request, bool stream,
-                                            std::unique_ptr<reply_writer> writer);
+std::shared_ptr<reply_sink> make_http_reply(const api_call& call, const generation_request& request,
+                                            bool stream, std::unique_ptr<reply_writer> writer);
 
 } // namespace troupe

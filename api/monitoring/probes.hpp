@@ -1,7 +1,6 @@
 #pragma once
 
 #include "api/api_call.hpp"
-#include "api/api_error.hpp"
 #include "api/directory.hpp"
 
 namespace troupe {

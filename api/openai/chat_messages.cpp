@@ -101,8 +101,8 @@ chat_request read_chat(const json_fields& body) {
   chat_request chat{.tools = read_offered_tools(body),
                     .thinking = read_thinking_switch(body),
                     .variables = body.object("chat_template_kwargs").values(),
-                    .add_generation_prompt = body.flag("add_generation_prompt").value_or(true),
-                    .add_special_tokens = body.flag("add_special_tokens").value_or(false)};
+                    .add_generation_prompt = body.flag("add_generation_prompt", true),
+                    .add_special_tokens = body.flag("add_special_tokens", false)};
   json::array& messages = chat.messages;
   std::size_t calls = 0;
   for (const json::value& entry : body.list("messages", max_messages)) {

@@ -81,8 +81,6 @@ public:
     return text + closing(total);
   }
 
-  [[nodiscard]] error_shape errors() const override { return openai_error; }
-
 private:
   struct choice_state {
     bool begun = false;

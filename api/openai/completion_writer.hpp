@@ -22,7 +22,7 @@ struct completion_format {
   bool continuous_usage = false;
   bool names_nodes = false;
   bool shows_reasoning = true;
-  /// With `echo`, there is one for each prompt.
+  /// The prompts, if `echo` asks for them.
   std::vector<echoed_prompt> echoes;
 };
 

@@ -27,8 +27,7 @@ struct written_prompt {
 written_prompt read_prompt(const json::value& given, const json_fields& body,
                            const served_model& model, overlong texts) {
   if (const json::string* text = given.if_string())
-    return {encode_prompt(*text, body.flag("add_special_tokens").value_or(true), model, texts,
-                          "prompt"),
+    return {encode_prompt(*text, body.flag("add_special_tokens", true), model, texts, "prompt"),
             *text};
   if (!given.is_array())
     body.refuse("prompt", "must be a string, a list of token ids, or a list of either");
@@ -66,19 +65,21 @@ echoed_prompt echo_of(const written_prompt& written, const tokenizer& tokens) {
   return {std::move(text), written.tokens.front(), hidden};
 }
 
-/// Gives the work to the dispatcher, with a sink that writes its reply as the request asks.
-api_action submit(api_call& call, const json_fields& body, const served_model& model,
-                  generation_request work, completion_format format) {
+completion_format read_format(const json_fields& body, endpoint route) {
   const json_fields streaming = body.object("stream_options");
-  format.model = body.required_text("model");
-  format.stream = body.flag("stream").value_or(false);
-  format.include_usage = streaming.flag("include_usage").value_or(false);
-  format.continuous_usage = streaming.flag("continuous_usage_stats").value_or(false);
-  format.names_nodes = body.flag("return_nodes").value_or(false);
+  return {.route = route,
+          .model = std::string(body.required_text("model")),
+          .stream = body.flag("stream", false),
+          .include_usage = streaming.flag("include_usage", false),
+          .continuous_usage = streaming.flag("continuous_usage_stats", false),
+          .names_nodes = body.flag("return_nodes", false)};
+}
+
+api_action submit(api_call& call, const served_model& model, generation_request work,
+                  completion_format format) {
   const bool stream = format.stream;
-  auto sink = make_http_reply(
-      call.client, work, stream,
-      make_completion_writer(std::move(format), work, model.card, call.ticket.serial));
+  auto writer = make_completion_writer(std::move(format), work, model.card, call.ticket.serial);
+  auto sink = make_http_reply(call, work, stream, std::move(writer));
   return submit_request{call.ticket.id, std::move(work), std::move(sink), call.request.label};
 }
 
@@ -87,13 +88,14 @@ api_action submit(api_call& call, const json_fields& body, const served_model& m
 api_action chat_completions(api_call& call, const json_fields& body, const served_model& model) {
   require_generator(model);
   refuse_unsupported_fields(body);
-  if (body.flag("echo").value_or(false))
+  if (body.flag("echo", false))
     body.refuse("echo", "is not supported in chats");
   reply_options options = read_reply_options(body, endpoint::chat, *model.card, call.ticket.seed);
+  completion_format format = read_format(body, endpoint::chat);
   chat_request chat = read_chat(body);
-  const completion_format format{.route = endpoint::chat, .shows_reasoning = chat.thinking.shown};
-  return submit(call, body, model, prepare_chat(std::move(chat), std::move(options), model),
-                format);
+  format.shows_reasoning = chat.thinking.shown;
+  return submit(call, model, prepare_chat(std::move(chat), std::move(options), model),
+                std::move(format));
 }
 
 api_action completions(api_call& call, const json_fields& body, const served_model& model) {
@@ -103,18 +105,18 @@ api_action completions(api_call& call, const json_fields& body, const served_mod
     body.refuse("tools", "is only for chats");
   if (const thinking_switch thinking = read_thinking_switch(body); thinking.on)
     body.refuse(thinking.field, "is only for chats");
-  const bool echo = body.flag("echo").value_or(false);
+  const bool echo = body.flag("echo", false);
   reply_options options =
       read_reply_options(body, endpoint::completions, *model.card, call.ticket.seed);
   const bool scores_prompts = echo && options.sampling.log_probabilities;
-  completion_format format{.route = endpoint::completions};
+  completion_format format = read_format(body, endpoint::completions);
   std::vector<std::vector<token_id>> prompts;
   for (written_prompt& written : read_prompts(body, model)) {
     if (echo && !written.tokens.empty()) // An empty one is refused below.
       format.echoes.push_back(echo_of(written, model.card->tokens));
     prompts.push_back(std::move(written.tokens));
   }
-  return submit(call, body, model,
+  return submit(call, model,
                 prepare_completion(std::move(prompts), scores_prompts, std::move(options), model),
                 std::move(format));
 }

@@ -54,7 +54,7 @@ class input_reader {
 public:
   input_reader(const json_fields& body, const model_card& card, std::uint32_t context,
                bool truncates)
-      : body_(body), card_(card), adds_special_(body.flag("add_special_tokens").value_or(true)),
+      : body_(body), card_(card), adds_special_(body.flag("add_special_tokens", true)),
         prompt_(read_prompt(body, card.embedding)), limit_(context), truncates_(truncates) {
     if (!prompt_.empty()) {
       // As sentence-transformers counts them: by the prompt alone, less a closing token.

@@ -22,7 +22,7 @@ tool read_tool(const json_fields& function) {
                                         max_tool_name_bytes));
   const bool takes_arguments = !function.object("parameters").values().empty();
   return {std::string(name), takes_arguments ? function.find("parameters") : nullptr,
-          function.path_of("parameters"), function.flag("strict").value_or(false)};
+          function.path_of("parameters"), function.flag("strict", false)};
 }
 
 json::object definition_of(const json_fields& function) {
@@ -68,7 +68,7 @@ json_fields read_function(const json_fields& entry) {
 }
 
 offered_tools read_offered_tools(const json_fields& body) {
-  offered_tools offer{.several_calls = body.flag("parallel_tool_calls").value_or(true)};
+  offered_tools offer{.several_calls = body.flag("parallel_tool_calls", true)};
   const json::array& entries = body.list("tools", max_tools);
   if (!entries.empty() && serialize(entries).size() > max_tools_bytes)
     body.refuse("tools", fmt::format("must come to at most {} bytes of JSON", max_tools_bytes));

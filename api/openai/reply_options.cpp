@@ -59,8 +59,7 @@ void read_log_probabilities(const json_fields& body, endpoint route, sampling_op
   // Clients that share one set of defaults between the routes say false for none.
   const bool declined = body.find(key) != nullptr && *body.find(key) == false;
   const auto top_logprobs = declined ? std::nullopt : body.whole(key, 0, max_top_logprobs);
-  options.log_probabilities =
-      chat ? body.flag("logprobs").value_or(false) : top_logprobs.has_value();
+  options.log_probabilities = chat ? body.flag("logprobs", false) : top_logprobs.has_value();
   options.top_logprobs = static_cast<std::uint32_t>(top_logprobs.value_or(0));
   if (options.top_logprobs > 0 && !options.log_probabilities)
     body.refuse("top_logprobs", "needs 'logprobs' to be true");
@@ -98,7 +97,7 @@ void read_stops(const json_fields& body, const model_card& card, reply_options& 
     if (!entry.get_string().empty())
       options.stop_strings.emplace_back(entry.get_string());
   }
-  options.ignores_eos = body.flag("ignore_eos").value_or(false);
+  options.ignores_eos = body.flag("ignore_eos", false);
   for (const json::value& id : body.list("stop_token_ids", max_stops))
     options.stop_tokens.push_back(read_token_id(id, body, "stop_token_ids", card));
 }

@@ -56,13 +56,13 @@ void read_section(const json_fields& body, std::string_view key, thinking_switch
     turn(type == "enabled", section, "type", thinking);
   else if (type && type != "adaptive" && type != "auto")
     section.refuse("type", "must be enabled, disabled or adaptive");
-  thinking.shown &= !section.flag("exclude").value_or(false);
+  thinking.shown &= !section.flag("exclude", false);
 }
 
 } // namespace
 
 thinking_switch read_thinking_switch(const json_fields& body) {
-  thinking_switch thinking{.shown = body.flag("include_reasoning").value_or(true)};
+  thinking_switch thinking{.shown = body.flag("include_reasoning", true)};
   // A template's variable may be of any type, and only a boolean is surely this switch.
   const json_fields variables = body.object("chat_template_kwargs");
   for (const char* key : markers::thinking_switches)

@@ -8,7 +8,7 @@
 
 namespace troupe {
 
-/// An honest "full", which is no fault.
+/// Whether the status says that the engine is full, which is no fault.
 constexpr bool says_full(unsigned status) {
   return status == 429 || status == 503;
 }
@@ -49,7 +49,7 @@ public:
   /// The number of a stream's events so far.
   [[nodiscard]] std::uint32_t events() const { return events_; }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
-  /// The prompt's and the reply's, by the engine's count or else by the number of events.
+  /// The tokens of the prompt and the reply, by the engine's count or else by the number of events.
   [[nodiscard]] std::uint32_t tokens(std::uint32_t prompt_estimate) const {
     return total_tokens_.value_or(prompt_estimate + events_);
   }

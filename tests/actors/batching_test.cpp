@@ -410,6 +410,19 @@ TEST_CASE("a caller's deadline ends running work, a cancelled request is not run
   CHECK((running->failure && queued->failure && cancelled->endings == 0));
 }
 
+TEST_CASE("a request that waits gains from a longer limit that is announced meanwhile") {
+  batch_policy policy(front_door, {});
+  instant now{};
+  const auto reply = std::make_shared<answer>(now);
+  policy.set_capacity({.terms = {.max_items = 1, .max_cost = 1, .max_latency_ns = 1'000'000'000}});
+  policy.batch({1, {{"a"}}, reply}, now);
+  policy.set_capacity({.terms = {.max_items = 1, .max_cost = 1, .max_latency_ns = 3'000'000'000}});
+  policy.expire(now += 2s);
+  CHECK(!reply->failure);
+  policy.expire(now += 1s);
+  CHECK_THAT(reply->failure.value().message, mentions("--max-latency"));
+}
+
 TEST_CASE("with no instance, a request waits for one until its limit") {
   service rig({32, 1000}, 100ms, 0);
   const auto early = rig.ask();

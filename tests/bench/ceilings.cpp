@@ -5,11 +5,12 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <string>
 
 int main(int argc, char** argv) {
   namespace cpu = troupe::gpu::cpu;
-  const int threads = argc == 3 ? std::atoi(argv[1]) : 0;
-  const long long bytes = argc == 3 ? std::atoll(argv[2]) : 0;
+  const int threads = argc == 3 ? std::stoi(argv[1]) : 0;
+  const long long bytes = argc == 3 ? std::stoll(argv[2]) : 0;
   if (threads < 1 || threads > 4096 || bytes < 1) {
     std::fputs("Usage: ceilings THREADS BYTES\n", stderr);
     return 2;

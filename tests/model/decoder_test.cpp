@@ -7,6 +7,7 @@
 
 #include <cmath>
 #include <random>
+#include <string>
 
 using namespace troupe;
 using namespace troupe::test;
@@ -30,7 +31,7 @@ double distance(const scored_token& scored, const std::vector<double>& logits) {
 std::shared_ptr<gpu::backend> test_device(gpu::cpu_products products = gpu::cpu_products::fastest) {
   const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
   if (chosen != nullptr && std::string_view(chosen).starts_with("cuda:"))
-    return gpu::make_cuda_backend(std::atoi(chosen + 5));
+    return gpu::make_cuda_backend(std::stoi(chosen + 5));
   return gpu::make_cpu_backend(2, products);
 }
 

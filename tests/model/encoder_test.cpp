@@ -8,6 +8,7 @@
 #include <boost/json/value_to.hpp>
 
 #include <cstring>
+#include <string>
 
 using namespace troupe;
 using namespace troupe::test;
@@ -96,7 +97,7 @@ TEST_CASE("each back end gives the tokens and vectors that sentence-transformers
   check_against_reference(name, gpu::make_cpu_backend(2), 2e-5F);
   if (const char* chosen = std::getenv("TROUPE_TEST_DEVICE");
       chosen != nullptr && std::string_view(chosen).starts_with("cuda:"))
-    check_against_reference(name, gpu::make_cuda_backend(std::atoi(chosen + 5)), 0.02F);
+    check_against_reference(name, gpu::make_cuda_backend(std::stoi(chosen + 5)), 0.02F);
 }
 
 TEST_CASE("a vector is the same bits in any company, batch size and number of threads") {

@@ -14,7 +14,7 @@
 
 namespace troupe {
 
-/// From the network thread. The connection closes if nobody is left to take it.
+/// A connection from the network thread, which closes if nobody is left to take it.
 struct peer_admitted {
   std::shared_ptr<net::peer_connection> peer;
   std::string dialled;

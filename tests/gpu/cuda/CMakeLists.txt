@@ -57,5 +57,6 @@ add_test(NAME "cuda: the loader builds without the toolkit"
           --build-and-test ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_BINARY_DIR}/without_toolkit
           --build-generator ${CMAKE_GENERATOR} --build-target gpu/CMakeFiles/troupe_gpu.dir/cuda/loader.cpp.o
           --build-options -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
+                          -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON
                           -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
           --test-command test ! -e gpu/cuda/CMakeFiles/troupe_cuda.dir)

@@ -12,6 +12,12 @@
 namespace troupe::test {
 namespace {
 
+const std::string version = std::to_string(protocol_version);
+
+std::string current_record(const std::string& fields) {
+  return R"({"protocol_version":)" + version + "," + fields + "}";
+}
+
 using endpoints = std::vector<std::string>;
 
 class captured_log {
@@ -332,12 +338,6 @@ TEST_CASE("settings that could never work are refused at once") {
   CHECK_THROWS_WITH(with_files({"", ours.certificate}), mentions("given together"));
   CHECK_THROWS_WITH(with_files({"", ours.certificate, make_certificate(folder, "theirs").key}),
                     mentions("key of --etcd-cert"));
-}
-
-const std::string version = std::to_string(protocol_version);
-
-std::string current_record(const std::string& fields) {
-  return R"({"protocol_version":)" + version + "," + fields + "}";
 }
 
 } // namespace
