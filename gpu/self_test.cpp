@@ -91,9 +91,10 @@ private:
   }
 
   void run_alone(const char* name, const operation& op, const buffer& out, std::size_t columns,
-                 std::span<const std::int32_t> indices = {}) {
+                 std::span<const std::int32_t> indices = {},
+                 std::span<const sequence_slice> sequences = {}) {
     const auto prepared = device_.prepare({op}, limits_);
-    prepared->run({rows_, indices, {}});
+    prepared->run({rows_, indices, sequences});
     record(name, out, columns);
   }
 
@@ -182,16 +183,11 @@ private:
     std::uint32_t first_row = 0;
     for (const auto& [cached, rows] : sizes_.sequences)
       whole.push_back({std::exchange(first_row, first_row + rows), rows});
-    const auto run_whole = [&](const char* name, const operation& op, const buffer& out,
-                               std::size_t columns) {
-      const auto prepared = device_.prepare({op}, limits_);
-      prepared->run({rows_, {}, whole});
-      record(name, out, columns);
-    };
 
     const std::size_t width = sizes_.inputs;
     buffer* values = random_buffer(width);
-    run_whole("add_positions", add_positions{random_buffer(width), values}, *values, width);
+    run_alone("add_positions", add_positions{random_buffer(width), values}, *values, width, {},
+              whole);
     device_.write(*values, 0, random_values(rows_ * width, -1, 3));
     run_alone(
         "layer_norm",
@@ -200,7 +196,7 @@ private:
     run_alone("gelu", gelu{values}, *values, width);
     for (const pooling how : {pooling::mean, pooling::first}) {
       buffer* pooled = make_buffer(width);
-      run_whole("pool", pool{values, how, pooled}, *pooled, width);
+      run_alone("pool", pool{values, how, pooled}, *pooled, width, {}, whole);
       results_.back().values.resize(whole.size() * width);
     }
 
@@ -208,7 +204,8 @@ private:
     buffer* qkv = make_buffer(3 * heads_width);
     device_.write(*qkv, 0, random_values(3 * heads_width * rows_, -2, 2));
     buffer* out = make_buffer(heads_width, buffer_use::product_input);
-    run_whole("attend_within", attend_within{qkv, sizes_.kv_heads, out}, *out, heads_width);
+    run_alone("attend_within", attend_within{qkv, sizes_.kv_heads, out}, *out, heads_width, {},
+              whole);
   }
 
   backend& device_;

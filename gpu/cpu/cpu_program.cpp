@@ -52,15 +52,22 @@ bool rounds_for_next(std::span<const operation> operations, std::size_t index) {
   return index + 1 < operations.size();
 }
 
-/// Does one share of one operation.
+/// An operation, then the rounding of the next one's input. Either may be null.
+struct phase {
+  const operation* op = nullptr;
+  const buffer* to_round = nullptr;
+  const packed_matrix* following = nullptr;
+  bool input_is_rounded = false;
+  bool rounds_output = false;
+};
+
+/// Does one share of one phase.
 struct share_kernel {
   const batch& input;
   share part;
-  const packed_matrix* following;
+  const phase& step;
   input_group* quantized;
   const host_buffer& rounded;
-  bool input_is_rounded;
-  bool rounds_output;
   attention_scratch& attention;
   float* scratch;
 
@@ -92,7 +99,7 @@ struct share_kernel {
 
   template <class Product>
   [[nodiscard]] const host_buffer* input_of(const Product& op) const {
-    return held(op.weights).paired && !input_is_rounded ? &rounded : &held(op.in);
+    return held(op.weights).paired && !step.input_is_rounded ? &rounded : &held(op.in);
   }
 
   void operator()(const embed& op) const {
@@ -118,14 +125,14 @@ struct share_kernel {
     multiply({input_of(op), quantized, &held(op.weights),
               op.bias != nullptr ? held(op.bias).values.data() : nullptr,
               op.accumulate ? product_result::accumulate : product_result::store, &held(op.out),
-              following},
+              step.following},
              input.rows, part);
   }
 
   void operator()(const gated_linear& op) const {
     multiply({input_of(op), quantized, &held(op.weights), nullptr,
-              rounds_output ? product_result::rounded_gate : product_result::gate, &held(op.out),
-              following},
+              step.rounds_output ? product_result::rounded_gate : product_result::gate,
+              &held(op.out), step.following},
              input.rows, part);
   }
 
@@ -194,33 +201,18 @@ public:
 
   void run(const batch& input) override {
     team_.run(phases_.size(), [&](std::size_t index, share part) {
-      const auto& [op, to_round, following, input_is_rounded, rounds_output] = phases_[index];
-      const share_kernel kernel{input,
-                                part,
-                                following,
-                                quantized_.data(),
-                                rounded_,
-                                input_is_rounded,
-                                rounds_output,
-                                attention_,
-                                scratch_.row(part.index)};
-      if (op != nullptr)
-        std::visit(kernel, *op);
-      if (to_round != nullptr)
-        kernel.round(held(to_round), *following);
+      const phase& step = phases_[index];
+      float* scratch = scratch_.row(part.index);
+      const share_kernel kernel{input,    part,       step,   quantized_.data(),
+                                rounded_, attention_, scratch};
+      if (step.op != nullptr)
+        std::visit(kernel, *step.op);
+      if (step.to_round != nullptr)
+        kernel.round(held(step.to_round), *step.following);
     });
   }
 
 private:
-  /// An operation, then the rounding of the next one's input. Either may be null.
-  struct phase {
-    const operation* op = nullptr;
-    const buffer* to_round = nullptr;
-    const packed_matrix* following = nullptr;
-    bool input_is_rounded = false;
-    bool rounds_output = false;
-  };
-
   std::vector<operation> operations_;
   std::vector<phase> phases_;
   std::vector<input_group> quantized_;
