@@ -42,7 +42,6 @@ public:
 
   /// A broken link counts, so that fetch reports it and the file is not quietly done without.
   bool has(const std::string& file) override {
-    hub::require_contained(file);
     const bool exists = fs::exists(fs::symlink_status(folder_ / file));
     if (!exists && file == "modules.json")
       require_recorded_absence(folder_, file);
@@ -72,7 +71,8 @@ private:
   std::stop_token stop_;
 };
 
-/// Adds the names of the file and the model to another source's failures.
+/// Keeps from another source the names that lead out of the model's folder, and adds the names of
+/// the file and the model to its failures.
 class explained_source final : public model_source {
 public:
   explained_source(std::string name, std::unique_ptr<model_source> source)
@@ -91,6 +91,7 @@ private:
   Result call(Result (model_source::*operation)(const std::string&, Options...),
               const std::string& file, Options... options) {
     try {
+      hub::require_contained(file);
       return (*source_.*operation)(file, options...);
     } catch (const std::runtime_error& error) {
       std::string shown = file; // It may come from the model's own index.
@@ -137,19 +138,13 @@ std::unique_ptr<model_source> open_source(const std::string& name, const hub_set
 
 } // namespace
 
-model_source::~model_source() = default;
-
-std::unique_ptr<model_source> open_model(const std::string& name, const hub_settings& settings,
-                                         const std::stop_token& stop) {
+std::unique_ptr<model_source> open_model(const std::string& name, const std::stop_token& stop,
+                                         const hub_settings& settings) {
   try {
     return std::make_unique<explained_source>(name, open_source(name, settings, stop));
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(fmt::format("cannot open the model {}: {}", name, error.what()));
   }
-}
-
-std::unique_ptr<model_source> open_model(const std::string& name, const std::stop_token& stop) {
-  return open_model(name, hub_settings::from_environment(), stop);
 }
 
 } // namespace troupe

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/json_fields.hpp"
+#include "model/hub/hub_settings.hpp"
 
 #include <filesystem>
 #include <memory>
@@ -19,7 +20,7 @@ enum class if_unrecorded : bool { give_up, ask_once };
 /// Every failure is a std::runtime_error that names the file and the cause.
 class model_source {
 public:
-  virtual ~model_source();
+  virtual ~model_source() = default;
 
   /// Whether the model has this file. Downloads nothing. Throws if that cannot be found out.
   virtual bool has(const std::string& file) = 0;
@@ -46,7 +47,9 @@ public:
 
 /// Opens a folder, a hub name or name@revision. A stop request ends a download or a hash promptly,
 /// with an exception.
-std::unique_ptr<model_source> open_model(const std::string& name, const std::stop_token& stop = {});
+std::unique_ptr<model_source>
+open_model(const std::string& name, const std::stop_token& stop = {},
+           const hub_settings& settings = hub_settings::from_environment());
 
 std::string sha256_hex(std::string_view bytes);
 

@@ -3,6 +3,8 @@
 #include "base/files.hpp"
 #include "model/hub/storage.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <algorithm>
 
 namespace troupe::hub {
@@ -16,12 +18,6 @@ constexpr const char* ids_folder = ".blob_ids";
 /// By blob id, the size and time that a large file had when it matched its checksum.
 constexpr const char* checked_folder = ".checked";
 
-std::string folder_name(std::string repository) {
-  if (const auto slash = repository.find('/'); slash != std::string::npos)
-    repository.replace(slash, 1, "--");
-  return "models--" + repository;
-}
-
 } // namespace
 
 bool is_blob_id(const std::string& text) {
@@ -29,7 +25,9 @@ bool is_blob_id(const std::string& text) {
 }
 
 hub_cache::hub_cache(const fs::path& cache, const std::string& repository, bool makes_links)
-    : folder_(fs::absolute(cache) / folder_name(repository)), makes_links_(makes_links) {}
+    : folder_(fs::absolute(cache) /
+              ("models--" + boost::replace_first_copy(repository, "/", "--"))),
+      makes_links_(makes_links) {}
 
 std::optional<std::string> hub_cache::commit_of(const std::string& revision) const {
   std::string commit = is_hex(revision, sha1_digits)

@@ -3,13 +3,9 @@
 #include "base/units.hpp"
 
 #include <filesystem>
-#include <memory>
-#include <stop_token>
 #include <string>
 
 namespace troupe {
-
-class model_source;
 
 /// Where the hub and its cache are, and how patiently to talk to it.
 struct hub_settings {
@@ -32,9 +28,5 @@ struct hub_settings {
   /// Reads the variables and the saved token that Hugging Face's own tools read.
   static hub_settings from_environment();
 };
-
-/// As open_model in hub.hpp, which takes its settings from the environment.
-std::unique_ptr<model_source> open_model(const std::string& name, const hub_settings& settings,
-                                         const std::stop_token& stop);
 
 } // namespace troupe

@@ -28,7 +28,6 @@ public:
   }
 
   bool has(const std::string& file) override {
-    require_contained(file);
     if (const auto known = cache_.recall(commit_, file))
       return known->exists;
     try {
@@ -45,7 +44,6 @@ public:
   }
 
   std::optional<bool> probe(const std::string& file, if_unrecorded then) override {
-    require_contained(file);
     if ((!had_files_ && !hub_is_away_) || cache_.recall(commit_, file))
       return has(file);
     if (then == if_unrecorded::give_up || hub_is_away_)
@@ -69,7 +67,6 @@ public:
   }
 
   fs::path fetch(const std::string& file) override {
-    require_contained(file);
     fs::path path = cache_.path_of(commit_, file);
     if (!fs::exists(path)) {
       const auto known = cache_.recall(commit_, file);
@@ -82,7 +79,6 @@ public:
   }
 
   std::string sha256(const std::string& file) override {
-    require_contained(file);
     const auto known = cache_.recall(commit_, file);
     const std::string id = existing(known ? *known : describe(file)).id;
     return id.size() == sha256_digits ? id : remembered_sha256(fetch(file), stop_);

@@ -69,7 +69,7 @@ TEST_CASE_METHOD(mock_hub, "cached weights are read again only when their size o
   const auto fetch_without_reading = [&] {
     std::stop_source stopped; // Hashing ends at a stop request.
     stopped.request_stop();
-    return open_model("owner/tiny", settings, stopped.get_token())->fetch("model.safetensors");
+    return open_model("owner/tiny", stopped.get_token(), settings)->fetch("model.safetensors");
   };
   CHECK(fetch_without_reading() == file);
   fs::last_write_time(file, std::chrono::floor<std::chrono::seconds>(written)); // As tar does.

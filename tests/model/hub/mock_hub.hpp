@@ -50,7 +50,7 @@ struct mock_hub {
   mock_hub() { setenv("XDG_CACHE_HOME", notes.path().c_str(), 1); }
 
   std::unique_ptr<model_source> open(const std::string& name = "owner/tiny") const {
-    return open_model(name, settings, stop.get_token());
+    return open_model(name, stop.get_token(), settings);
   }
 
   fs::path fetch_weights() const { return open()->fetch("model.safetensors"); }
