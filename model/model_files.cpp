@@ -1,10 +1,8 @@
 #include "model/model_files.hpp"
 
 #include "model/families/family.hpp"
-#include "model/formats/generation_config.hpp"
+#include "model/formats/card_files.hpp"
 #include "model/formats/shards.hpp"
-#include "model/formats/template_files.hpp"
-#include "model/formats/tokenizer_files.hpp"
 #include "model/hub/hub.hpp"
 #include "model/hub/unservable.hpp"
 

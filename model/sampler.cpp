@@ -65,24 +65,23 @@ std::vector<gpu::logit_adjustment> logit_adjuster::adjustments(const sampling_op
   return list;
 }
 
-log_probabilities::log_probabilities(std::span<const float> logits) : logits_(logits) {
+scored_token score_token(std::span<const float> logits, token_id token, std::size_t top_logprobs) {
   const float highest = std::ranges::max(logits);
   double total = 0;
   for (const float logit : logits)
     total += std::exp(logit - highest);
-  log_total_ = highest + std::log(total);
-}
+  const double log_total = highest + std::log(total);
+  const auto logprob_of = [&](token_id id) { return static_cast<float>(logits[id] - log_total); };
 
-scored_token log_probabilities::score(token_id token, std::size_t top_logprobs) const {
-  std::vector<token_id> best(std::min(top_logprobs, logits_.size()));
+  std::vector<token_id> best(std::min(top_logprobs, logits.size()));
   std::ranges::partial_sort_copy(
-      std::views::iota(token_id{0}, static_cast<token_id>(logits_.size())), best,
-      [this](token_id left, token_id right) {
-        return logits_[left] != logits_[right] ? logits_[left] > logits_[right] : left < right;
+      std::views::iota(token_id{0}, static_cast<token_id>(logits.size())), best,
+      [logits](token_id left, token_id right) {
+        return logits[left] != logits[right] ? logits[left] > logits[right] : left < right;
       });
-  scored_token scored{token, of(token)};
+  scored_token scored{token, logprob_of(token)};
   for (const token_id candidate : best)
-    scored.top_logprobs.push_back({candidate, of(candidate)});
+    scored.top_logprobs.push_back({candidate, logprob_of(candidate)});
   return scored;
 }
 

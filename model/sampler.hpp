@@ -34,21 +34,8 @@ private:
   std::vector<std::int32_t> indices_;
 };
 
-/// The model's own distribution over the next token, before any sampling option.
-class log_probabilities {
-public:
-  explicit log_probabilities(std::span<const float> logits);
-
-  /// With the `top_logprobs` best tokens, best first.
-  [[nodiscard]] scored_token score(token_id token, std::size_t top_logprobs) const;
-
-private:
-  [[nodiscard]] float of(token_id token) const {
-    return static_cast<float>(logits_[token] - log_total_);
-  }
-
-  std::span<const float> logits_;
-  double log_total_;
-};
+/// Gives `token`, and the `top_logprobs` best tokens with the best first, their log probabilities
+/// in the model's own distribution, before any sampling option.
+scored_token score_token(std::span<const float> logits, token_id token, std::size_t top_logprobs);
 
 } // namespace troupe

@@ -29,8 +29,7 @@ std::vector<held_tensor> weight_loader::take(const std::vector<tensor_spec>& spe
     }
     const gpu::element_type type = source_.type_of(spec);
     const double each = as_floats ? sizeof(float) : device_.weight_bytes(type, form_);
-    const std::size_t rows = spec.shape.size() == 2 ? spec.shape.front() : 1;
-    bytes_ += std::floor(each * static_cast<double>(rows * spec.shape.back()));
+    bytes_ += std::floor(each * static_cast<double>(spec.rows() * spec.shape.back()));
     used_.insert(spec.name);
   }
   return tensors;

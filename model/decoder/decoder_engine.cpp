@@ -220,9 +220,8 @@ private:
       if (output.result->overflowed)
         continue;
       output.result->tokens.push_back(
-          copies[i].empty()
-              ? scored_token{token}
-              : log_probabilities(copies[i]).score(token, output.entry->sampling->top_logprobs));
+          copies[i].empty() ? scored_token{token}
+                            : score_token(copies[i], token, output.entry->sampling->top_logprobs));
     }
   }
 

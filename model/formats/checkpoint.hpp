@@ -14,6 +14,8 @@ struct tensor_spec {
   std::string name;
   /// The shape is {outputs, inputs} for a matrix, and {size} for a vector.
   std::vector<std::size_t> shape;
+
+  [[nodiscard]] std::size_t rows() const { return shape.size() == 2 ? shape.front() : 1; }
 };
 
 /// A tensor that stays readable for as long as this is held.

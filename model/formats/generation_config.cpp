@@ -1,4 +1,4 @@
-#include "model/formats/generation_config.hpp"
+#include "model/formats/card_files.hpp"
 
 #include "base/json_fields.hpp"
 #include "text/model_card.hpp"

@@ -18,7 +18,7 @@ public:
 
   [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
     const bool is_matrix = spec.shape.size() == 2;
-    const std::size_t rows = is_matrix ? spec.shape.front() : 1;
+    const std::size_t rows = spec.rows();
     const std::size_t columns = spec.shape.back();
     auto values = std::make_shared<std::vector<std::uint16_t>>(rows * columns);
 

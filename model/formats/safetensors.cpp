@@ -12,6 +12,7 @@
 #include <fstream>
 #include <map>
 #include <optional>
+#include <ranges>
 
 namespace troupe {
 namespace {
@@ -73,11 +74,8 @@ public:
   }
 
   [[nodiscard]] std::vector<std::string> names() const override {
-    std::vector<std::string> all;
-    all.reserve(tensors_.size());
-    for (const auto& [name, tensor] : tensors_)
-      all.push_back(name);
-    return all;
+    const auto all = std::views::keys(tensors_);
+    return {all.begin(), all.end()};
   }
 
   [[nodiscard]] gpu::element_type type_of(const tensor_spec& spec) const override {
@@ -119,15 +117,11 @@ public:
       close(descriptor);
     if (start == MAP_FAILED)
       refuse(tensor.file, fmt::format("cannot be read: {}", std::strerror(cause)));
-    return {{type, rows(spec), spec.shape.back(), static_cast<const std::byte*>(start) + lead},
+    return {{type, spec.rows(), spec.shape.back(), static_cast<const std::byte*>(start) + lead},
             std::shared_ptr<void>(start, [bytes](void* mapped) { munmap(mapped, bytes); })};
   }
 
 private:
-  static std::size_t rows(const tensor_spec& spec) {
-    return spec.shape.size() == 2 ? spec.shape.front() : 1;
-  }
-
   void add(const fs::path& file) {
     const std::uint64_t size = fs::file_size(file);
     const std::string header = read_header(file, size);

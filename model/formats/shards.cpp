@@ -1,6 +1,7 @@
 #include "model/formats/shards.hpp"
 
 #include <mutex>
+#include <ranges>
 
 namespace troupe {
 namespace {
@@ -10,11 +11,8 @@ public:
   explicit indexed_checkpoint(shard_index index) : index_(std::move(index)) {}
 
   [[nodiscard]] std::vector<std::string> names() const final {
-    std::vector<std::string> all;
-    all.reserve(index_.size());
-    for (const auto& [name, file] : index_)
-      all.push_back(name);
-    return all;
+    const auto all = std::views::keys(index_);
+    return {all.begin(), all.end()};
   }
 
 protected:

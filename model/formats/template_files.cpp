@@ -1,4 +1,4 @@
-#include "model/formats/template_files.hpp"
+#include "model/formats/card_files.hpp"
 
 #include "base/files.hpp"
 #include "base/utf8.hpp"

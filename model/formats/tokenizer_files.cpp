@@ -1,7 +1,8 @@
-#include "model/formats/tokenizer_files.hpp"
+#include "model/formats/card_files.hpp"
 
 #include "base/files.hpp"
 #include "base/utf8.hpp"
+#include "model/encoder/encoder_config.hpp"
 #include "model/families/family.hpp"
 #include "model/hub/hub.hpp"
 
@@ -25,10 +26,6 @@ constexpr std::array<std::string_view, 7> usual_token_names{
     "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
 constexpr const char* map_file = "special_tokens_map.json";
-
-bool is_bert(const json_fields& config_file) {
-  return config_file.required_text("model_type") == "bert";
-}
 
 /// tokenizer.json, to amend. What is wrong with it is left for the tokenizer to say.
 class tokenizer_document {
@@ -268,7 +265,7 @@ std::string class_of(const json_fields& config_file, const json_fields& tokenize
   const auto* family = families::find_family(config_file.required_text("model_type"));
   std::string name = tokenizer_config.text(
       "tokenizer_class",
-      config_file.text("tokenizer_class", is_bert(config_file) ? "BertTokenizer" : ""));
+      config_file.text("tokenizer_class", is_encoder(config_file) ? "BertTokenizer" : ""));
   if (name.ends_with("Fast"))
     name.resize(name.size() - 4);
   const json::value& model = document.get("model");
@@ -306,7 +303,7 @@ void read_older_files(model_source& source, const json_fields& config_file, spec
                                                               : if_unrecorded::give_up) == true;
     return exists ? json_fields::read(source.fetch(file)) : json_fields::of_file(file);
   };
-  special.read(read(map_file, has_room || !is_bert(config_file)));
+  special.read(read(map_file, has_room || !is_encoder(config_file)));
   add_older_tokens(read("added_tokens.json", has_room), special, document);
 }
 
@@ -342,7 +339,7 @@ tokenizer_files read_tokenizer_files(model_source& source, const json_fields& co
     lower_first(document);
 
   // Without this file, such a model would not know where its replies end.
-  if (!is_bert(config_file) && tokenizer_config.find("eos_token") == nullptr)
+  if (!is_encoder(config_file) && tokenizer_config.find("eos_token") == nullptr)
     special.read(source.read_if_present(map_file));
   special.read(tokenizer_config);
   if (tokenizer_config.find("added_tokens_decoder") == nullptr)

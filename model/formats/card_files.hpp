@@ -3,10 +3,23 @@
 #include <map>
 #include <string>
 
+// The readers of the small files from which a model's card is made.
 namespace troupe {
 
 class json_fields;
 class model_source;
+struct card_text;
+
+/// Adds the `eos_token_id` of config.json or generation_config.json to the card's stop tokens.
+void add_stop_tokens(const json_fields& file, card_text& card);
+
+/// Gives the card the defaults in generation_config.json. Refuses, by name, a setting that would
+/// change which tokens are chosen and is not implemented.
+void read_generation_config(const json_fields& file, card_text& card);
+
+/// Gives the card the chat templates named `default` and `tool_use`, from where `transformers`
+/// takes them: .jinja files, or else tokenizer_config.json.
+void read_templates(model_source& source, const json_fields& tokenizer_config, card_text& card);
 
 /// A model's tokenizer, as `transformers` puts it together from several files.
 struct tokenizer_files {
