@@ -34,6 +34,18 @@ private:
   std::vector<char_range> ranges_;
 };
 
+/// A class in a pattern, as each kind of validator reads it. `\w` and `\d` are ASCII to JSON Schema
+/// and Zod, but not to Pydantic.
+struct character_class {
+  char_set ecmascript;
+  char_set unicode;
+
+  character_class operator~() const { return {~ecmascript, ~unicode}; }
+};
+
+/// Finds a class such as `\d` by its letter.
+std::optional<character_class> named_class(char32_t letter);
+
 /// Finds the characters of a property, such as "Lu" or "Script=Greek", in some milliseconds.
 std::optional<char_set> unicode_property(const std::string& name);
 

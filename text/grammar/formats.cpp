@@ -1,5 +1,6 @@
 #include "text/grammar/formats.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <fmt/core.h>
 
 #include <map>
@@ -20,10 +21,7 @@ std::string date() {
 std::string duration() {
   const std::string time = "T(#H(#M(#S)?)?|#M(#S)?|#S)";
   const std::string whole = fmt::format("P(#W|(#Y(#M(#D)?)?|#M(#D)?|#D)({0})?|{0})", time);
-  std::string pattern;
-  for (const char each : whole)
-    pattern += each == '#' ? std::string(R"(\d{1,4})") : std::string(1, each);
-  return pattern;
+  return boost::replace_all_copy(whole, "#", R"(\d{1,4})");
 }
 
 /// The pattern of an IPv6 address: eight groups, or fewer around one "::".

@@ -1,7 +1,5 @@
 #include "text/grammar/pattern_syntax.hpp"
 
-#include "text/grammar/character_classes.hpp"
-
 #include <fmt/core.h>
 
 #include <algorithm>

@@ -164,16 +164,11 @@ schema schema_document::target_of(schema from) const {
              : nullptr;
 }
 
-std::string schema_document::path_of(schema part, std::string_view keyword) const {
+void schema_document::refuse(schema part, std::string_view keyword, std::string_view reason) const {
   std::string path = keyword.empty() ? "" : "." + shortened(keyword);
   for (schema at = locations_.contains(part) ? part : root_; at != nullptr;
        at = locations_.at(at).parent)
     path.insert(0, locations_.at(at).step);
-  return path;
-}
-
-void schema_document::refuse(schema part, std::string_view keyword, std::string_view reason) const {
-  const std::string path = path_of(part, keyword);
   throw invalid_input(fmt::format("'{}' {}.", path, reason), path);
 }
 

@@ -21,9 +21,8 @@ public:
   /// The schema that the `$ref` in `from` points at.
   [[nodiscard]] schema target_of(schema from) const;
 
-  /// Returns a path such as "parameters.properties.name.pattern"; `keyword` may be empty.
-  [[nodiscard]] std::string path_of(schema part, std::string_view keyword = {}) const;
-  /// Throws invalid_input. `reason` follows the path.
+  /// Throws invalid_input, in which `reason` follows a path such as
+  /// "parameters.properties.name.pattern". `keyword` may be empty.
   [[noreturn]] void refuse(schema part, std::string_view keyword, std::string_view reason) const;
 
 private:

@@ -2,7 +2,14 @@
 
 #include "text/grammar/automaton.hpp"
 #include "text/grammar/characters.hpp"
-#include "text/grammar/grammar_masks.hpp"
+#include "text/tokenizer/tokenizer.hpp"
+
+namespace troupe {
+
+/// A set of tokens, in which token t is bit t % 32 of word t / 32.
+using token_mask = std::vector<std::uint32_t>;
+
+} // namespace troupe
 
 namespace troupe::shaping {
 
