@@ -4,7 +4,6 @@
 #include "text/chat_template/chat_template.hpp"
 #include "text/tokenizer/tokenizer.hpp"
 
-#include <map>
 #include <optional>
 
 namespace troupe {

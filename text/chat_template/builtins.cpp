@@ -1,6 +1,7 @@
 #include "text/chat_template/builtins.hpp"
 
 #include "base/errors.hpp"
+#include "base/utf8.hpp"
 #include "text/chat_template/operators.hpp"
 #include "text/chat_template/text.hpp"
 
@@ -185,7 +186,7 @@ value strftime_now(const call& use) {
   const std::size_t size = std::strftime(out.data(), out.size(), format.c_str(), &local);
   if (size == 0 && !format.empty())
     fail("the result of strftime_now is longer than {} bytes", out.size() - 1);
-  return use.space.keep({out.data(), size});
+  return text_value(use.space.new_text().assign(out.data(), size));
 }
 
 value range(const call& use) {

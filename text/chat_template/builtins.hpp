@@ -35,11 +35,9 @@ struct builtin {
   bool takes_more = false;  ///< It reads further arguments itself.
 };
 
-using builtin_table = std::map<std::string_view, builtin>;
-
 struct builtin_family {
   std::string_view noun;
-  builtin_table members;
+  std::map<std::string_view, builtin> members;
 
   /// The member `name`. Fails if there is none, or if it cannot take such arguments.
   [[nodiscard]] const builtin& resolve(std::string_view name, std::size_t argument_count,

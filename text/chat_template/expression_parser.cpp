@@ -48,6 +48,13 @@ void check_named_builtin(std::string_view filter, const node& use) {
 
 } // namespace
 
+void adopt(node& parent, node child) {
+  parent.height = std::max(parent.height, child.height + 1);
+  if (parent.height > height_max)
+    fail("operations are nested more than {} deep", height_max);
+  parent.children.push_back(std::move(child));
+}
+
 expression_parser::level::level(expression_parser& parser) : parser_(parser) {
   if (++parser.depth_ > depth_max)
     fail("blocks and brackets are nested more than {} deep", depth_max);
@@ -107,13 +114,6 @@ node expression_parser::make_variable(std::string name) {
   result.slot = slots.try_emplace(name, slots.size()).first->second;
   result.text = std::move(name);
   return result;
-}
-
-void expression_parser::adopt(node& parent, node child) {
-  parent.height = std::max(parent.height, child.height + 1);
-  if (parent.height > height_max)
-    fail("operations are nested more than {} deep", height_max);
-  parent.children.push_back(std::move(child));
 }
 
 node expression_parser::parse_bare_tuple() {

@@ -7,6 +7,9 @@ namespace troupe::jinja {
 
 struct builtin_family;
 
+/// Adds a child. Rendering and destruction recurse, so a tree's height is limited.
+void adopt(node& parent, node child);
+
 /// Holds a position in the tokens, and reads expressions from there with Jinja's precedence.
 class expression_parser {
 public:
@@ -45,9 +48,6 @@ public:
   [[nodiscard]] node make_constant(const value& constant) const;
   [[nodiscard]] node make_string(std::string content) const;
   node make_variable(std::string name);
-
-  /// Adds a child. Rendering and destruction recurse, so a tree's height is limited.
-  static void adopt(node& parent, node child);
 
   node parse_expression();
 

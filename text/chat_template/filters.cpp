@@ -2,7 +2,6 @@
 #include "text/chat_template/operators.hpp"
 #include "text/chat_template/text.hpp"
 
-#include <algorithm>
 #include <charconv>
 
 namespace troupe::jinja {

@@ -1,5 +1,6 @@
 #include "text/chat_template/lexer.hpp"
 
+#include "base/utf8.hpp"
 #include "text/chat_template/text.hpp"
 
 #include <utf8proc.h>

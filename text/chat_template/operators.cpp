@@ -185,8 +185,7 @@ binary_operator find_operator(std::string_view symbol) {
       {">", compare<std::greater<>>},
       {">=", compare<std::greater_equal<>>},
   };
-  const auto found = operators.find(symbol);
-  return found == operators.end() ? nullptr : found->second;
+  return operators.at(symbol);
 }
 
 value negate(const value& operand) {

@@ -45,16 +45,14 @@ private:
         return block;
       }
       if (next.kind == token_kind::text) {
-        expression_parser::adopt(block,
-                                 in_.make(node_kind::output, in_.make_string(next.spelling)));
+        adopt(block, in_.make(node_kind::output, in_.make_string(next.spelling)));
         continue;
       }
       const bool is_output = next.kind == token_kind::output_start;
       if (!is_output && std::ranges::any_of(enders, [&](auto name) { return in_.is_at(name); }))
         return block;
-      expression_parser::adopt(block, is_output
-                                          ? in_.make(node_kind::output, in_.parse_bare_tuple())
-                                          : parse_statement());
+      adopt(block,
+            is_output ? in_.make(node_kind::output, in_.parse_bare_tuple()) : parse_statement());
       expect_tag_end();
     }
   }
@@ -101,8 +99,8 @@ private:
     node branches = in_.make(node_kind::branches);
     const auto add_branch = [&](node condition, std::initializer_list<std::string_view> enders) {
       expect_tag_end();
-      expression_parser::adopt(branches, std::move(condition));
-      expression_parser::adopt(branches, parse_block(enders));
+      adopt(branches, std::move(condition));
+      adopt(branches, parse_block(enders));
     };
     do
       add_branch(in_.parse_bare_tuple(), {"elif", "else", "endif"});
@@ -119,8 +117,7 @@ private:
     node tuple = in_.make(node_kind::tuple);
     do {
       const bool bracketed = in_.accept("(");
-      expression_parser::adopt(tuple,
-                               bracketed ? parse_target() : in_.make_variable(in_.expect_name()));
+      adopt(tuple, bracketed ? parse_target() : in_.make_variable(in_.expect_name()));
       if (bracketed)
         in_.expect(")");
     } while (in_.accept(","));
@@ -130,16 +127,15 @@ private:
   node parse_for() {
     node loop = in_.make(node_kind::for_loop, parse_target());
     in_.expect("in");
-    expression_parser::adopt(loop, in_.parse_or());
-    expression_parser::adopt(loop,
-                             in_.accept("if") ? in_.parse_expression() : in_.make_constant({true}));
+    adopt(loop, in_.parse_or());
+    adopt(loop, in_.accept("if") ? in_.parse_expression() : in_.make_constant({true}));
     if (in_.accept("recursive"))
       fail("a 'recursive' loop is not supported");
     const bool had_loop_variable = std::exchange(in_.has_loop_variable, true);
-    expression_parser::adopt(loop, parse_scope({"else", "endfor"}, true));
+    adopt(loop, parse_scope({"else", "endfor"}, true));
     in_.has_loop_variable = had_loop_variable;
-    expression_parser::adopt(loop, in_.accept("else") ? parse_scope({"endfor"}, around_.can_break)
-                                                      : in_.make(node_kind::block));
+    adopt(loop, in_.accept("else") ? parse_scope({"endfor"}, around_.can_break)
+                                   : in_.make(node_kind::block));
     in_.expect("endfor");
     return loop;
   }
@@ -153,9 +149,8 @@ private:
     node assignment = in_.make(node_kind::assignment, std::move(target));
     if (in_.is_at("|"))
       fail("a filter on a 'set' block is not supported");
-    expression_parser::adopt(
-        assignment, in_.accept("=") ? in_.parse_bare_tuple()
-                                    : in_.make(node_kind::capture, parse_closed_scope("endset")));
+    adopt(assignment, in_.accept("=") ? in_.parse_bare_tuple()
+                                      : in_.make(node_kind::capture, parse_closed_scope("endset")));
     return assignment;
   }
 
@@ -171,9 +166,9 @@ private:
       parameters.push_back(in_.make_variable(in_.expect_name()));
       parameters.push_back(in_.accept("=") ? in_.parse_expression() : in_.make_constant({}));
     }
-    expression_parser::adopt(macro, parse_closed_scope("endmacro"));
+    adopt(macro, parse_closed_scope("endmacro"));
     for (node& part : parameters)
-      expression_parser::adopt(macro, std::move(part));
+      adopt(macro, std::move(part));
     return macro;
   }
 

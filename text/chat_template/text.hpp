@@ -1,6 +1,5 @@
 #pragma once
 
-#include "base/utf8.hpp"
 #include "text/chat_template/value.hpp"
 
 // Python's view of strings, and its ways to write values as text.

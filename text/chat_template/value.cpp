@@ -74,10 +74,6 @@ value workspace::new_generator(value_span items) {
       &create<sequence>(*this, sequence{items.data(), items.size(), sequence_kind::list})}};
 }
 
-value workspace::keep(std::string_view temporary) {
-  return text_value(new_text().assign(temporary));
-}
-
 template <class Item>
 std::span<const Item> workspace::append(std::span<const Item> left, std::span<const Item> right) {
   if (left.empty() || right.empty())

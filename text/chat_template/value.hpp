@@ -145,7 +145,6 @@ public:
   std::pmr::vector<value>& new_list();
   dict& new_dict();
   value new_generator(value_span items);
-  value keep(std::string_view temporary);
 
   /// Appends in place where it can, so that `x = x + y` in a loop stays linear.
   std::string_view concatenate(std::string_view left, std::string_view right);

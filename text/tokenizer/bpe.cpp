@@ -45,13 +45,13 @@ bpe_model::bpe_model(const json_fields& model, const vocabulary& words) : words_
   read_merges(model);
 
   for (std::size_t byte = 0; byte < ascii_tokens_.size(); ++byte)
-    ascii_tokens_[byte] = find(std::string{static_cast<char>(byte)});
+    ascii_tokens_[byte] = words_->find(std::string{static_cast<char>(byte)});
   if (model.flag("byte_fallback", false))
     for (std::size_t byte = 0; byte < fallback_tokens_.size(); ++byte)
-      fallback_tokens_[byte] = find(fmt::format("<0x{:02X}>", byte));
+      fallback_tokens_[byte] = words_->find(fmt::format("<0x{:02X}>", byte));
   // Some byte-level files name an unknown token that they neither hold nor ever need.
   if (const auto unknown = model.text("unk_token"))
-    unknown_ = find(*unknown);
+    unknown_ = words_->find(*unknown);
 }
 
 void bpe_model::read_merges(const json_fields& model) {
@@ -65,7 +65,7 @@ void bpe_model::read_merges(const json_fields& model) {
       model.refuse_object(
           fmt::format("has the merge {}, which is not a pair of tokens", json_excerpt(merge)));
     const auto id_of = [&](std::string_view spelling) {
-      const auto id = find(spelling);
+      const auto id = words_->find(spelling);
       if (!id)
         model.refuse_object(fmt::format("has the merge {}, but {} is not in the vocabulary",
                                         json_excerpt(merge),
@@ -81,7 +81,7 @@ void bpe_model::read_merges(const json_fields& model) {
 
 void bpe_model::encode(std::string_view word, workspace& scratch,
                        std::vector<token_id>& ids) const {
-  if (const auto whole = takes_whole_words_ ? find(word) : std::nullopt) {
+  if (const auto whole = takes_whole_words_ ? words_->find(word) : std::nullopt) {
     ids.push_back(*whole);
     return;
   }
@@ -109,7 +109,8 @@ void bpe_model::spell_out(std::string_view word, workspace& scratch) const {
   while (!word.empty()) {
     const auto character = first_character(word);
     word.remove_prefix(character.size());
-    if (const auto id = character.size() == 1 ? ascii_tokens_[character[0]] : find(character)) {
+    if (const auto id =
+            character.size() == 1 ? ascii_tokens_[character[0]] : words_->find(character)) {
       if (std::exchange(unknown_pending, false))
         append(*unknown_);
       append(*id);

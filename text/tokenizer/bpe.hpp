@@ -5,7 +5,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,9 +33,6 @@ public:
   void encode(std::string_view word, workspace& scratch, std::vector<token_id>& ids) const;
 
 private:
-  [[nodiscard]] std::optional<token_id> find(std::string_view spelling) const {
-    return words_->find(spelling);
-  }
   void read_merges(const json_fields& model);
   void spell_out(std::string_view word, workspace& scratch) const;
   void merge_all(workspace& scratch) const;
