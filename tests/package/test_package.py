@@ -125,8 +125,12 @@ def test_the_package_depends_on_what_its_programs_load(packages, unpacked):
     for program in (unpacked / "usr/bin/troupe", *unpacked.rglob("libtroupe.so")):
         dynamic = run("readelf", "--dynamic", program)
         assert "RUNPATH" not in dynamic
-        for library in re.findall(r"NEEDED.*\[(.*)\]", dynamic):
-            owners = re.findall(r"^[^: ]+", run("dpkg-query", "--search", f"*/{library}"), re.M)
+        libraries = re.findall(r"NEEDED.*\[(.*)\]", dynamic)
+        # Each search reads every package's list of files, so one serves for all.
+        found = run("dpkg-query", "--search", *(f"*/{library}" for library in libraries))
+        for library in libraries:
+            owners = re.findall(rf"^([^: ]+).*/{re.escape(library)}$", found, re.M)
+            assert owners, library
             aliases = run("dpkg-query", "--show", "--showformat", "${Provides} ", *owners)
             assert declared & {*owners, *re.split("[, ]+", aliases)}, library
     assert not any("cublas" in name or name.endswith("-dev") for name in declared)
