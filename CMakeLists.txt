@@ -12,6 +12,7 @@ include(cmake/folders.cmake)
 foreach(folder base config net messages text gpu model api actors simulator runtime)
   add_subdirectory(${folder})
 endforeach()
+target_sources(troupe_base PRIVATE ${troupe_fmt_instances})
 
 # A project that fetches Troupe gets the library alone.
 if(PROJECT_IS_TOP_LEVEL OR TROUPE_BUILD_TESTS)

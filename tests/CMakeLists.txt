@@ -1,7 +1,7 @@
 find_package(Catch2 REQUIRED)
 include(Catch)
 
-troupe_library(test_support support/main.cpp support/scratch_folder.cpp
+troupe_library(test_support support/main.cpp support/scratch_folder.cpp ${troupe_fmt_instances}
   LINK Boost::json Catch2::Catch2 spdlog::spdlog)
 set_source_files_properties(support/scratch_folder.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -4,15 +4,7 @@ set(common_headers
   <algorithm> <array> <charconv> <chrono> <cmath> <deque> <filesystem> <functional> <list> <map>
   <memory> <numeric> <optional> <random> <ranges> <set> <span> <stop_token> <string>
   <unordered_map> <variant> <vector> <boost/json/parse.hpp> <boost/json/serialize.hpp>
-  <boost/json/value.hpp> <fmt/format.h> <spdlog/spdlog.h>)
-
-try_compile(fmt_has_instances SOURCE_FROM_CONTENT probe.cpp "
-  #include \"${CMAKE_CURRENT_SOURCE_DIR}/fmt_instances.hpp\"
-  int main() { char text[2]; fmt::format_to(text, \"{}\", 1); }"
-  LINK_LIBRARIES spdlog::spdlog NO_CACHE)
-if(fmt_has_instances)
-  list(APPEND common_headers <cmake/precompiled/fmt_instances.hpp>)
-endif()
+  <boost/json/value.hpp> <fmt/format.h> <spdlog/spdlog.h> <cmake/precompiled/fmt_instances.hpp>)
 
 # troupe_headers(NAME HEADERS...) defines the target troupe_NAME_headers, which precompiles the
 # common headers and then those given.
@@ -26,3 +18,5 @@ endfunction()
 troupe_headers(common)
 troupe_headers(caf <caf/send.hpp> <caf/typed_actor.hpp> <caf/typed_event_based_actor.hpp>)
 set(common_headers ${common_headers} PARENT_SCOPE)
+# Whatever uses the precompiled headers must link this.
+set(troupe_fmt_instances ${CMAKE_CURRENT_SOURCE_DIR}/fmt_instances.cpp PARENT_SCOPE)

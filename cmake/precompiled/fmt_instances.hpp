@@ -2,7 +2,8 @@
 
 #include <fmt/core.h>
 
-// fmt 9 has this in its library but does not say so. Each unit that logs would compile it again,
-// which takes three seconds.
+// With fmt 9, each unit that logs would compile the whole formatter, which takes three seconds.
+#if FMT_VERSION / 10000 == 9
 extern template void fmt::detail::vformat_to<char>(fmt::detail::buffer<char>&, fmt::string_view,
                                                    fmt::format_args, fmt::detail::locale_ref);
+#endif
