@@ -28,8 +28,8 @@ struct no_status_now : std::runtime_error {
 };
 
 struct report {
-  json::value page;
-  cluster_status status;
+  std::string output;
+  bool serves_everything = false;
 };
 
 net::base_url node_url(std::string url) {
@@ -44,7 +44,7 @@ net::base_url node_url(std::string url) {
   }
 }
 
-report ask(net::http_client& client, const net::base_url& node) {
+report ask(net::http_client& client, const net::base_url& node, bool as_json) {
   const std::string key = api_key_from_environment();
   net::http_response reply;
   try {
@@ -61,17 +61,13 @@ report ask(net::http_client& client, const net::base_url& node) {
   if (reply.status != 200)
     throw no_status_now(fmt::format("{}/status answered {}", node.shown, reply.status));
   try {
-    report read{.page = json::parse(reply.body)};
-    read.status = read_cluster_status(read.page);
-    return read;
+    const json::value page = json::parse(reply.body);
+    const std::string tables = status_text(page); // This also checks the page's shape.
+    return {as_json ? printable(serialize(page)) + "\n" : tables, serves_everything(page)};
   } catch (const std::exception&) {
     throw no_status_now(
         fmt::format("{}/status is not that of a Troupe node of this version", node.shown));
   }
-}
-
-std::string format_report(const report& read, bool as_json) {
-  return as_json ? printable(serialize(read.page)) + "\n" : to_text(read.status);
 }
 
 void complain(const std::exception& error) {
@@ -83,7 +79,7 @@ void complain(const std::exception& error) {
   while (true) {
     std::string frame;
     try {
-      frame = format_report(ask(client, node), as_json);
+      frame = ask(client, node, as_json).output;
     } catch (const no_status_now& error) {
       if (as_json)
         complain(error);
@@ -107,9 +103,9 @@ int run_status(const status_options& options) {
     net::http_client client;
     if (options.watch)
       watch(client, node, options.json);
-    const report read = ask(client, node);
-    fmt::print("{}", format_report(read, options.json));
-    return read.status.serves_everything() ? 0 : cannot_serve;
+    const report read = ask(client, node, options.json);
+    fmt::print("{}", read.output);
+    return read.serves_everything ? 0 : cannot_serve;
   } catch (const std::runtime_error& error) {
     complain(error);
     return no_status;

@@ -1,7 +1,9 @@
 #include "cli/status/status_text.hpp"
 
+#include "base/layer_range.hpp"
 #include "cli/status/terminal_text.hpp"
 
+#include <boost/json/value.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,55 +11,103 @@
 namespace troupe::cli {
 namespace {
 
+namespace json = boost::json;
 using table_rows = std::vector<std::vector<std::string>>;
 using std::to_string;
 
 constexpr bool number = true;
 
+std::string text(const json::value& value) {
+  return value.is_null() ? "" : std::string(value.as_string());
+}
+
+std::uint64_t count(const json::value& value) {
+  return value.to_number<std::uint64_t>();
+}
+
+layer_range layers_of(const json::value& instance) {
+  const json::value& layers = instance.at("layers");
+  return {layers.at(0).to_number<std::uint32_t>(), layers.at(1).to_number<std::uint32_t>()};
+}
+
+/// Counts the spans that hold the least held of the layers [first, end).
+std::size_t fewest_holders(const std::vector<layer_range>& spans, std::uint64_t first,
+                           std::uint64_t end) {
+  const auto holders = [&spans](std::uint64_t layer) -> std::size_t {
+    return std::ranges::count_if(
+        spans, [layer](layer_range span) { return span.begin <= layer && layer < span.end; });
+  };
+  std::size_t fewest = holders(first);
+  // The count falls only where a span ends.
+  for (const layer_range span : spans)
+    if (first < span.end && span.end < end)
+      fewest = std::min(fewest, holders(span.end));
+  return fewest;
+}
+
 /// A mark that stands for several layers shows the least held, so that no gap is hidden.
-std::string coverage_bar(const cluster_status& status, const cluster_status::service& model) {
+std::string coverage_bar(const json::value& model, const json::array& instances) {
   constexpr std::uint64_t marks = 32;
   constexpr std::string_view by_holders = ".=#";
-  if (model.layers == 0)
+  const auto layers = model.at("layers").to_number<std::uint32_t>();
+  if (layers == 0) // A function or an upstream engine.
     return "-";
-  const auto layer_at = [&model](std::uint64_t mark) {
-    return static_cast<std::uint32_t>(mark * model.layers / marks);
-  };
+  std::vector<layer_range> spans;
+  for (const json::value& each : instances)
+    if (each.at("service") == model.at("name") &&
+        each.at("fingerprint") == model.at("fingerprint") && text(each.at("state")) == "online")
+      spans.push_back(layers_of(each));
   std::string bar;
-  for (std::uint64_t mark = 0; mark < marks; ++mark)
-    bar += by_holders[std::min(status.fewest_holders(model, layer_at(mark), layer_at(mark + 1)),
-                               by_holders.size() - 1)];
-  return fmt::format("[{}] {}", bar, model.layers);
+  for (std::uint64_t mark = 0; mark < marks; ++mark) {
+    const std::size_t holders =
+        fewest_holders(spans, mark * layers / marks, (mark + 1) * layers / marks);
+    bar += by_holders[std::min(holders, by_holders.size() - 1)];
+  }
+  return fmt::format("[{}] {}", bar, layers);
 }
 
-std::string speed(std::optional<double> tokens_per_s) {
-  return tokens_per_s ? fmt::format("{:.{}f}", *tokens_per_s, *tokens_per_s < 100 ? 1 : 0) : "-";
-}
-
-std::string kv_use(const cluster_status::instance& instance) {
-  if (instance.kv_total_tokens == 0)
+std::string speed(const json::value& value) {
+  if (value.is_null())
     return "-";
-  const double share =
-      static_cast<double>(instance.kv_used_tokens) / static_cast<double>(instance.kv_total_tokens);
-  return fmt::format("{:.0f}% of {}", 100 * share, instance.kv_total_tokens);
+  const auto tokens_per_s = value.to_number<double>();
+  return fmt::format("{:.{}f}", tokens_per_s, tokens_per_s < 100 ? 1 : 0);
 }
 
-std::string node_table(const cluster_status& status) {
+std::string kv_use(std::uint64_t used_tokens, std::uint64_t total_tokens) {
+  if (total_tokens == 0)
+    return "-";
+  const double share = static_cast<double>(used_tokens) / static_cast<double>(total_tokens);
+  return fmt::format("{:.0f}% of {}", 100 * share, total_tokens);
+}
+
+/// The node that was asked has no address, and comes first.
+std::string node_table(json::array nodes) {
+  std::ranges::sort(nodes, {}, [](const json::value& each) {
+    return std::pair(!text(each.at("address")).empty(), text(each.at("name")));
+  });
   table_rows rows;
-  rows.reserve(status.nodes.size());
-  for (const auto& [name, address] : status.nodes)
-    rows.push_back({name, address.empty() ? "(this node)" : address});
+  for (const json::value& each : nodes) {
+    const std::string address = text(each.at("address"));
+    rows.push_back({text(each.at("name")), address.empty() ? "(this node)" : address});
+  }
   return format_table({{"NODE"}, {"ADDRESS"}}, rows);
 }
 
-std::string model_table(const cluster_status& status) {
+std::string model_table(const json::array& services, const json::array& instances) {
   table_rows rows;
-  rows.reserve(status.services.size());
-  for (const cluster_status::service& each : status.services)
-    rows.push_back({each.name, each.problem.empty() ? "ready" : "unavailable",
-                    coverage_bar(status, each), to_string(each.open_requests),
-                    to_string(each.succeeded), to_string(each.shed), to_string(each.failed),
-                    to_string(each.failovers)});
+  for (const json::value& each : services) {
+    const auto ended = [&each](std::string_view outcome) {
+      const json::value* found = each.at("requests").as_object().if_contains(outcome);
+      return found != nullptr ? count(*found) : 0;
+    };
+    rows.push_back({text(each.at("name")),
+                    text(each.at("problem")).empty() ? "ready" : "unavailable",
+                    coverage_bar(each, instances), to_string(count(each.at("open_requests"))),
+                    to_string(ended("ok")),
+                    to_string(ended("queue_full") + ended("too_late") + ended("fallback")),
+                    to_string(ended("unavailable") + ended("failed")),
+                    to_string(count(each.at("failovers")))});
+  }
   return format_table({{"MODEL"},
                        {"STATE"},
                        {"LAYERS (holders: . 0  = 1  # 2+)"},
@@ -69,16 +119,18 @@ std::string model_table(const cluster_status& status) {
                       rows);
 }
 
-std::string instance_table(const cluster_status& status) {
+std::string instance_table(const json::array& instances) {
   table_rows rows;
-  rows.reserve(status.instances.size());
-  for (const cluster_status::instance& each : status.instances)
-    rows.push_back(
-        {each.service, each.node, each.device,
-         each.end_layer > 0 ? fmt::format("{}:{}", each.first_layer, each.end_layer) : "-",
-         each.role, each.state, to_string(each.running), to_string(each.waiting),
-         to_string(each.served), speed(each.tokens_per_s), speed(each.prompt_tokens_per_s),
-         kv_use(each)});
+  for (const json::value& each : instances) {
+    const layer_range layers = layers_of(each);
+    rows.push_back({text(each.at("service")), text(each.at("node")), text(each.at("device")),
+                    layers.end > 0 ? fmt::format("{}:{}", layers.begin, layers.end) : "-",
+                    text(each.at("role")), text(each.at("state")),
+                    to_string(count(each.at("running"))), to_string(count(each.at("waiting"))),
+                    to_string(count(each.at("served"))), speed(each.at("tokens_per_s")),
+                    speed(each.at("prompt_tokens_per_s")),
+                    kv_use(count(each.at("kv_used_tokens")), count(each.at("kv_total_tokens")))});
+  }
   return format_table({{"MODEL"},
                        {"NODE"},
                        {"DEVICE"},
@@ -94,27 +146,61 @@ std::string instance_table(const cluster_status& status) {
                       rows);
 }
 
+std::vector<std::string> bans(const json::array& instances) {
+  std::vector<std::string> found;
+  for (const json::value& each : instances)
+    if (text(each.at("state")) == "banned")
+      found.push_back(fmt::format("{} on {} ({}): {}", text(each.at("service")),
+                                  text(each.at("node")), text(each.at("device")),
+                                  text(each.at("reason"))));
+  return found;
+}
+
+/// Lists each problem once: the services' own, and then the cluster's.
+std::vector<std::string> problems(const json::array& services, const json::array& of_cluster) {
+  std::vector<std::string> found;
+  const auto note = [&found](const std::string& problem) {
+    if (!problem.empty() && std::ranges::find(found, problem) == found.end())
+      found.push_back(problem);
+  };
+  for (const json::value& each : services)
+    note(text(each.at("problem")));
+  if (services.empty())
+    note("This node has found no models.");
+  for (const json::value& problem : of_cluster)
+    note(text(problem));
+  return found;
+}
+
 std::string list(std::string_view heading, const std::vector<std::string>& sentences) {
-  std::string text = sentences.empty() ? "" : fmt::format("\n{}\n", heading);
+  std::string lines = sentences.empty() ? "" : fmt::format("\n{}\n", heading);
   for (const std::string& sentence : sentences)
-    text += fmt::format("- {}\n", printable(sentence));
-  return text;
+    lines += fmt::format("- {}\n", printable(sentence));
+  return lines;
 }
 
 } // namespace
 
-std::string to_text(const cluster_status& status) {
-  std::string text = node_table(status);
-  if (!status.services.empty())
-    text += "\n" + model_table(status);
-  if (!status.instances.empty())
-    text += "\n" + instance_table(status);
-  std::vector<std::string> bans;
-  for (const cluster_status::instance& each : status.instances)
-    if (each.state == "banned")
-      bans.push_back(
-          fmt::format("{} on {} ({}): {}", each.service, each.node, each.device, each.reason));
-  return text + list("BANS", bans) + list("PROBLEMS", status.problems);
+std::string status_text(const json::value& page) {
+  const json::array& services = page.at("services").as_array();
+  json::array instances = page.at("instances").as_array();
+  std::ranges::stable_sort(instances, {}, [](const json::value& each) {
+    return std::tuple(text(each.at("service")), layers_of(each).begin, text(each.at("node")));
+  });
+  std::string tables = node_table(page.at("nodes").as_array());
+  if (!services.empty())
+    tables += "\n" + model_table(services, instances);
+  if (!instances.empty())
+    tables += "\n" + instance_table(instances);
+  return tables + list("BANS", bans(instances)) +
+         list("PROBLEMS", problems(services, page.at("problems").as_array()));
+}
+
+bool serves_everything(const json::value& page) {
+  const json::array& services = page.at("services").as_array();
+  return !services.empty() && std::ranges::all_of(services, [](const json::value& each) {
+    return text(each.at("problem")).empty();
+  });
 }
 
 } // namespace troupe::cli
