@@ -17,8 +17,25 @@ namespace {
 
 constexpr int usage_error = 2;
 
-CLI::App& add_serve(CLI::App& app, serve_arguments& arguments) {
-  CLI::App& command = *app.add_subcommand("serve", "Serve models behind the OpenAI API");
+struct command_line {
+  CLI::App app{"Troupe serves language models behind the OpenAI API.", "troupe"};
+  /// The exit status of the subcommand, once one has run.
+  std::optional<int> status;
+
+  /// Adds a subcommand, and returns it with the options that its flags are to fill in. If it is
+  /// chosen, `run` is called at the end of a successful parse.
+  template <class Options>
+  std::pair<CLI::App&, Options&> add(const char* name, int (*run)(const Options&),
+                                     const char* help) {
+    const auto options = std::make_shared<Options>();
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.callback([this, run, options] { status = run(*options); });
+    return {command, *options};
+  }
+};
+
+void add_serve(command_line& line) {
+  auto [command, arguments] = line.add("serve", run_serve, "Serve models behind the OpenAI API");
   command.add_option("MODEL", arguments.models, "A hub name, name@revision or a folder")
       ->type_name("");
   command
@@ -49,7 +66,6 @@ CLI::App& add_serve(CLI::App& app, serve_arguments& arguments) {
           ->type_name(std::string(setting.value_name))
           ->take_all();
   }
-  return command;
 }
 
 /// Returns a function that gives `command` a flag with a value.
@@ -59,16 +75,16 @@ auto flag_adder(CLI::App& command) {
   };
 }
 
-CLI::App& add_status(CLI::App& app, status_options& options) {
-  CLI::App& command = *app.add_subcommand("status", "Show a cluster's nodes, models and load");
+void add_status(command_line& line) {
+  auto [command, options] =
+      line.add("status", run_status, "Show a cluster's nodes, models and load");
   flag_adder(command)("--url", "URL", options.url, "Any of its nodes [http://127.0.0.1:8080]");
   command.add_flag("--watch", options.watch, "Print again every second");
   command.add_flag("--json", options.json, "Print the node's /status on one line");
-  return command;
 }
 
-CLI::App& add_bench(CLI::App& app, bench_options& options) {
-  CLI::App& command = *app.add_subcommand("bench", "Load any OpenAI-compatible server");
+void add_bench(command_line& line) {
+  auto [command, options] = line.add("bench", run_bench, "Load any OpenAI-compatible server");
   const auto add = flag_adder(command);
   add("--url", "URL", options.url, "The server [http://127.0.0.1:8080]");
   add("--model", "NAME", options.model, "The model [the first listed that writes text]");
@@ -80,7 +96,6 @@ CLI::App& add_bench(CLI::App& app, bench_options& options) {
   add("--output-tokens", "N", options.output_tokens, "Each reply [128]; with a trace, the most");
   add("--seed", "N", options.seed, "Repeats a run's prompts and arrivals");
   command.add_flag("--json", options.json, "Print the report as JSON");
-  return command;
 }
 
 void add_experiment(CLI::App& command, experiment_options& options) {
@@ -99,48 +114,59 @@ void add_experiment(CLI::App& command, experiment_options& options) {
   command.add_flag("--json", load.json, "Print the report as JSON");
 }
 
-CLI::App& add_simulate(CLI::App& app, simulate_options& options) {
-  CLI::App& command = *app.add_subcommand("simulate", "Replay requests on a simulated cluster");
+void add_simulate(command_line& line) {
+  auto [command, options] =
+      line.add("simulate", run_simulate, "Replay requests on a simulated cluster");
   add_experiment(command, options.experiment);
   const auto add = flag_adder(command);
   add("--requests-out", "FILE", options.requests_file, "Write each request's times as CSV");
   add("--report", "FILE.html", options.report_file, "Write a page with plots");
-  return command;
 }
 
-CLI::App& add_plan(CLI::App& app, plan_options& options) {
-  CLI::App& command = *app.add_subcommand("plan", "Find the cheapest cluster that meets targets");
+void add_plan(command_line& line) {
+  auto [command, options] =
+      line.add("plan", run_plan, "Find the cheapest cluster that meets targets");
   const auto add = flag_adder(command);
   add("--target", "TARGET", options.targets, "As in ttft.p99=2s; also gap and e2e. Repeats")
       ->required()
       ->allow_extra_args(false);
   add("--survive", "N", options.survive, "Meet the targets with any N nodes lost [0]");
   add_experiment(command, options.experiment);
-  return command;
 }
 
-CLI::App& add_profile(CLI::App& app, profile_options& options) {
-  CLI::App& command = *app.add_subcommand("profile", "Measure this machine into a scenario");
+void add_profile(command_line& line) {
+  auto [command, options] =
+      line.add("profile", run_profile, "Measure this machine into a scenario");
   const auto add = flag_adder(command);
   add("MODEL", "", options.model, "A hub name, name@revision or a folder")->required();
-  add("--device", "DEVICE", options.device, "auto, cpu, cuda or cuda:N [auto]");
-  add("--threads", "N", options.threads, "For the CPU [all that the process may use]");
-  add("--cpu-products", "f32|fastest", options.cpu_products, "As for serve");
-  add("--quantize", "int8|none", options.quantize, "As for serve");
-  add("--kv-memory", "SIZE", options.kv_memory, "As for serve");
-  add("--max-context", "N", options.max_context, "As for serve");
-  add("--max-batch-size", "N", options.max_batch_size, "As for serve");
-  add("--max-batch-tokens", "N", options.max_batch_tokens, "As for serve");
+  add("--device", "DEVICE", options.flags["device"], "auto, cpu, cuda or cuda:N [auto]");
+  add("--threads", "N", options.flags["threads"], "For the CPU [all that the process may use]");
+  add("--cpu-products", "f32|fastest", options.flags["cpu_products"], "As for serve");
+  add("--quantize", "int8|none", options.flags["quantize"], "As for serve");
+  add("--kv-memory", "SIZE", options.flags["kv_memory"], "As for serve");
+  add("--max-context", "N", options.flags["max_context"], "As for serve");
+  add("--max-batch-size", "N", options.flags["max_batch_size"], "As for serve");
+  add("--max-batch-tokens", "N", options.flags["max_batch_tokens"], "As for serve");
   command.add_flag("--random-weights", options.random_weights, "Measure from config.json alone");
-  return command;
 }
 
-CLI::App& add_doctor(CLI::App& app, doctor_options& options) {
-  CLI::App& command = *app.add_subcommand("doctor", "List, check and measure the devices");
+void add_doctor(command_line& line) {
+  auto [command, options] = line.add("doctor", run_doctor, "List, check and measure the devices");
   command.add_option("--threads", options.threads, "For the CPU [all that the process may use]")
       ->check(CLI::Range(1, 1024));
   command.add_flag("--json", options.json, "Print the report as JSON");
-  return command;
+}
+
+int run_keygen(const std::string& file) {
+  net::write_cluster_key(file);
+  std::printf("Wrote %s. Copy it to each machine, keep it secret, and give it as --cluster-key.\n",
+              file.c_str());
+  return 0;
+}
+
+void add_keygen(command_line& line) {
+  auto [command, file] = line.add("keygen", run_keygen, "Write a cluster key");
+  flag_adder(command)("FILE", "", file, "Where to write it")->required();
 }
 
 /// Names the first word that was not understood, and what it resembles.
@@ -168,26 +194,13 @@ std::vector<std::string> reversed_arguments(int argc, char** argv) {
 }
 
 int run(int argc, char** argv) {
-  CLI::App app("Troupe serves language models behind the OpenAI API.", "troupe");
+  command_line line;
+  CLI::App& app = line.app;
   app.set_version_flag("--version", "troupe " TROUPE_VERSION);
   app.require_subcommand(0, 1);
-  serve_arguments serve_with;
-  status_options status_with;
-  bench_options bench_with;
-  simulate_options simulate_with;
-  plan_options plan_with;
-  profile_options profile_with;
-  doctor_options doctor_with;
-  const CLI::App& serve = add_serve(app, serve_with);
-  const CLI::App& status = add_status(app, status_with);
-  const CLI::App& bench = add_bench(app, bench_with);
-  const CLI::App& simulate = add_simulate(app, simulate_with);
-  const CLI::App& plan = add_plan(app, plan_with);
-  const CLI::App& profile = add_profile(app, profile_with);
-  const CLI::App& doctor = add_doctor(app, doctor_with);
-  std::string key_file;
-  CLI::App& keygen = *app.add_subcommand("keygen", "Write a cluster key");
-  keygen.add_option("FILE", key_file, "Where to write it")->required()->type_name("");
+  for (const auto add : {add_serve, add_status, add_bench, add_simulate, add_plan, add_profile,
+                         add_doctor, add_keygen})
+    add(line);
   try {
     app.parse(reversed_arguments(argc, argv));
   } catch (const CLI::Success& request) {
@@ -197,32 +210,10 @@ int run(int argc, char** argv) {
     std::fprintf(stderr, "troupe: %s\n", cause.c_str());
     return usage_error;
   }
-  if (status.parsed())
-    return run_status(status_with);
-  if (bench.parsed())
-    return run_bench(bench_with);
-  if (simulate.parsed()) {
-    run_simulate(simulate_with);
-    return 0;
-  }
-  if (plan.parsed())
-    return run_plan(plan_with);
-  if (profile.parsed())
-    return run_profile(profile_with);
-  if (doctor.parsed())
-    return run_doctor(doctor_with);
-  if (keygen.parsed()) {
-    net::write_cluster_key(key_file);
-    std::printf(
-        "Wrote %s. Copy it to each machine, keep it secret, and give it as --cluster-key.\n",
-        key_file.c_str());
-    return 0;
-  }
-  if (!serve.parsed()) {
-    std::fputs(app.help().c_str(), stderr);
-    return usage_error;
-  }
-  return run_serve(serve_with);
+  if (line.status)
+    return *line.status;
+  std::fputs(app.help().c_str(), stderr);
+  return usage_error;
 }
 
 /// A report that was cut short by a full disk must not pass for a whole one.

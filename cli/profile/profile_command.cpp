@@ -16,19 +16,10 @@ namespace {
 
 configuration configure(const profile_options& options) {
   serve_arguments arguments{.models = {options.model}};
-  const auto pass = [&](const char* key, const std::optional<std::string>& value) {
+  for (const auto& [key, value] : options.flags)
     if (value)
       arguments.flags[key] = {*value};
-  };
-  pass("device", options.device);
-  pass("threads", options.threads);
-  pass("cpu_products", options.cpu_products);
-  pass("quantize", options.quantize);
-  pass("random_weights", options.random_weights ? "true" : "false");
-  pass("kv_memory", options.kv_memory);
-  pass("max_context", options.max_context);
-  pass("max_batch_size", options.max_batch_size);
-  pass("max_batch_tokens", options.max_batch_tokens);
+  arguments.flags["random_weights"] = {options.random_weights ? "true" : "false"};
   configuration config = read_configuration(arguments);
   if (config.services.front().device.which == device_choice::kind::simulated)
     throw std::runtime_error("--device: only a real device can be profiled");

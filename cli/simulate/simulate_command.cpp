@@ -58,7 +58,7 @@ private:
 
 } // namespace
 
-void run_simulate(const simulate_options& options) {
+int run_simulate(const simulate_options& options) {
   const experiment run = prepare_experiment(options.experiment);
   const std::string& scenario_file = options.experiment.scenario_file;
   const std::string& trace_file = options.experiment.load.trace;
@@ -87,6 +87,7 @@ void run_simulate(const simulate_options& options) {
   if (report)
     report->write(to_html(summary, result));
   fmt::print("{}", options.experiment.load.json ? to_json(summary) : to_text(summary));
+  return 0;
 }
 
 } // namespace troupe::cli

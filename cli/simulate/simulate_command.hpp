@@ -21,7 +21,7 @@ struct simulate_options {
   std::string report_file;
 };
 
-/// Prints the figures and writes the files. Throws std::runtime_error for bad flags or files.
-void run_simulate(const simulate_options& options);
+/// Prints the figures, writes the files and returns 0. Bad flags or files throw std::runtime_error.
+int run_simulate(const simulate_options& options);
 
 } // namespace troupe::cli
