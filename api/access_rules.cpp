@@ -4,13 +4,11 @@
 #include "api/request_path.hpp"
 #include "api/routes.hpp"
 
+#include <boost/asio/ip/host_name.hpp>
 #include <fmt/core.h>
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <unistd.h>
-
-#include <array>
 
 namespace troupe {
 namespace {
@@ -137,9 +135,7 @@ net::screening access_rules::screen(const net::request_head& head) const {
 }
 
 std::vector<std::string> machine_names() {
-  std::array<char, 256> buffer{};
-  gethostname(buffer.data(), buffer.size() - 1);
-  const std::string name = buffer.data();
+  const std::string name = boost::asio::ip::host_name();
   std::vector<std::string> names{name, name.substr(0, name.find('.')) + ".local"};
   addrinfo wanted{};
   wanted.ai_flags = AI_CANONNAME;

@@ -9,23 +9,16 @@
 #include "runtime/etcd/etcd_directory.hpp"
 #include "runtime/plan_deployment.hpp"
 
+#include <boost/asio/ip/host_name.hpp>
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 #include <caf/send.hpp>
 #include <spdlog/spdlog.h>
 
-#include <unistd.h>
-
 #include <random>
 
 namespace troupe {
 namespace {
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 void configure(caf::actor_system_config& config, const node_settings& node) {
   if (node.cluster.enabled())
@@ -49,7 +42,7 @@ net::http_protection protect(const node_settings& node, const node_host& host) {
 
 node_plan plan_node(const configuration& config, const node_host& host,
                     std::optional<cluster_port>& port) {
-  node_plan plan{.name = config.node.name.empty() ? host_name() : config.node.name,
+  node_plan plan{.name = config.node.name.empty() ? boost::asio::ip::host_name() : config.node.name,
                  .services = host.services,
                  .admission = config.admission,
                  .upstreams = config.node.upstreams,

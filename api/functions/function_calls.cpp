@@ -9,12 +9,10 @@
 
 #include <boost/json/serialize.hpp>
 #include <fmt/core.h>
-#include <openssl/evp.h>
 
 #include <strings.h>
 
 #include <algorithm>
-
 #include <cmath>
 
 namespace troupe {
@@ -24,26 +22,6 @@ namespace json = boost::json;
 
 constexpr std::size_t max_function_inputs = 2048;
 constexpr std::string_view raw_type = "application/octet-stream";
-
-/// Line breaks and missing padding are allowed, as tools differ in both.
-std::optional<std::string> from_base64(std::string text) {
-  std::erase_if(text, [](char letter) { return letter == '\n' || letter == '\r'; });
-  text.erase(text.find_last_not_of('=') + 1);
-  // OpenSSL takes '=' anywhere, and skips what it does not know at either end.
-  const auto is_digit = [](unsigned char letter) {
-    return (letter < 128 && std::isalnum(letter) != 0) || letter == '+' || letter == '/';
-  };
-  if (text.size() % 4 == 1 || !std::ranges::all_of(text, is_digit))
-    return std::nullopt;
-  const std::size_t size = text.size() * 3 / 4;
-  text.resize((text.size() + 3) / 4 * 4, '=');
-  std::string bytes(text.size() / 4 * 3, '\0');
-  EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                  reinterpret_cast<const unsigned char*>(text.data()),
-                  static_cast<int>(text.size()));
-  bytes.resize(size);
-  return bytes;
-}
 
 enum class reply_form : std::uint8_t { json_items, base64_items, one_raw_item };
 

@@ -2,6 +2,7 @@
 
 #include "net/cluster/descriptor.hpp"
 
+#include <boost/asio/ip/host_name.hpp>
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
 
@@ -52,11 +53,10 @@ std::string source_toward(const std::string& ip_address) {
 }
 
 bool is_this_machines_name(const std::string& host) {
-  std::array<char, 256> own{};
-  gethostname(own.data(), own.size() - 1);
+  const std::string own = boost::asio::ip::host_name();
   const auto first_label = [](const std::string& name) { return name.substr(0, name.find('.')); };
   return first_label(host) != "localhost" &&
-         strcasecmp(first_label(host).c_str(), first_label(own.data()).c_str()) == 0;
+         strcasecmp(first_label(host).c_str(), first_label(own).c_str()) == 0;
 }
 
 /// What this machine knows of a host that it was told of.

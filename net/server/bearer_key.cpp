@@ -1,25 +1,16 @@
 #include "net/server/bearer_key.hpp"
 
+#include "base/sha256.hpp"
+
 #include <openssl/crypto.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <cctype>
 #include <stdexcept>
 
 namespace troupe::net {
-namespace {
 
-std::array<unsigned char, SHA256_DIGEST_LENGTH> digest_of(std::string_view text) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (!SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()))
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  return digest;
-}
-
-} // namespace
-
-bearer_key::bearer_key(std::string_view key) : digest_(digest_of(key)) {
+bearer_key::bearer_key(std::string_view key) : digest_(sha256(key)) {
   if (key.starts_with(' ') || key.ends_with(' ') ||
       std::ranges::any_of(key, [](unsigned char byte) { return byte < ' ' || byte > '~'; }))
     throw std::runtime_error("the API key must be printable ASCII, with no line break and no space "
@@ -33,7 +24,7 @@ bool bearer_key::opens_with(std::string_view authorization) const {
     return false;
   authorization.remove_prefix(
       std::min(authorization.find_first_not_of(' ', scheme.size()), authorization.size()));
-  return CRYPTO_memcmp(digest_of(authorization).data(), digest_.data(), digest_.size()) == 0;
+  return CRYPTO_memcmp(sha256(authorization).data(), digest_.data(), digest_.size()) == 0;
 }
 
 } // namespace troupe::net

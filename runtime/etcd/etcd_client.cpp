@@ -79,23 +79,17 @@ void check_tls_files(const cluster_settings& settings) {
   throw http_error("its reply is not that of etcd 3.4 or later", false);
 }
 
-std::string from_base64(std::string_view text) {
-  std::string bytes(text.size(), '\0');
-  const int size = EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()),
-                                   reinterpret_cast<const unsigned char*>(text.data()),
-                                   static_cast<int>(text.size()));
-  const int padding = text.ends_with("==") ? 2 : static_cast<int>(text.ends_with('='));
-  if (size < padding)
-    refuse_reply();
-  bytes.resize(size - padding);
-  return bytes;
-}
-
 // The gateway leaves out whatever is zero or empty, and writes 64-bit numbers as strings.
 
 std::string_view text_in(const json::object& parent, std::string_view key) {
   const json::value* value = parent.if_contains(key);
   return value != nullptr && value->is_string() ? std::string_view(value->get_string()) : "";
+}
+
+std::string bytes_in(const json::object& parent, std::string_view key) {
+  if (auto bytes = from_base64(std::string(text_in(parent, key))))
+    return std::move(*bytes);
+  refuse_reply();
 }
 
 std::int64_t number_in(const json::object& parent, std::string_view key) {
@@ -122,8 +116,8 @@ std::int64_t revision_of(const json::object& reply) {
 }
 
 etcd_entry read_entry(const json::object& pair) {
-  return {from_base64(text_in(pair, "key")), from_base64(text_in(pair, "value")),
-          number_in(pair, "lease"), number_in(pair, "mod_revision")};
+  return {bytes_in(pair, "key"), bytes_in(pair, "value"), number_in(pair, "lease"),
+          number_in(pair, "mod_revision")};
 }
 
 /// One message of the gateway, without the wrapping that those of streams have.
@@ -221,7 +215,7 @@ etcd_listing etcd_client::list(std::string_view folder) {
 void etcd_client::watch(std::string_view folder, std::int64_t revision) {
   json::object wanted = keys_in(folder);
   wanted["start_revision"] = std::to_string(revision + 1);
-  unfinished_line_.clear();
+  lines_ = {};
   changes_.clear();
   watching_ = true;
   http_.start(
@@ -231,10 +225,8 @@ void etcd_client::watch(std::string_view folder, std::int64_t revision) {
 }
 
 void etcd_client::read_watch(std::string_view bytes) {
-  for (std::size_t end = 0; (end = bytes.find('\n')) != std::string_view::npos;
-       bytes.remove_prefix(end + 1)) {
-    const json::object message =
-        read_message(std::exchange(unfinished_line_, {}).append(bytes.substr(0, end)));
+  while (const auto line = lines_.take(bytes)) {
+    const json::object message = read_message(*line);
     // etcd leaves the stream open after this, although nothing more will come.
     if (const json::value* ended = message.if_contains("canceled"); ended && *ended == true)
       throw std::runtime_error("the watch was cancelled");
@@ -245,8 +237,7 @@ void etcd_client::read_watch(std::string_view bytes) {
         changes_.back().value.reset();
     }
   }
-  unfinished_line_ += bytes;
-  if (unfinished_line_.size() > watch_line_bytes_max)
+  if (lines_.unfinished().size() > watch_line_bytes_max)
     refuse_reply();
 }
 

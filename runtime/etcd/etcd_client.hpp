@@ -1,6 +1,7 @@
 #pragma once
 
 #include "config/configuration.hpp"
+#include "net/event_stream.hpp"
 #include "net/http_client.hpp"
 
 #include <boost/json/object.hpp>
@@ -61,7 +62,7 @@ private:
   tls_files tls_;
   std::stop_token stop_;
   bool watching_ = false;
-  std::string unfinished_line_;
+  event_line_reader lines_;
   std::vector<etcd_entry> changes_;
   http_client http_;
 };
