@@ -113,14 +113,10 @@ void add_addresses(std::vector<std::string>& list, text value, std::string (*rea
     throw std::invalid_argument("it must not be empty");
 }
 
-constexpr option list_of_node(text key, text value_name, text help,
-                              decltype(option::set_on_node) add,
-                              decltype(option::clear_list) clear) {
-  return {key, value_name, help, add, nullptr, clear};
-}
-
-constexpr option of_node(text key, text value_name, text help, decltype(option::set_on_node) set) {
-  return {key, value_name, help, set, nullptr};
+/// A setting that is a list also has a function to `clear` it.
+constexpr option of_node(text key, text value_name, text help, decltype(option::set_on_node) set,
+                         decltype(option::clear_list) clear = nullptr) {
+  return {key, value_name, help, set, nullptr, clear};
 }
 
 constexpr option of_service(text key, text value_name, text help,
@@ -135,11 +131,11 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.port = whole<std::uint16_t>(value, 0, 65535); }),
     of_node("api_key", "KEY", "What clients must send as their API key [TROUPE_API_KEY, or none]",
             [](node_settings& to, text value) { to.api_key = name(value); }),
-    list_of_node(
+    of_node(
         "allow_origin", "ORIGIN", "Let web pages from there use the API; may repeat",
         [](node_settings& to, text value) { add_addresses(to.allowed_origins, value, origin); },
         [](node_settings& to) { to.allowed_origins.clear(); }),
-    list_of_node(
+    of_node(
         "allow_host", "NAME", "Another name of a node that has no API key; may repeat",
         [](node_settings& to, text value) { add_addresses(to.allowed_hosts, value, host_name); },
         [](node_settings& to) { to.allowed_hosts.clear(); }),
@@ -151,7 +147,7 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.cluster.listen = name(value); }),
     of_node("advertise", "HOST[:PORT]", "Where other nodes can reach this one [as --cluster]",
             [](node_settings& to, text value) { to.cluster.advertise = name(value); }),
-    list_of_node(
+    of_node(
         "join", "HOST[:PORT]", "Any member of the cluster; may repeat",
         [](node_settings& to, text value) { add_addresses(to.cluster.join, value); },
         [](node_settings& to) { to.cluster.join.clear(); }),
@@ -159,7 +155,7 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.cluster.key_file = name(value); }),
     of_node("insecure", "", "Allow a cluster beyond loopback with no key",
             [](node_settings& to, text value) { to.cluster.insecure = is_on(value); }),
-    list_of_node(
+    of_node(
         "etcd", "URL", "Find the other nodes through etcd; may repeat",
         [](node_settings& to, text value) { add_addresses(to.cluster.etcd, value); },
         [](node_settings& to) { to.cluster.etcd.clear(); }),
@@ -169,7 +165,7 @@ constexpr std::array options{
             [](node_settings& to, text value) { to.cluster.etcd_cert = name(value); }),
     of_node("etcd_key", "FILE", "That certificate's private key",
             [](node_settings& to, text value) { to.cluster.etcd_key = name(value); }),
-    list_of_node(
+    of_node(
         "upstream", "URL", "Serve an OpenAI-compatible server's models too; may repeat",
         [](node_settings& to, text value) { to.upstreams.push_back({name(value)}); },
         [](node_settings& to) { to.upstreams.clear(); }),

@@ -1,13 +1,11 @@
 #pragma once
 
+#include <boost/json/fwd.hpp>
+
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
-
-namespace boost::json {
-class value;
-} // namespace boost::json
 
 namespace troupe::cli {
 

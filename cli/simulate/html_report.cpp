@@ -2,7 +2,6 @@
 
 #include "cli/simulate/plot.hpp"
 #include "cli/simulate/read_scenario.hpp"
-#include "cli/simulate/summary.hpp"
 
 #include <fmt/core.h>
 

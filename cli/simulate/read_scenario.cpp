@@ -172,11 +172,6 @@ std::string_view name_of(fault_kind kind) {
   return fault_names.at(static_cast<std::size_t>(kind));
 }
 
-std::string_view name_of(instance_role role) {
-  constexpr std::array<std::string_view, 3> names{"mixed", "prefill", "decode"};
-  return names.at(static_cast<std::size_t>(role));
-}
-
 std::string name_of(layer_range layers) {
   return fmt::format("{}:{}", layers.begin, layers.end);
 }
@@ -184,7 +179,9 @@ std::string name_of(layer_range layers) {
 std::string part_of(const scenario_pool& pool) {
   if (pool.has_spans())
     return "layers " + (pool.layers ? name_of(*pool.layers) : "auto");
-  return std::string(pool.is_specialised() ? name_of(pool.scheduling.role) : "");
+  if (!pool.is_specialised())
+    return "";
+  return pool.scheduling.role == instance_role::prefill ? "prefill" : "decode";
 }
 
 scenario read_scenario(const std::filesystem::path& file) {

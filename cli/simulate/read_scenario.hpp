@@ -9,7 +9,6 @@ scenario read_scenario(const std::filesystem::path& file);
 
 /// Spells a value as a scenario does.
 std::string_view name_of(fault_kind kind);
-std::string_view name_of(instance_role role);
 std::string name_of(layer_range layers);
 
 /// What a pool does, as in "prefill" or "layers 0:16"; empty if it does everything.

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 namespace troupe::net {
@@ -15,19 +16,8 @@ namespace {
 
 namespace json = boost::json;
 
-std::string_view name_of(instance_state state) {
-  switch (state) {
-  case instance_state::online:
-    return "online";
-  case instance_state::draining:
-    return "draining";
-  case instance_state::joining:
-    return "joining";
-  case instance_state::failing:
-    break;
-  }
-  return "failing";
-}
+/// The names of `instance_state`, in its order.
+constexpr std::array<std::string_view, 4> state_names{"online", "draining", "failing", "joining"};
 
 } // namespace
 
@@ -50,7 +40,7 @@ std::string value_of(const instance_record& record, const std::string& endpoint)
       {"device", record.device},
       {"layers", json::array{record.layers.begin, record.layers.end}},
       {"fingerprint", record.fingerprint},
-      {"state", name_of(record.state)}}));
+      {"state", state_names.at(static_cast<std::size_t>(record.state))}}));
 }
 
 std::string quote(std::string_view text) {
