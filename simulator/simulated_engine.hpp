@@ -38,13 +38,6 @@ struct step_time_table {
 
   /// A step's time, above zero. Straight lines join the points, and go on beyond either end.
   [[nodiscard]] double nanoseconds(const step_shape& shape) const;
-  [[nodiscard]] duration of(const step_shape& shape) const {
-    return duration(std::llround(nanoseconds(shape)));
-  }
-  /// A step's time with attention left out.
-  [[nodiscard]] duration of(std::uint64_t prompt_tokens, std::uint64_t decodes) const {
-    return of({prompt_tokens, decodes});
-  }
 
   bool operator==(const step_time_table&) const = default;
 };

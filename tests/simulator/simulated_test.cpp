@@ -4,10 +4,16 @@
 #include "tests/support/catch.hpp"
 #include "tests/support/scratch_folder.hpp"
 
+#include <cmath>
 #include <set>
 
 namespace troupe {
 namespace {
+
+duration time_of(const step_time_table& times, std::uint64_t prompt_tokens, std::uint64_t decodes) {
+  return duration(
+      std::llround(times.nanoseconds({.prompt_tokens = prompt_tokens, .decodes = decodes})));
+}
 
 using namespace std::chrono_literals;
 
@@ -54,14 +60,14 @@ std::vector<token_id> generate(const sampling_options& sampling,
 
 TEST_CASE("step times join the table's points, and go on beyond its ends") {
   const step_time_table times = read_text("{TABLE}").step_time;
-  CHECK(times.of(20, 0) == 50ms);
-  CHECK(times.of(15, 0) == 40ms);
-  CHECK(times.of(1, 0) == 12ms);
-  CHECK(times.of(100, 0) == 130ms);
-  CHECK(times.of(0, 1) == 10200us);
-  CHECK(times.of(0, 30) == 19ms);
-  CHECK(times.of(25, 5) == 90ms);
-  CHECK(step_time_table{{10, 20}, {1, 100}, {1, 100}}.of(1, 0) == 1ns);
+  CHECK(time_of(times, 20, 0) == 50ms);
+  CHECK(time_of(times, 15, 0) == 40ms);
+  CHECK(time_of(times, 1, 0) == 12ms);
+  CHECK(time_of(times, 100, 0) == 130ms);
+  CHECK(time_of(times, 0, 1) == 10200us);
+  CHECK(time_of(times, 0, 30) == 19ms);
+  CHECK(time_of(times, 25, 5) == 90ms);
+  CHECK(time_of(step_time_table{{10, 20}, {1, 100}, {1, 100}}, 1, 0) == 1ns);
 }
 
 TEST_CASE("a step is timed by the kinds of work in it") {
@@ -199,8 +205,8 @@ TEST_CASE("a huge pool has no more pages than a full batch can fill") {
 TEST_CASE("the sample pool has the speeds that its name claims") {
   const step_time_table times =
       read_simulated_pool(test::data_folder() / "../../config/simulated.json").step_time;
-  CHECK(1s / times.of(0, 1) == 50);
-  CHECK(64s / times.of(0, 64) == 2000);
+  CHECK(1s / time_of(times, 0, 1) == 50);
+  CHECK(64s / time_of(times, 0, 64) == 2000);
 }
 
 TEST_CASE("a faulty file is refused by the name of its key") {

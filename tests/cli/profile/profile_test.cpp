@@ -83,7 +83,7 @@ TEST_CASE("a profile predicts steps that it never ran, though the machine stalle
     step_shape shape;
     for (const step_entry& entry : work.entries())
       shape.add(entry);
-    CHECK(to_seconds(times.of(shape)) == Approx(to_seconds(known_engine(roomy).run(work).time)));
+    CHECK(times.nanoseconds(shape) / 1e9 == Approx(to_seconds(known_engine(roomy).run(work).time)));
   }
 }
 
@@ -99,8 +99,8 @@ TEST_CASE("however tight the limits, a profile keeps to them and gives a rising 
   REQUIRE(times.tokens.size() >= 2);
   CHECK(times.prefill_ms.size() == times.tokens.size());
   CHECK(times.decode_ms.size() == times.tokens.size());
-  CHECK(times.of(0, 1) == 6300us);
-  CHECK(times.of(5000, 0) > times.of(1, 0));
+  CHECK(times.nanoseconds({.decodes = 1}) == Approx(6.3e6));
+  CHECK(times.nanoseconds({.prompt_tokens = 5000}) > times.nanoseconds({.prompt_tokens = 1}));
 }
 
 } // namespace
