@@ -34,8 +34,8 @@ std::string error_event(std::string_view path, const api_error& error,
 
 class relay_reply final : public relay_sink {
 public:
-  relay_reply(std::shared_ptr<net::http_exchange> client, std::string path)
-      : client_(std::move(client)), path_(std::move(path)) {}
+  relay_reply(std::shared_ptr<net::http_exchange> client, std::string path, error_shape errors)
+      : client_(std::move(client)), path_(std::move(path)), errors_(errors) {}
 
   bool stream(std::string events, std::uint32_t total) override {
     events_ = total;
@@ -49,12 +49,13 @@ public:
     if (events_)
       client_->stream(error_event(path_, api_error(failure), *events_), true);
     else
-      client_->respond(api_error(failure).response());
+      client_->respond(api_error(failure).response(errors_));
   }
 
 private:
   std::shared_ptr<net::http_exchange> client_;
   std::string path_;
+  error_shape errors_;
   /// The number of events sent, once the stream has begun.
   std::optional<std::uint32_t> events_;
 };
@@ -64,12 +65,12 @@ private:
 api_action relay(api_call& call, const json_fields&, const served_model&) {
   net::incoming_request& request = call.request;
   return submit_relay{call.ticket.id, request.path, std::move(request.body),
-                      make_relay_reply(call.client, request.path), request.label};
+                      make_relay_reply(call.client, request.path, call.errors), request.label};
 }
 
 std::shared_ptr<relay_sink> make_relay_reply(std::shared_ptr<net::http_exchange> client,
-                                             std::string path) {
-  return std::make_shared<relay_reply>(std::move(client), std::move(path));
+                                             std::string path, error_shape errors) {
+  return std::make_shared<relay_reply>(std::move(client), std::move(path), errors);
 }
 
 } // namespace troupe

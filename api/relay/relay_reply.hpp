@@ -10,6 +10,6 @@ api_action relay(api_call& call, const json_fields& body, const served_model& mo
 
 /// The sink that passes an engine's response on to the client of the route `path`.
 std::shared_ptr<relay_sink> make_relay_reply(std::shared_ptr<net::http_exchange> client,
-                                             std::string path);
+                                             std::string path, error_shape errors);
 
 } // namespace troupe

@@ -272,6 +272,8 @@ def test_strangers_cost_little_and_are_dropped(start_node, key):
         for opening in [b"tro", b"troupe?K", b"troupe?K\x16\3\1"]:
             strangers.append(stack.enter_context(connect(port)))
             strangers[-1].sendall(opening)
+        for stranger in strangers:
+            stranger.settimeout(15)  # The limit is 4 s, and a busy machine may be late.
         assert {read_to_end(stranger) for stranger in strangers} == {b"", b"troupe!K"}
     # Sanitizers hold freed memory back, so the bound is loose; a thread that spun would take 4 s.
     assert memory_mib(seed) - memory < 8

@@ -58,7 +58,7 @@ struct desk {
   explicit desk(const admission_settings& settings = {}, std::string body = R"({"stream":true})")
       : policy("served", {1, 1}, settings) {
     policy.relay({1, "/v1/chat/completions", std::move(body),
-                  make_relay_reply(client, "/v1/chat/completions")},
+                  make_relay_reply(client, "/v1/chat/completions", openai_error)},
                  now);
     collect();
   }
@@ -312,8 +312,9 @@ TEST_CASE("the latency limit spares a reply whose first token cannot be seen") {
 TEST_CASE("the queue is bounded, and leases outlive neither their requests nor a balancer") {
   desk front({.max_queue = 1});
   const auto late = std::make_shared<recorded_client>();
-  front.policy.relay({2, "/v1/embeddings", "{}", make_relay_reply(late, "/v1/embeddings")},
-                     front.now);
+  front.policy.relay(
+      {2, "/v1/embeddings", "{}", make_relay_reply(late, "/v1/embeddings", openai_error)},
+      front.now);
   CHECK(late->response.status == 429);
   front.policy.lose_balancer();
   CHECK(front.policy.take_decisions().leases.requests.at(0).lease == front.asked.lease);
