@@ -158,6 +158,7 @@ route_choice& balance_policy::routes() {
   if (routes_)
     return *routes_;
   std::vector<member*> generators;
+  generators.reserve(members_.size());
   for (auto& [instance, known] : members_)
     generators.push_back(&known);
   return routes_.emplace(std::move(generators), service_.layers.end, service_.head_layers);

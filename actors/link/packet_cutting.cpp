@@ -99,10 +99,14 @@ std::vector<instance_traffic> cut_for_wire(instance_traffic packet) {
     const std::size_t width = rows.activations.values.size() / total;
     const std::size_t most =
         std::max<std::size_t>(bulk_frame_bytes / (width * sizeof(float) + 1), 1);
+    if (total <= most) {
+      cut.with_room_for(total * width * sizeof(float)).rows.push_back(std::move(rows));
+      continue;
+    }
     for (std::size_t first = 0; first < total; first += most) {
       const std::size_t count = std::min(most, total - first);
       cut.with_room_for(count * width * sizeof(float))
-          .rows.push_back(count == total ? std::move(rows) : slice(rows, first, count, width));
+          .rows.push_back(slice(rows, first, count, width));
     }
   }
   cut.append(packet, &instance_traffic::drawn);
