@@ -9,6 +9,7 @@
 #include <caf/io/typed_broker.hpp>
 #include <caf/send.hpp>
 
+#include <caf/io/scribe.hpp>
 #include <fcntl.h>
 #include <sys/socket.h>
 
@@ -144,7 +145,12 @@ private:
     if (closing.empty())
       return;
     ids_.erase(closing.mapped().scribe);
-    self_->close(closing.mapped().scribe);
+    // CAF 0.17 leaks a scribe that is opened and closed in one turn of its event loop, descriptor
+    // and all, so this one is closed in the next.
+    if (const caf::io::scribe_ptr scribe = self_->take(closing.mapped().scribe)) {
+      scribe->set_parent(nullptr);
+      self_->backend().post([scribe] { scribe->graceful_shutdown(); });
+    }
     network_.retire(std::move(closing.mapped().socket));
   }
 
