@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/deployment.hpp"
 #include "messages/leases.hpp"
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
@@ -7,11 +8,11 @@
 #include "messages/steps.hpp"
 #include "messages/totals.hpp"
 #include "messages/traffic.hpp"
-
-#include "messages/deployment.hpp"
 #include "net/http_pump.hpp"
+
 #include <caf/allowed_unsafe_message_type.hpp>
 #include <caf/typed_actor.hpp>
+
 #include <future>
 
 /// The typed interface of every actor, and the messages that only make sense beside them.

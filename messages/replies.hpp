@@ -4,9 +4,9 @@
 #include "messages/batches.hpp"
 #include "messages/reply_markup.hpp"
 #include "messages/tokens.hpp"
-
 #include "messages/totals.hpp"
 #include "net/server/http_exchange.hpp"
+
 #include <memory>
 #include <optional>
 #include <span>

@@ -3,9 +3,9 @@
 #include "base/units.hpp"
 #include "messages/batches.hpp"
 #include "messages/kinds.hpp"
+#include "messages/step_cost.hpp"
 #include "messages/tokens.hpp"
 
-#include "messages/step_cost.hpp"
 #include <memory>
 #include <span>
 #include <string>

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "messages/deployment.hpp"
-
 #include "messages/replies.hpp"
+
 #include <future>
 #include <stop_token>
 

@@ -2,6 +2,7 @@
 
 #include "messages/deployment.hpp"
 #include "messages/membership.hpp"
+
 #include <utility>
 
 namespace troupe {

@@ -3,11 +3,11 @@
 #include "base/utf8.hpp"
 #include "text/model_card.hpp"
 
+#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <boost/json/serialize.hpp>
 
 namespace troupe {
 namespace {

@@ -6,10 +6,10 @@
 
 #include <caf/actor_system_config.hpp>
 #include <caf/io/middleman.hpp>
+#include <caf/io/scribe.hpp>
 #include <caf/io/typed_broker.hpp>
 #include <caf/send.hpp>
 
-#include <caf/io/scribe.hpp>
 #include <fcntl.h>
 #include <sys/socket.h>
 

@@ -1,3 +1,4 @@
+#include "messages/membership.hpp"
 #include "runtime/etcd/etcd_directory.hpp"
 #include "tests/net/mock_server.hpp"
 #include "tests/runtime/etcd/etcd_server.hpp"
@@ -6,7 +7,6 @@
 #include <spdlog/sinks/ringbuffer_sink.h>
 #include <spdlog/spdlog.h>
 
-#include "messages/membership.hpp"
 #include <atomic>
 
 namespace troupe::test {
