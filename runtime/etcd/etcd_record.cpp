@@ -8,7 +8,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 namespace troupe::net {
@@ -16,8 +15,19 @@ namespace {
 
 namespace json = boost::json;
 
-/// The names of `instance_state`, in its order.
-constexpr std::array<std::string_view, 4> state_names{"online", "draining", "failing", "joining"};
+std::string_view name_of(instance_state state) {
+  switch (state) {
+  case instance_state::online:
+    return "online";
+  case instance_state::draining:
+    return "draining";
+  case instance_state::joining:
+    return "joining";
+  case instance_state::failing:
+    break;
+  }
+  return "failing";
+}
 
 } // namespace
 
@@ -40,7 +50,7 @@ std::string value_of(const instance_record& record, const std::string& endpoint)
       {"device", record.device},
       {"layers", json::array{record.layers.begin, record.layers.end}},
       {"fingerprint", record.fingerprint},
-      {"state", state_names.at(static_cast<std::size_t>(record.state))}}));
+      {"state", name_of(record.state)}}));
 }
 
 std::string quote(std::string_view text) {

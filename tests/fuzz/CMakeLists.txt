@@ -18,10 +18,12 @@ troupe_library(fuzz_support json_mutator.cpp target.cpp ../support/scratch_folde
 set_source_files_properties(../support/scratch_folder.cpp PROPERTIES
   COMPILE_DEFINITIONS TROUPE_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
 
+# Each fuzzer links only the folder of its parser, so that one alone builds quickly.
+set(folders text runtime actors model text text simulator)
 add_custom_target(fuzzers)
-foreach(name IN LISTS names)
+foreach(name folder IN ZIP_LISTS names folders)
   add_executable(fuzz_${name} entry.cpp ${name}_target.cpp)
-  target_link_libraries(fuzz_${name} PRIVATE troupe_fuzz_support troupe_runtime -fsanitize=fuzzer)
+  target_link_libraries(fuzz_${name} PRIVATE troupe_fuzz_support troupe_${folder} -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
   target_compile_definitions(fuzz_${name} PRIVATE TROUPE_FUZZ_TARGET=${name}_target)
 endforeach()
