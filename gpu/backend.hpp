@@ -41,19 +41,18 @@ public:
   /// Bytes that could be allocated now.
   [[nodiscard]] virtual std::uint64_t free_memory() const = 0;
   /// Bytes that one weight of a matrix of this type takes here.
-  [[nodiscard]] virtual double weight_bytes(element_type type,
-                                            weight_form form = weight_form::stored) const = 0;
+  [[nodiscard]] virtual double weight_bytes(tensor_type type) const = 0;
   [[nodiscard]] virtual std::uint64_t page_bytes(const kv_shape& shape) const = 0;
   /// Names the element type and layout of a page. Pages move only between equal forms and shapes.
   [[nodiscard]] virtual std::string page_form() const = 0;
   /// Whether keys, values and the inputs of products are rounded to bf16.
   [[nodiscard]] virtual bool rounds_to_bf16() const { return false; }
 
-  /// Joins the rows of `parts`, which have equal columns, into one matrix.
-  virtual std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
-                                              weight_form form = weight_form::stored) = 0;
-  virtual std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
-                                                    weight_form form = weight_form::stored) = 0;
+  /// Joins the rows of `parts`, which have equal columns and any types, into one matrix. Blocks
+  /// keep their values exactly, and a product with them may round its input to 8 bits.
+  virtual std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) = 0;
+  virtual std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                                    const host_tensor& up) = 0;
   virtual std::unique_ptr<parameter> load_parameter(std::span<const float> values) = 0;
   virtual std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
                                                   buffer_use use) = 0;

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
-#include <vector>
 
 namespace troupe::gpu {
 
@@ -28,24 +27,17 @@ inline float f16_to_float(std::uint16_t bits) {
   return (bits & 0x8000) != 0 ? -value : value;
 }
 
-/// The value at `index`, counted along the rows.
+/// The value at `index` in a tensor of floats, counted along the rows.
 inline float element_at(const host_tensor& tensor, std::size_t index) {
   const std::byte* address = tensor.data + index * element_bytes(tensor.type);
-  if (tensor.type == element_type::f32) {
+  if (tensor.type == tensor_type::f32) {
     float value = 0;
     std::memcpy(&value, address, sizeof value);
     return value;
   }
   std::uint16_t bits = 0;
   std::memcpy(&bits, address, sizeof bits);
-  return tensor.type == element_type::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
-}
-
-inline std::vector<float> to_floats(const host_tensor& tensor) {
-  std::vector<float> values(tensor.rows * tensor.columns);
-  for (std::size_t index = 0; index < values.size(); ++index)
-    values[index] = element_at(tensor, index);
-  return values;
+  return tensor.type == tensor_type::bf16 ? bf16_to_float(bits) : f16_to_float(bits);
 }
 
 } // namespace troupe::gpu

@@ -1,8 +1,9 @@
 #include "gpu/self_test.hpp"
 
 #include "base/errors.hpp"
-#include "gpu/elements.hpp"
+#include "gpu/random_weights.hpp"
 #include "gpu/reference/reference_backend.hpp"
+#include "gpu/tensor_formats.hpp"
 
 #include <fmt/core.h>
 
@@ -50,18 +51,22 @@ private:
     return values;
   }
 
-  host_tensor random_tensor(std::size_t rows, std::size_t columns) {
-    auto& bytes = tensors_.emplace_back();
-    for (const float value : random_values(rows * columns, -0.5F, 0.5F)) {
-      auto bits = std::bit_cast<std::uint32_t>(value);
-      if (sizes_.type == element_type::bf16)
-        bits = float_to_bf16(value);
-      else if (sizes_.type == element_type::f16) // Random sign and digits, exponent -5 to -2.
-        bits = (bits & 0x83FF) | ((10 + (bits >> 10 & 3)) << 10);
-      for (std::size_t i = 0; i < element_bytes(sizes_.type); ++i)
-        bytes.push_back(static_cast<std::byte>(bits >> (8 * i)));
-    }
-    return {sizes_.type, rows, columns, bytes.data()};
+  [[nodiscard]] tensor_type other_type() const { return sizes_.other_type.value_or(sizes_.type); }
+
+  [[nodiscard]] std::size_t matrix_columns() const {
+    const auto unit = [](tensor_type type) {
+      return type == tensor_type::int8 ? 1 : format_of(type).block;
+    };
+    const std::size_t block = std::max(unit(sizes_.type), unit(other_type()));
+    return (sizes_.inputs + block - 1) / block * block;
+  }
+
+  host_tensor random_tensor(tensor_type type, std::size_t rows) {
+    const bool as_int8 = type == tensor_type::int8;
+    const tensor_type stored = as_int8 ? static_cast<tensor_type>(random_() % 3) : type;
+    const auto& bytes =
+        tensors_.emplace_back(random_weights(stored, rows * matrix_columns(), 0.5F, random_));
+    return {stored, rows, matrix_columns(), bytes.data(), as_int8};
   }
 
   template <class Resource>
@@ -99,27 +104,26 @@ private:
   }
 
   void run_lookups() {
-    const std::size_t width = sizes_.inputs;
+    const std::size_t width = matrix_columns();
     std::vector<std::int32_t> indices(rows_);
     buffer* out = make_buffer(width);
-    const std::vector table{random_tensor(sizes_.outputs, width)};
+    const std::vector table{random_tensor(sizes_.type, sizes_.outputs)};
     std::ranges::generate(indices, [&] { return random_() % sizes_.outputs; });
-    run_alone("embed", embed{keep(device_.load_matrix(table, sizes_.form)), out}, *out, width,
-              indices);
+    run_alone("embed", embed{keep(device_.load_matrix(table)), out}, *out, width, indices);
     std::ranges::generate(indices, [&] { return random_() % rows_; });
     run_alone("gather_rows", gather_rows{random_buffer(width), out}, *out, width, indices);
   }
 
   void run_products() {
-    const std::size_t inputs = sizes_.inputs;
+    const std::size_t inputs = matrix_columns();
     const std::size_t outputs = sizes_.outputs;
     buffer* normed = make_buffer(inputs, buffer_use::product_input);
     run_alone("rms_norm",
               rms_norm{random_buffer(inputs), random_parameter(inputs, 0.5F, 1.5F), 0.05F, normed},
               *normed, inputs);
 
-    const std::vector parts{random_tensor(outputs, inputs), random_tensor(3, inputs)};
-    const matrix* weights = keep(device_.load_matrix(parts, sizes_.form));
+    const std::vector parts{random_tensor(sizes_.type, outputs), random_tensor(other_type(), 3)};
+    const matrix* weights = keep(device_.load_matrix(parts));
     const parameter* bias = random_parameter(outputs + 3, -2, 2);
     buffer* out = random_buffer(outputs + 3);
     for (const bool accumulate : {true, false})
@@ -127,7 +131,7 @@ private:
         run_alone("linear", linear{normed, weights, added, accumulate, out}, *out, outputs + 3);
 
     const matrix* gated =
-        keep(device_.load_gated_matrix(parts[0], random_tensor(outputs, inputs), sizes_.form));
+        keep(device_.load_gated_matrix(parts[0], random_tensor(other_type(), outputs)));
     buffer* activated = make_buffer(outputs, buffer_use::product_input);
     run_alone("gated_linear", gated_linear{normed, gated, activated}, *activated, outputs);
   }
@@ -312,7 +316,7 @@ void self_test(backend& device) {
   compare_operations(device, {.query_heads = 2, .head_size = 32, .sequences = {{0, 5}, {1, 17}}});
   for (const std::uint32_t rows : {1, 33}) // A GPU has a kernel for few rows, and one for many.
     compare_operations(device,
-                       {.form = weight_form::int8, .head_size = 8, .sequences = {{0, rows}}});
+                       {.type = tensor_type::int8, .head_size = 8, .sequences = {{0, rows}}});
   compare_sampling(device, 1001, 1);
 }
 

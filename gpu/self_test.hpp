@@ -2,12 +2,16 @@
 
 #include "gpu/backend.hpp"
 
+#include <optional>
+
 namespace troupe::gpu {
 
 /// The sizes of a comparison with the reference. The defaults are odd on purpose.
 struct comparison {
-  element_type type = element_type::bf16;
-  weight_form form = weight_form::stored;
+  tensor_type type = tensor_type::bf16;
+  /// The type of the second part of each joined matrix, if it is not `type`.
+  std::optional<tensor_type> other_type;
+  /// The columns of each matrix, which are rounded up to whole blocks of any type but `int8`.
   std::uint32_t inputs = 72;
   std::uint32_t outputs = 83;
   std::uint32_t query_heads = 6;

@@ -5,18 +5,51 @@
 
 namespace troupe::gpu {
 
-enum class element_type : std::uint8_t { bf16, f16, f32 };
+/// How a tensor's values are stored. After the floats come the types that keep weights in blocks,
+/// which tensor_formats.hpp describes. All but `int8` have the names and layouts of GGUF.
+enum class tensor_type : std::uint8_t {
+  bf16,
+  f16,
+  f32,
+  int8,
+  q4_0,
+  q4_1,
+  q5_0,
+  q5_1,
+  q8_0,
+  q2_k,
+  q3_k,
+  q4_k,
+  q5_k,
+  q6_k,
+  iq4_nl,
+  iq4_xs,
+  iq3_s,
+  mxfp4,
+};
 
-constexpr std::size_t element_bytes(element_type type) {
-  return type == element_type::f32 ? 4 : 2;
+constexpr bool is_float(tensor_type type) {
+  return type <= tensor_type::f32;
 }
 
-/// Row-major values in host memory, at any alignment. A vector is one row.
+/// The size of one value of a type of floats.
+constexpr std::size_t element_bytes(tensor_type type) {
+  return type == tensor_type::f32 ? 4 : 2;
+}
+
+/// Row-major values in host memory, at any alignment. A vector is one row. A row of a type with
+/// blocks is a whole number of them.
 struct host_tensor {
-  element_type type = element_type::f32;
+  /// The type of `data`, which is never `int8`.
+  tensor_type type = tensor_type::f32;
   std::size_t rows = 0;
   std::size_t columns = 0;
   const std::byte* data = nullptr;
+  /// Whether these floats are rounded to int8 as they are read.
+  bool as_int8 = false;
+
+  /// The type that a device is to hold.
+  [[nodiscard]] tensor_type held_type() const { return as_int8 ? tensor_type::int8 : type; }
 };
 
 /// Memory on a device. Its layout is the business of the back end that made it, which must
@@ -28,16 +61,6 @@ public:
   resource& operator=(const resource&) = delete;
   virtual ~resource() = default;
 };
-
-enum class weight_form : std::uint8_t {
-  /// The weights are as near to the checkpoint's type as the device has.
-  stored,
-  /// The weights are rounded as in quantization.hpp. A product may round its input to 8 bits too.
-  int8,
-};
-
-/// The int8 weights that share a scale.
-inline constexpr std::size_t int8_group = 32;
 
 /// The weights of a product, or a table of embeddings: a row of `inputs` values for each output.
 class matrix : public resource {};

@@ -38,11 +38,6 @@ const device_defaults& defaults_of(const gpu::backend& device) {
   return device.name() == "cpu" ? cpu_defaults : gpu_defaults;
 }
 
-gpu::weight_form form_of(const engine_settings& settings) {
-  return settings.quantize == quantization::int8 ? gpu::weight_form::int8
-                                                 : gpu::weight_form::stored;
-}
-
 void check_max_memory(const engine_request& request, std::uint64_t weight_bytes) {
   const engine_settings& settings = request.settings;
   const std::uint64_t pool_bytes = request.model.encoder ? 0 : settings.kv_memory.value_or(0);
@@ -71,7 +66,7 @@ decoder load_decoder(gpu::backend& device, const engine_request& request,
   if (settings.max_memory) // Before any download, and below with what it turned out to be.
     check_max_memory(request, expected_weight_bytes(device, request, layers));
   decoder_weights weights =
-      load_decoder_weights(device, config, *request.model.weights, layers, stop, form_of(settings));
+      load_decoder_weights(device, config, *request.model.weights, layers, stop, settings.quantize);
   check_max_memory(request, weights.bytes);
   spdlog::info(
       "{}: loaded {} of weights on {} ({}){}", request.service, format_size(weights.bytes),
@@ -159,7 +154,7 @@ std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& 
   const model_files& model = request.model;
   return measure_decoder_weights(device, model.config,
                                  model.outline ? *model.outline : *model.weights, layers,
-                                 form_of(request.settings));
+                                 request.settings.quantize);
 }
 
 double default_kv_share(const gpu::backend& device) {

@@ -15,7 +15,7 @@ double encoder_weight_bytes(const gpu::backend& device, const encoder_config& co
   const double width = config.width;
   const double layer = width * (4 * width + 2.0 * config.feed_forward_width);
   return (width * config.vocabulary + layer * config.layers) *
-         device.weight_bytes(gpu::element_type::f32);
+         device.weight_bytes(gpu::tensor_type::f32);
 }
 
 /// What `others` leave of the device's memory for `request`; at least a byte.

@@ -62,11 +62,11 @@ shard_index read_shard_index(model_source& source) {
   return index;
 }
 
-gpu::element_type declared_type(const json_fields& config_file) {
+gpu::tensor_type declared_type(const json_fields& config_file) {
   const std::string name = config_file.text("dtype", config_file.text("torch_dtype", ""));
-  return name == "float32"   ? gpu::element_type::f32
-         : name == "float16" ? gpu::element_type::f16
-                             : gpu::element_type::bf16;
+  return name == "float32"   ? gpu::tensor_type::f32
+         : name == "float16" ? gpu::tensor_type::f16
+                             : gpu::tensor_type::bf16;
 }
 
 /// How many layers the output head is worth, by their weights, which a step's time mostly follows.

@@ -1,11 +1,12 @@
 #include "model/weight_loader.hpp"
 
 #include "base/units.hpp"
-#include "gpu/elements.hpp"
+#include "gpu/weight_blocks.hpp"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace troupe {
 
@@ -23,12 +24,15 @@ std::vector<held_tensor> weight_loader::take(const std::vector<tensor_spec>& spe
     throw std::runtime_error("loading was stopped");
   std::vector<held_tensor> tensors;
   for (const tensor_spec& spec : specs) {
+    const gpu::tensor_type type = source_.type_of(spec);
+    // Weights that come in blocks have been rounded once already.
+    const bool as_int8 = !as_floats && quantize_ == quantization::int8 && is_float(type);
     if (loading_) {
-      tensors.push_back(source_.read(spec));
+      tensors.emplace_back(source_.read(spec)).view.as_int8 = as_int8;
       continue;
     }
-    const gpu::element_type type = source_.type_of(spec);
-    const double each = as_floats ? sizeof(float) : device_.weight_bytes(type, form_);
+    const double each =
+        as_floats ? sizeof(float) : device_.weight_bytes(as_int8 ? gpu::tensor_type::int8 : type);
     bytes_ += std::floor(each * static_cast<double>(spec.rows() * spec.shape.back()));
     used_.insert(spec.name);
   }
@@ -39,13 +43,13 @@ std::unique_ptr<gpu::matrix> weight_loader::matrix(const std::vector<tensor_spec
   const auto tensors = take(specs, false);
   std::vector<gpu::host_tensor> parts(tensors.size());
   std::ranges::transform(tensors, parts.begin(), &held_tensor::view);
-  return loading_ ? device_.load_matrix(parts, form_) : nullptr;
+  return loading_ ? device_.load_matrix(parts) : nullptr;
 }
 
 std::unique_ptr<gpu::matrix> weight_loader::gated_matrix(const tensor_spec& gate,
                                                          const tensor_spec& up) {
   const auto tensors = take({gate, up}, false);
-  return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view, form_) : nullptr;
+  return loading_ ? device_.load_gated_matrix(tensors[0].view, tensors[1].view) : nullptr;
 }
 
 std::vector<float> weight_loader::floats(const std::vector<tensor_spec>& specs) {

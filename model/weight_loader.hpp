@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/configuration.hpp"
 #include "gpu/backend.hpp"
 #include "model/formats/checkpoint.hpp"
 
@@ -13,9 +14,9 @@ namespace troupe {
 /// load.
 class weight_loader {
 public:
-  weight_loader(gpu::backend& device, const checkpoint& source, gpu::weight_form form,
+  weight_loader(gpu::backend& device, const checkpoint& source, quantization quantize,
                 std::stop_token stop)
-      : device_(device), source_(source), form_(form), stop_(std::move(stop)),
+      : device_(device), source_(source), quantize_(quantize), stop_(std::move(stop)),
         stored_(source.names()) {}
 
   [[nodiscard]] bool is_stored(const std::string& name) const;
@@ -37,7 +38,7 @@ private:
 
   gpu::backend& device_;
   const checkpoint& source_;
-  gpu::weight_form form_;
+  quantization quantize_;
   std::stop_token stop_;
   std::vector<std::string> stored_;
   std::set<std::string> used_;

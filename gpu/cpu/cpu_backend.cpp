@@ -5,7 +5,7 @@
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/kernels.hpp"
 #include "gpu/cpu/packing.hpp"
-#include "gpu/quantization.hpp"
+#include "gpu/tensor_formats.hpp"
 
 #include <fmt/core.h>
 
@@ -32,8 +32,8 @@ public:
 
   [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
 
-  [[nodiscard]] double weight_bytes(element_type type, weight_form form) const override {
-    return form == weight_form::int8 ? int8_weight_bytes : static_cast<double>(element_bytes(type));
+  [[nodiscard]] double weight_bytes(tensor_type type) const override {
+    return static_cast<double>(format_of(type).block_bytes) / format_of(type).block;
   }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
@@ -46,14 +46,15 @@ public:
 
   [[nodiscard]] bool rounds_to_bf16() const override { return pairs_bf16_; }
 
-  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
-                                      weight_form form) override {
-    return pack_matrix(parts, pairing::stacked, form, pairs_bf16_, arena_, team_);
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
+    return pack_matrix(parts, pairing::stacked, weight_form{parts.front().as_int8}, pairs_bf16_,
+                       arena_, team_);
   }
 
-  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
-                                            weight_form form) override {
-    return pack_matrix(std::array{gate, up}, pairing::gated, form, pairs_bf16_, arena_, team_);
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                            const host_tensor& up) override {
+    return pack_matrix(std::array{gate, up}, pairing::gated, weight_form{gate.as_int8}, pairs_bf16_,
+                       arena_, team_);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {

@@ -13,7 +13,7 @@ namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
 
 /// `Type` is as wide as what a lane takes from the weights at each step.
-template <element_type Type, auto AddProduct = add_product>
+template <tensor_type Type, auto AddProduct = add_product>
 struct tiles {
   static constexpr std::size_t input_bytes = 2 * lanes * element_bytes(Type);
 
@@ -87,15 +87,15 @@ struct tiles {
 const tile_set* float_tiles(const packed_matrix& weights) {
 #if TROUPE_AVX512
   static constexpr tile_set paired =
-      list_tiles<tiles<element_type::f32, add_pair_products>, sum_registers>();
+      list_tiles<tiles<tensor_type::f32, add_pair_products>, sum_registers>();
   if (weights.paired)
     return &paired;
 #endif
-  const element_type type = weights.type;
-  static constexpr tile_set bf16 = list_tiles<tiles<element_type::bf16>, sum_registers>();
-  static constexpr tile_set f16 = list_tiles<tiles<element_type::f16>, sum_registers>();
-  static constexpr tile_set f32 = list_tiles<tiles<element_type::f32>, sum_registers>();
-  return type == element_type::bf16 ? &bf16 : type == element_type::f16 ? &f16 : &f32;
+  const tensor_type type = weights.type;
+  static constexpr tile_set bf16 = list_tiles<tiles<tensor_type::bf16>, sum_registers>();
+  static constexpr tile_set f16 = list_tiles<tiles<tensor_type::f16>, sum_registers>();
+  static constexpr tile_set f32 = list_tiles<tiles<tensor_type::f32>, sum_registers>();
+  return type == tensor_type::bf16 ? &bf16 : type == tensor_type::f16 ? &f16 : &f32;
 }
 
 bool has_fast_bf16() {

@@ -163,7 +163,7 @@ struct tiles {
         if constexpr (Streaming)
           fetch_stream(from);
         vector scales[2];
-        load_weights<element_type::bf16>(from, scales[0], scales[1]);
+        load_weights<tensor_type::bf16>(from, scales[0], scales[1]);
 #pragma GCC unroll 16
         for (std::size_t i = 0; i < 2 * Rows; ++i) {
           vector& total = totals[p * Rows + i / 2][i % 2];

@@ -1,14 +1,15 @@
 #include "gpu/cpu/packing.hpp"
 
 #include "gpu/cpu/kernels.hpp"
-#include "gpu/quantization.hpp"
+#include "gpu/elements.hpp"
+#include "gpu/weight_blocks.hpp"
 
 namespace troupe::gpu::cpu {
 namespace {
 
 /// Where, among a panel's `2 * lanes` values for one input, its output number `output` lies.
-std::size_t index_in_panel(element_type type, std::size_t lanes, std::size_t output) {
-  const std::size_t run = type == element_type::bf16 ? std::min<std::size_t>(lanes, 4) : lanes;
+std::size_t index_in_panel(tensor_type type, std::size_t lanes, std::size_t output) {
+  const std::size_t run = type == tensor_type::bf16 ? std::min<std::size_t>(lanes, 4) : lanes;
   const std::size_t lane = output % lanes;
   return (lane / run * 2 + output / lanes) * run + lane % run;
 }
@@ -17,7 +18,7 @@ std::size_t index_in_panel(element_type type, std::size_t lanes, std::size_t out
 struct int8_offsets {
   int8_offsets(std::size_t lanes, std::size_t output)
       : first(4 * output), step(8 * lanes),
-        scale(2 * lanes * int8_group + 2 * index_in_panel(element_type::bf16, lanes, output)) {}
+        scale(2 * lanes * int8_group + 2 * index_in_panel(tensor_type::bf16, lanes, output)) {}
 
   [[nodiscard]] std::size_t value(std::size_t input) const {
     return first + input / 4 * step + input % 4;
@@ -32,15 +33,15 @@ void pack_int8_row(const host_tensor& part, std::size_t row, const packed_matrix
                    std::size_t panel, std::size_t output) {
   const int8_offsets offsets(weights.lanes, output);
   for (std::size_t index = 0; index < weights.groups(); ++index) {
-    const weight_group group = quantize_group(part, row, index);
+    weight_block group;
+    read_block(part, row, index, group);
     std::byte* to = weights.panel(panel) + index * weights.group_bytes();
     for (std::size_t input = 0; input < int8_group; input += 4) {
       std::uint32_t four = 0;
-      std::memcpy(&four, &group.values[input], sizeof four);
-      four ^= 0x80808080;
+      std::memcpy(&four, &group.codes[input], sizeof four);
       std::memcpy(to + offsets.value(input), &four, sizeof four);
     }
-    std::memcpy(to + offsets.scale, &group.scale, sizeof group.scale);
+    std::memcpy(to + offsets.scale, &group.factor, sizeof group.factor);
   }
 }
 
@@ -50,7 +51,7 @@ void unpack_int8_row(const packed_matrix& weights, std::size_t panel, std::size_
   for (std::size_t i = 0; i < weights.inputs; ++i) {
     const std::byte* group = weights.panel(panel) + i / int8_group * weights.group_bytes();
     out[i] = static_cast<float>(std::to_integer<int>(group[offsets.value(i % int8_group)]) - 128) *
-             element_at({element_type::bf16, 1, 1, group + offsets.scale}, 0);
+             element_at({tensor_type::bf16, 1, 1, group + offsets.scale}, 0);
   }
 }
 
@@ -73,7 +74,7 @@ void pack_row(const host_tensor& part, std::size_t row, const packed_matrix& wei
   }
   std::byte* to = weights.panel(panel) +
                   index_in_panel(weights.type, weights.lanes, output) * element_bytes(weights.type);
-  if (weights.type == element_type::f32) {
+  if (weights.type == tensor_type::f32) {
     const std::vector<float> wide = to_floats({part.type, 1, part.columns, from});
     spread<4>(std::as_bytes(std::span(wide)).data(), part.columns, to, stride);
   } else {
@@ -95,9 +96,9 @@ std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, p
   for (const host_tensor& part : parts) {
     rows += part.rows;
     if (part.type != parts.front().type)
-      packed->type = element_type::f32;
+      packed->type = tensor_type::f32;
   }
-  packed->paired = pair_bf16 && form == weight_form::stored && packed->type == element_type::bf16;
+  packed->paired = pair_bf16 && form == weight_form::stored && packed->type == tensor_type::bf16;
   const std::size_t lanes = packed->lanes;
   packed->panels = divide_up(rows, 2 * lanes);
   packed->data = arena.allocate(packed->panels * packed->panel_bytes());

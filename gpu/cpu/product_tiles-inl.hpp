@@ -13,9 +13,9 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 
 /// A panel's two vectors for one input.
-template <element_type Type>
+template <tensor_type Type>
 HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& second) {
-  if constexpr (Type == element_type::bf16) {
+  if constexpr (Type == tensor_type::bf16) {
 #if HWY_TARGET == HWY_SCALAR
     const hn::Rebind<hwy::bfloat16_t, floats> halves;
     first = hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::bfloat16_t*>(from)));
@@ -27,7 +27,7 @@ HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& secon
     first = hn::BitCast(tag, hn::InterleaveLower(halves, hn::Zero(halves), both));
     second = hn::BitCast(tag, hn::InterleaveUpper(halves, hn::Zero(halves), both));
 #endif
-  } else if constexpr (Type == element_type::f16) {
+  } else if constexpr (Type == tensor_type::f16) {
     first = load_f16(reinterpret_cast<const std::uint16_t*>(from));
     second = load_f16(reinterpret_cast<const std::uint16_t*>(from) + lanes);
   } else {

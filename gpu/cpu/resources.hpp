@@ -22,6 +22,9 @@ inline constexpr std::size_t cache_line = 64;
 /// last columns take the same path as its first.
 inline constexpr std::size_t row_padding = 32;
 
+enum class weight_form : bool { stored, int8 };
+inline constexpr std::size_t int8_group = 32;
+
 /// Weights in panels. For each input in turn, a panel holds two vectors of outputs. As bf16 the
 /// two alternate in runs of four values; otherwise the first precedes the second. In a gated matrix
 /// the first is of the gate and the second of the up projection.
@@ -33,7 +36,7 @@ inline constexpr std::size_t row_padding = 32;
 struct packed_matrix final : matrix {
   weight_form form = weight_form::stored;
   /// The type of stored weights.
-  element_type type = element_type::f32;
+  tensor_type type = tensor_type::f32;
   /// Whether bf16 weights lie in pairs, for products that round their inputs to bf16 too.
   bool paired = false;
   std::size_t inputs = 0;

@@ -3,7 +3,7 @@
 #include "base/units.hpp"
 #include "gpu/cuda/program.hpp"
 #include "gpu/cuda/resources.hpp"
-#include "gpu/quantization.hpp"
+#include "gpu/weight_blocks.hpp"
 
 #include <fmt/core.h>
 
@@ -46,8 +46,8 @@ public:
     return std::max(device_.free_bytes(), reserve) - reserve;
   }
 
-  [[nodiscard]] double weight_bytes(element_type, weight_form form) const override {
-    return form == weight_form::int8 ? int8_weight_bytes : sizeof(bf16);
+  [[nodiscard]] double weight_bytes(tensor_type type) const override {
+    return type == tensor_type::int8 ? 34.0 / 32 : sizeof(bf16);
   }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
@@ -58,16 +58,15 @@ public:
 
   [[nodiscard]] bool rounds_to_bf16() const override { return true; }
 
-  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
-                                      weight_form form) override {
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     device_.select();
     std::size_t rows = 0;
     for (const host_tensor& part : parts)
       rows += part.rows;
-    if (form == weight_form::int8)
+    if (parts.front().as_int8)
       return load_int8(parts, rows);
     auto result = std::make_unique<device_table<matrix>>(device_, rows, parts.front().columns,
-                                                         element_type::bf16, "weights");
+                                                         tensor_type::bf16, "weights");
     std::size_t first_row = 0;
     for (const host_tensor& part : parts) {
       send_rows(part, *result, first_row);
@@ -76,15 +75,15 @@ public:
     return result;
   }
 
-  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
-                                            weight_form form) override {
-    return load_matrix(std::array{gate, up}, form);
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                            const host_tensor& up) override {
+    return load_matrix(std::array{gate, up});
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {
     device_.select();
     auto result = std::make_unique<device_table<parameter>>(device_, 1, values.size(),
-                                                            element_type::f32, "weights");
+                                                            tensor_type::f32, "weights");
     device_.upload(result->memory.get(), values.data(), values.size_bytes());
     return result;
   }
@@ -92,7 +91,7 @@ public:
   std::unique_ptr<buffer> allocate_buffer(std::size_t rows, std::size_t columns,
                                           buffer_use use) override {
     device_.select();
-    const auto type = use == buffer_use::product_input ? element_type::bf16 : element_type::f32;
+    const auto type = use == buffer_use::product_input ? tensor_type::bf16 : tensor_type::f32;
     return std::make_unique<device_table<buffer>>(device_, rows, columns, type, "activations");
   }
 
@@ -111,7 +110,7 @@ public:
   void write(buffer& to, std::size_t first_row, std::span<const float> values) override {
     device_.select();
     const table& target = table_of(&to);
-    send_rows({element_type::f32, values.size() / target.columns, target.columns,
+    send_rows({tensor_type::f32, values.size() / target.columns, target.columns,
                std::as_bytes(values).data()},
               target, first_row);
   }
@@ -122,7 +121,7 @@ public:
     const std::size_t row_bytes = source.columns * sizeof(float);
     const std::size_t rows = values.size() / source.columns;
     ensure(first_row + rows <= source.rows, "the rows that are read exist");
-    const rows_view packed{device_.scratch(), source.columns, element_type::f32};
+    const rows_view packed{device_.scratch(), source.columns, tensor_type::f32};
     const std::size_t most = device_.scratch_rows(row_bytes);
     for (std::size_t done = 0; done < rows; done += most) {
       const std::size_t count = std::min(most, rows - done);
@@ -185,7 +184,7 @@ private:
       result->widened_rows -= result->widened_rows % 8;
 
     constexpr std::size_t rows_at_once = 256;
-    std::vector<decltype(weight_group::values)> values;
+    std::vector<std::array<std::uint8_t, int8_group>> values;
     std::vector<bf16> scales;
     std::size_t sent = 0;
     for (const host_tensor& part : parts)
@@ -195,9 +194,12 @@ private:
         scales.clear();
         for (std::size_t row = first; row < first + count; ++row)
           for (std::size_t index = 0; index < result->groups; ++index) {
-            const weight_group group = quantize_group(part, row, index);
-            values.push_back(group.values);
-            scales.push_back(group.scale);
+            weight_block block;
+            read_block(part, row, index, block);
+            std::transform(block.codes.begin(), block.codes.begin() + int8_group,
+                           values.emplace_back().begin(),
+                           [](std::uint8_t code) { return code ^ 0x80; });
+            scales.push_back(block.factor);
           }
         device_.upload(result->values_from(sent), values.data(), std::span(values).size_bytes());
         device_.upload(result->scales_from(sent), scales.data(), std::span(scales).size_bytes());

@@ -92,7 +92,7 @@ device::device(int index) : index_(index), name_(fmt::format("cuda:{}", index)) 
   check(cublasSetWorkspace(cublas, product_workspace_.get(), workspace_bytes),
         "giving cuBLAS its workspace");
   // cuBLAS finishes starting in its first product, which should not be inside a capture.
-  const product_operand zeros{{scratch(), 8, element_type::bf16}, 8, 8};
+  const product_operand zeros{{scratch(), 8, tensor_type::bf16}, 8, 8};
   multiply(zeros, zeros, {reinterpret_cast<float*>(scratch() + 256), 8}, false);
   wait();
 }

@@ -48,7 +48,7 @@ __global__ void widen_kernel(widen_arguments job) {
   const std::size_t source = job.indices != nullptr ? job.indices[blockIdx.x] : blockIdx.x;
   const weight_run weights = load_run(job.from, source, column);
   const float scale = load_scale(job.from, source, column / group);
-  if (job.to.type == element_type::bf16) { // Such rows are padded to whole runs.
+  if (job.to.type == tensor_type::bf16) { // Such rows are padded to whole runs.
     const auto pair = [&](unsigned i) {
       return pack_bf16(value_at(weights, i) * scale, value_at(weights, i + 1) * scale);
     };

@@ -40,7 +40,7 @@ __device__ __forceinline__ bf16 to_bf16(float value) {
 
 __device__ __forceinline__ void store(const rows_view& rows, std::size_t row, unsigned column,
                                       float value) {
-  if (rows.type == element_type::f32)
+  if (rows.type == tensor_type::f32)
     static_cast<float*>(rows.data)[row * rows.stride + column] = value;
   else
     static_cast<bf16*>(rows.data)[row * rows.stride + column] = to_bf16(value);

@@ -8,6 +8,8 @@
 
 namespace troupe::gpu::cuda {
 
+inline constexpr std::size_t int8_group = 32;
+
 using bf16 = std::uint16_t;
 
 template <class Number>
@@ -24,7 +26,7 @@ constexpr Number round_up(Number value, Number multiple) {
 struct rows_view {
   void* data;
   std::size_t stride;
-  element_type type;
+  tensor_type type;
 };
 
 /// Rows that are known to be f32, so that inner loops do not ask.

@@ -47,8 +47,8 @@ double arithmetic_rate(device& gpu) {
   std::minstd_rand random;
   std::uniform_real_distribution<float> spread(-1, 1);
   std::ranges::generate(values, [&] { return float_to_bf16(spread(random)); });
-  const table in(gpu, side, side, element_type::bf16, "a measurement");
-  const table out(gpu, side, side, element_type::f32, "a measurement");
+  const table in(gpu, side, side, tensor_type::bf16, "a measurement");
+  const table out(gpu, side, side, tensor_type::f32, "a measurement");
   gpu.upload(in.memory.get(), values.data(), values.size() * sizeof(bf16));
   const product_operand operand{in.view(), side, side};
   return 2 * static_cast<double>(side * side * side) /

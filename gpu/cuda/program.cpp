@@ -93,7 +93,7 @@ struct operation_queuer {
   /// scratch memory has `spare_row_bytes` free for each of its rows.
   template <class Use>
   void for_operands(const table& in, std::size_t spare_row_bytes, Use use) const {
-    const bool converting = in.type != element_type::bf16;
+    const bool converting = in.type != tensor_type::bf16;
     const std::size_t stride = stride_for(in.columns);
     const std::size_t row_bytes = spare_row_bytes + (converting ? stride * sizeof(bf16) : 0);
     std::size_t most = row_bytes == 0 ? extent.rows : gpu.scratch_rows(row_bytes);
@@ -104,7 +104,7 @@ struct operation_queuer {
       const auto rows = static_cast<unsigned>(std::min(most, extent.rows - first));
       rows_view values = in.view(first);
       if (converting) {
-        values = {gpu.scratch() + rows * spare_row_bytes, stride, element_type::bf16};
+        values = {gpu.scratch() + rows * spare_row_bytes, stride, tensor_type::bf16};
         gpu.check(queue_copy(gpu.stream(), rows, {in.view(first), values, nullptr, in.columns}),
                   "rounding to bf16");
       }
@@ -126,7 +126,7 @@ struct operation_queuer {
                               small->columns, static_cast<unsigned>(small->rows), accumulate}),
           "multiplying by int8 weights");
     // With more rows, cuBLAS repays the widening.
-    const rows_view wide{small->widened, stride_for(small->columns), element_type::bf16};
+    const rows_view wide{small->widened, stride_for(small->columns), tensor_type::bf16};
     for (std::size_t first = 0; first < small->rows; first += small->widened_rows) {
       const std::size_t rows = std::min(small->widened_rows, small->rows - first);
       gpu.check(queue_widen(gpu.stream(), static_cast<unsigned>(rows),

@@ -14,7 +14,7 @@ constexpr std::size_t stride_for(std::size_t columns) {
 
 /// The memory of a matrix, a parameter or a buffer.
 struct table {
-  table(const device& owner, std::size_t height, std::size_t width, element_type held_as,
+  table(const device& owner, std::size_t height, std::size_t width, tensor_type held_as,
         const char* purpose)
       : rows(height), columns(static_cast<unsigned>(width)), type(held_as),
         memory(owner.allocate(rows * stride_for(columns) * element_bytes(type), purpose)) {}
@@ -26,13 +26,13 @@ struct table {
   }
 
   [[nodiscard]] f32_rows floats(std::size_t first_row = 0) const {
-    ensure(type == element_type::f32, "only products read a buffer of product inputs");
+    ensure(type == tensor_type::f32, "only products read a buffer of product inputs");
     return {static_cast<float*>(view(first_row).data), stride_for(columns)};
   }
 
   std::size_t rows;
   unsigned columns;
-  element_type type;
+  tensor_type type;
   device_memory memory;
 };
 

@@ -34,10 +34,10 @@ __device__ __forceinline__ void for_own_columns(unsigned columns, Fetch fetch, U
 
 __device__ __forceinline__ float load(const rows_view& rows, std::size_t row, unsigned column) {
   const std::size_t index = row * rows.stride + column;
-  if (rows.type == element_type::f32)
+  if (rows.type == tensor_type::f32)
     return static_cast<const float*>(rows.data)[index];
   const std::uint16_t bits = static_cast<const std::uint16_t*>(rows.data)[index];
-  return rows.type == element_type::bf16 ? __uint_as_float(unsigned{bits} << 16) : widen_f16(bits);
+  return rows.type == tensor_type::bf16 ? __uint_as_float(unsigned{bits} << 16) : widen_f16(bits);
 }
 
 __global__ void copy_kernel(copy_arguments job) {

@@ -1,8 +1,10 @@
 #include "gpu/reference/reference_backend.hpp"
 
-#include "gpu/quantization.hpp"
+#include "gpu/weight_blocks.hpp"
 
 #include <algorithm>
+#include <cmath>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <numeric>
@@ -281,17 +283,6 @@ token_id choose(std::span<float> logits, const draw& how) {
                                weights.begin());
 }
 
-std::vector<float> rounded_to_int8(const host_tensor& tensor) {
-  std::vector<float> values;
-  for (std::size_t row = 0; row < tensor.rows; ++row)
-    for (std::size_t first = 0; first < tensor.columns; first += int8_group) {
-      const weight_group group = quantize_group(tensor, row, first / int8_group);
-      for (std::size_t i = 0; i < std::min(int8_group, tensor.columns - first); ++i)
-        values.push_back(static_cast<float>(group.values[i]) * bf16_to_float(group.scale));
-    }
-  return values;
-}
-
 class reference_backend final : public backend {
 public:
   [[nodiscard]] std::string name() const override { return "reference"; }
@@ -299,26 +290,22 @@ public:
   [[nodiscard]] std::uint64_t free_memory() const override {
     return std::numeric_limits<std::uint64_t>::max();
   }
-  [[nodiscard]] double weight_bytes(element_type, weight_form) const override {
-    return sizeof(float);
-  }
+  [[nodiscard]] double weight_bytes(tensor_type) const override { return sizeof(float); }
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
     return 2 * sizeof(float) * page_tokens * shape.layers * shape.kv_heads * shape.head_size;
   }
   [[nodiscard]] std::string page_form() const override { return "f32 by token, layer and head"; }
 
-  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts,
-                                      weight_form form) override {
+  std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     std::vector<float> values;
     for (const host_tensor& part : parts)
-      std::ranges::copy(form == weight_form::int8 ? rounded_to_int8(part) : to_floats(part),
-                        std::back_inserter(values));
+      std::ranges::copy(to_floats(part), std::back_inserter(values));
     return std::make_unique<table<matrix>>(std::move(values), parts.front().columns);
   }
 
-  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate, const host_tensor& up,
-                                            weight_form form) override {
-    return load_matrix(std::vector{gate, up}, form);
+  std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
+                                            const host_tensor& up) override {
+    return load_matrix(std::vector{gate, up});
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {

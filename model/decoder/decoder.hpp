@@ -17,7 +17,7 @@ public:
   [[nodiscard]] const decoder_config& config() const { return config_; }
   [[nodiscard]] layer_range layers() const { return weights_.range; }
   [[nodiscard]] const gpu::batch_limits& limits() const { return limits_; }
-  [[nodiscard]] gpu::weight_form weight_form() const { return weights_.form; }
+  [[nodiscard]] quantization quantized() const { return weights_.quantize; }
   [[nodiscard]] std::uint64_t weight_bytes() const { return weights_.bytes; }
   [[nodiscard]] std::uint64_t page_bytes() const { return device_->page_bytes(cache_shape()); }
 

@@ -1,6 +1,7 @@
 #include "model/decoder/decoder_weights.hpp"
 
 #include "base/ensure.hpp"
+#include "gpu/tensor_formats.hpp"
 #include "model/weight_loader.hpp"
 
 #include <fmt/core.h>
@@ -29,7 +30,7 @@ bool stores_different_tables(const weight_loader& loader, const decoder_config& 
     return false;
   const held_tensor first = source.read({embeddings, {config.vocabulary, config.width}});
   const held_tensor second = source.read({projection, {config.vocabulary, config.width}});
-  const std::size_t bytes = first.view.rows * first.view.columns * element_bytes(first.view.type);
+  const std::size_t bytes = format_of(first.view.type).bytes(first.view.rows * first.view.columns);
   return first.view.type != second.view.type ||
          std::memcmp(first.view.data, second.view.data, bytes) != 0;
 }
@@ -94,9 +95,9 @@ decoder_weights take_all(weight_loader& loader, const decoder_config& config, la
 
 decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
                                      const checkpoint& source, layer_range range,
-                                     const std::stop_token& stop, gpu::weight_form form) {
+                                     const std::stop_token& stop, quantization quantize) {
   ensure(layer_range{0, config.layers}.contains(range), "the layers to load exist");
-  weight_loader loader(device, source, form, stop);
+  weight_loader loader(device, source, quantize, stop);
   bool tied = config.tied_embeddings;
   // The last span alone reads only the table that it uses, which may spare it a shard.
   if (tied && range.end == config.layers)
@@ -108,7 +109,7 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
     prefixes.push_back(layer_prefix(loader, index));
   loader.begin_loading(prefixes, "; see --quantize, --layers and --device");
   decoder_weights weights = take_all(loader, config, range, tied);
-  weights.form = form;
+  weights.quantize = quantize;
   weights.rotary_frequencies = device.load_parameter(config.rotary_frequencies);
   weights.bytes = loader.bytes();
   return weights;
@@ -116,8 +117,8 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
 
 std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
                                       const checkpoint& source, layer_range range,
-                                      gpu::weight_form form) {
-  weight_loader loader(device, source, form, {});
+                                      quantization quantize) {
+  weight_loader loader(device, source, quantize, {});
   take_all(loader, config, range, config.tied_embeddings);
   return loader.bytes();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "config/configuration.hpp"
 #include "gpu/backend.hpp"
 #include "messages/tokens.hpp"
 #include "model/decoder/decoder_config.hpp"
@@ -26,7 +27,7 @@ struct layer_weights {
 /// A range of a decoder's layers on a device, with the model's ends where the range reaches them.
 struct decoder_weights {
   layer_range range;
-  gpu::weight_form form = gpu::weight_form::stored;
+  quantization quantize = quantization::none;
   std::shared_ptr<gpu::matrix> embeddings;
   std::unique_ptr<gpu::parameter> rotary_frequencies;
   std::vector<layer_weights> layers;
@@ -41,11 +42,11 @@ struct decoder_weights {
 decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config& config,
                                      const checkpoint& source, layer_range range,
                                      const std::stop_token& stop = {},
-                                     gpu::weight_form form = gpu::weight_form::stored);
+                                     quantization quantize = quantization::none);
 
 /// Finds the `bytes` of a range without reading a value, so it trusts `tied_embeddings`.
 std::uint64_t measure_decoder_weights(gpu::backend& device, const decoder_config& config,
                                       const checkpoint& source, layer_range range,
-                                      gpu::weight_form form);
+                                      quantization quantize);
 
 } // namespace troupe

@@ -66,7 +66,7 @@ encoder_weights take_all(weight_loader& loader, gpu::backend& device, const enco
 
 encoder_weights load_encoder_weights(gpu::backend& device, const encoder_config& config,
                                      const checkpoint& source, const std::stop_token& stop) {
-  weight_loader loader(device, source, gpu::weight_form::stored, stop);
+  weight_loader loader(device, source, quantization::none, stop);
   // A checkpoint saved along with a task's head has a prefix.
   const std::string prefix = loader.is_stored(std::string("bert.") + word_table) ? "bert." : "";
   take_all(loader, device, config, prefix);

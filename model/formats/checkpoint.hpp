@@ -35,7 +35,7 @@ public:
   /// The tensors that are stored, in order of name.
   [[nodiscard]] virtual std::vector<std::string> names() const = 0;
   /// Returns a tensor's type. Throws, naming it, if it is absent or its shape or type is wrong.
-  [[nodiscard]] virtual gpu::element_type type_of(const tensor_spec& spec) const = 0;
+  [[nodiscard]] virtual gpu::tensor_type type_of(const tensor_spec& spec) const = 0;
   [[nodiscard]] virtual held_tensor read(const tensor_spec& spec) const = 0;
 };
 

@@ -12,8 +12,8 @@ class random_checkpoint final : public checkpoint {
 public:
   [[nodiscard]] std::vector<std::string> names() const override { return {}; }
 
-  [[nodiscard]] gpu::element_type type_of(const tensor_spec&) const override {
-    return gpu::element_type::bf16;
+  [[nodiscard]] gpu::tensor_type type_of(const tensor_spec&) const override {
+    return gpu::tensor_type::bf16;
   }
 
   [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
@@ -33,7 +33,7 @@ public:
     std::ranges::generate(strip, [&] { return gpu::float_to_bf16(between(random)); });
     for (std::size_t row = 0; row < rows; ++row)
       std::copy_n(&strip[2 * row], columns, &(*values)[row * columns]);
-    return {{gpu::element_type::bf16, rows, columns, std::as_bytes(std::span(*values)).data()},
+    return {{gpu::tensor_type::bf16, rows, columns, std::as_bytes(std::span(*values)).data()},
             values};
   }
 };

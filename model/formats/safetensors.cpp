@@ -58,7 +58,7 @@ std::string read_header(const fs::path& file, std::uint64_t size) {
 }
 
 /// Returns a tensor's size, or nothing if that overflows.
-std::optional<std::size_t> bytes_of(const std::vector<std::size_t>& shape, gpu::element_type type) {
+std::optional<std::size_t> bytes_of(const std::vector<std::size_t>& shape, gpu::tensor_type type) {
   std::size_t bytes = gpu::element_bytes(type);
   for (const std::size_t size : shape)
     if (__builtin_mul_overflow(bytes, size, &bytes))
@@ -78,14 +78,14 @@ public:
     return {all.begin(), all.end()};
   }
 
-  [[nodiscard]] gpu::element_type type_of(const tensor_spec& spec) const override {
+  [[nodiscard]] gpu::tensor_type type_of(const tensor_spec& spec) const override {
     const auto found = tensors_.find(spec.name);
     if (found == tensors_.end())
       throw std::runtime_error(fmt::format("the weights lack the tensor {}", spec.name));
     const stored_tensor& tensor = found->second;
-    static const std::map<std::string, gpu::element_type> types{{"BF16", gpu::element_type::bf16},
-                                                                {"F16", gpu::element_type::f16},
-                                                                {"F32", gpu::element_type::f32}};
+    static const std::map<std::string, gpu::tensor_type> types{{"BF16", gpu::tensor_type::bf16},
+                                                               {"F16", gpu::tensor_type::f16},
+                                                               {"F32", gpu::tensor_type::f32}};
     const auto type = types.find(tensor.type);
     if (type == types.end())
       refuse(
@@ -104,7 +104,7 @@ public:
 
   /// Maps this tensor alone, so that the file never counts as resident beside the loaded weights.
   [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
-    const gpu::element_type type = type_of(spec);
+    const gpu::tensor_type type = type_of(spec);
     const stored_tensor& tensor = tensors_.at(spec.name);
     const std::size_t lead = tensor.offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
     const std::size_t bytes = lead + tensor.bytes;

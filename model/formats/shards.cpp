@@ -33,7 +33,7 @@ public:
                    std::function<std::filesystem::path(const std::string&)> fetch)
       : indexed_checkpoint(std::move(index)), fetch_(std::move(fetch)) {}
 
-  [[nodiscard]] gpu::element_type type_of(const tensor_spec& spec) const override {
+  [[nodiscard]] gpu::tensor_type type_of(const tensor_spec& spec) const override {
     return shard_of(spec).type_of(spec);
   }
 
@@ -58,10 +58,10 @@ private:
 
 class outline final : public indexed_checkpoint {
 public:
-  outline(shard_index index, gpu::element_type type)
+  outline(shard_index index, gpu::tensor_type type)
       : indexed_checkpoint(std::move(index)), type_(type) {}
 
-  [[nodiscard]] gpu::element_type type_of(const tensor_spec& spec) const override {
+  [[nodiscard]] gpu::tensor_type type_of(const tensor_spec& spec) const override {
     std::ignore = file_of(spec);
     return type_;
   }
@@ -71,7 +71,7 @@ public:
   }
 
 private:
-  gpu::element_type type_;
+  gpu::tensor_type type_;
 };
 
 } // namespace
@@ -82,7 +82,7 @@ open_shards_on_demand(shard_index index,
   return std::make_unique<shards_on_demand>(std::move(index), std::move(fetch));
 }
 
-std::unique_ptr<checkpoint> outline_shards(shard_index index, gpu::element_type type) {
+std::unique_ptr<checkpoint> outline_shards(shard_index index, gpu::tensor_type type) {
   return std::make_unique<outline>(std::move(index), type);
 }
 

@@ -17,6 +17,6 @@ open_shards_on_demand(shard_index index,
 
 /// Stands for shards that are not here, to size them: it has their names, gives each `type`, and
 /// cannot be read.
-std::unique_ptr<checkpoint> outline_shards(shard_index index, gpu::element_type type);
+std::unique_ptr<checkpoint> outline_shards(shard_index index, gpu::tensor_type type);
 
 } // namespace troupe

@@ -32,11 +32,11 @@ inline void check_pages(gpu::backend& device, const gpu::kv_shape& shape, std::u
 
 /// What every back end must get right: odd sizes, each type of weights, and each form of attention.
 inline void check_backend(gpu::backend& device, float tolerance) {
-  using gpu::element_type;
+  using gpu::tensor_type;
   std::vector<gpu::comparison> cases{
       {},
-      {.type = element_type::f16, .inputs = 33, .outputs = 17, .head_size = 10},
-      {.type = element_type::f32, .inputs = 7, .outputs = 2, .head_size = 2, .head_norms = false},
+      {.type = tensor_type::f16, .inputs = 33, .outputs = 17, .head_size = 10},
+      {.type = tensor_type::f32, .inputs = 7, .outputs = 2, .head_size = 2, .head_norms = false},
       {.inputs = 129, .query_heads = 7, .kv_heads = 1, .head_size = 24, .window = 9},
       {.query_heads = 3, .kv_heads = 3, .head_size = 80, .window = 16, .sequences = {{31, 35}}},
       {.query_heads = 4, .kv_heads = 1, .head_size = 128, .sequences = {{70, 1}, {15, 1}}},
@@ -45,8 +45,7 @@ inline void check_backend(gpu::backend& device, float tolerance) {
   for (const std::uint32_t rows : {1, 2, 4, 5, 6, 7})
     cases.push_back({.inputs = 19, .outputs = 101, .head_size = 8, .sequences = {{3, rows}}});
   for (const std::uint32_t rows : {1, 2, 3, 5, 6, 9, 32, 33})
-    cases.push_back({.type = static_cast<element_type>(rows % 3),
-                     .form = gpu::weight_form::int8,
+    cases.push_back({.type = tensor_type::int8,
                      .inputs = rows == 9 ? 301U : 61 + rows,
                      .outputs = 38,
                      .query_heads = 2,
@@ -56,7 +55,7 @@ inline void check_backend(gpu::backend& device, float tolerance) {
     INFO("case " << index);
     cases[index].seed = index;
     // A product may round its inputs to 8 bits as well.
-    cases[index].tolerance = cases[index].form == gpu::weight_form::int8 ? 0.02F : tolerance;
+    cases[index].tolerance = !is_float(cases[index].type) ? 0.02F : tolerance;
     CHECK_NOTHROW(gpu::compare_operations(device, cases[index]));
   }
   for (const std::uint32_t vocabulary : {2, 33, 1001, 5000}) {

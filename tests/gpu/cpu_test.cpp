@@ -1,6 +1,6 @@
 #include "gpu/cpu/cpu_backend.hpp"
 #include "gpu/cpu/thread_team.hpp"
-#include "gpu/quantization.hpp"
+#include "gpu/elements.hpp"
 #include "gpu/reference/reference_backend.hpp"
 #include "tests/gpu/backend_cases.hpp"
 #include "tests/gpu/cpu_products.hpp"
@@ -62,9 +62,9 @@ TEST_CASE("a product's input is rounded to the nearest bf16 only where the devic
   }
   const auto products = GENERATE(gpu::cpu_products::f32, gpu::cpu_products::fastest);
   const auto device = gpu::make_cpu_backend(1, products);
-  const gpu::host_tensor tensor{gpu::element_type::bf16, size, size,
+  const gpu::host_tensor tensor{gpu::tensor_type::bf16, size, size,
                                 std::as_bytes(std::span(identity)).data()};
-  const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::stored);
+  const auto weights = device->load_matrix({&tensor, 1});
   const auto in = device->allocate_buffer(1, size, gpu::buffer_use::general);
   const auto out = device->allocate_buffer(1, size, gpu::buffer_use::general);
   device->write(*in, 0, values);
@@ -87,11 +87,11 @@ PRODUCTS_TEST_CASE("a gate and its product give the same bits in one program as 
   std::ranges::generate(values, [&] { return std::normal_distribution<float>(0, 0.3F)(random); });
   std::vector<std::uint16_t> bits(values.size());
   std::ranges::transform(values, bits.begin(), gpu::float_to_bf16);
-  const gpu::host_tensor tensor{gpu::element_type::bf16, size, size,
+  const gpu::host_tensor tensor{gpu::tensor_type::bf16, size, size,
                                 std::as_bytes(std::span(bits)).data()};
   const auto device = gpu::make_cpu_backend(2, products);
-  const auto gated = device->load_gated_matrix(tensor, tensor, gpu::weight_form::stored);
-  const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::stored);
+  const auto gated = device->load_gated_matrix(tensor, tensor);
+  const auto weights = device->load_matrix({&tensor, 1});
   const auto in = device->allocate_buffer(size, size, gpu::buffer_use::general);
   const auto between = device->allocate_buffer(rows, size, gpu::buffer_use::product_input);
   const auto out = device->allocate_buffer(rows, size, gpu::buffer_use::general);
@@ -167,28 +167,6 @@ TEST_CASE("discarding a group of pages empties it, and leaves its neighbours who
   CHECK(kept_in(2) == group_bytes);
 }
 
-TEST_CASE("an int8 weight is the nearest multiple of a scale that only just fits its group") {
-  std::mt19937 random(1);
-  for (const float spread : {1e-30F, 0.02F, 1e30F}) {
-    std::vector<float> row(70);
-    std::ranges::generate(row, [&] { return std::normal_distribution<float>(0, spread)(random); });
-    const gpu::host_tensor tensor{gpu::element_type::f32, 1, row.size(),
-                                  std::as_bytes(std::span(row)).data()};
-    for (std::size_t index = 0; index < 3; ++index) {
-      const gpu::weight_group group = gpu::quantize_group(tensor, 0, index);
-      const double scale = gpu::bf16_to_float(group.scale);
-      int largest = 0;
-      for (std::size_t i = 0; i < gpu::int8_group; ++i) {
-        const std::size_t column = index * gpu::int8_group + i;
-        REQUIRE(std::abs(group.values[i] - (column < row.size() ? row[column] : 0) / scale) <
-                0.501);
-        largest = std::max(largest, std::abs(group.values[i]));
-      }
-      CHECK((largest == 126 || largest == 127));
-    }
-  }
-}
-
 TEST_CASE("int8 products do not overflow on the largest values, and give zero for zeros") {
   constexpr std::size_t size = 64;
   std::vector<float> values(3 * size, 0.0F);
@@ -197,9 +175,9 @@ TEST_CASE("int8 products do not overflow on the largest values, and give zero fo
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     const auto device = gpu::make_cpu_backend(1);
-    const gpu::host_tensor tensor{gpu::element_type::f32, 3, size,
-                                  std::as_bytes(std::span(values)).data()};
-    const auto weights = device->load_matrix({&tensor, 1}, gpu::weight_form::int8);
+    const gpu::host_tensor tensor{gpu::tensor_type::f32, 3, size,
+                                  std::as_bytes(std::span(values)).data(), true};
+    const auto weights = device->load_matrix({&tensor, 1});
     const auto in = device->allocate_buffer(3, size, gpu::buffer_use::general);
     const auto out = device->allocate_buffer(3, 3, gpu::buffer_use::general);
     device->write(*in, 0, values);

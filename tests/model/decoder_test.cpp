@@ -63,7 +63,7 @@ PRODUCTS_TEST_CASE("each architecture gives the log-probabilities of transformer
 TEST_CASE("int8 weights take about half the memory, and stay near transformers", "[reference]") {
   const std::string name = GENERATE(from_range(architectures));
   const model_files files = read_folder(tiny_model(name));
-  const auto model = load_tiny(files, {.device = test_device(), .form = gpu::weight_form::int8});
+  const auto model = load_tiny(files, {.device = test_device(), .quantize = quantization::int8});
   const auto reference = read_json_file(tiny_model(name) / "reference.json");
   const auto positions = value_to<std::vector<std::uint32_t>>(reference.at("positions"));
   const auto logits = value_to<std::vector<std::vector<double>>>(reference.at("logits"));
@@ -109,13 +109,14 @@ PRODUCTS_TEST_CASE("a sequence's numbers are the same bits in any chunks, compan
   SKIP_UNLESS_CPU_HAS(products);
   const std::string name = GENERATE(from_range(architectures));
   const model_files files = read_folder(tiny_model(name));
-  const auto form = GENERATE(gpu::weight_form::stored, gpu::weight_form::int8);
+  const auto quantize = GENERATE(quantization::none, quantization::int8);
   // Long enough, for two architectures, to reach attention's second block.
   const std::uint32_t length = name == "mistral" || name == "qwen2" ? 290 : 100;
   const auto tokens = some_tokens(length);
   const auto others = some_tokens(320, 91);
   const auto alone = score_all(
-      *load_tiny(files, {.device = gpu::make_cpu_backend(1, products), .form = form}), tokens);
+      *load_tiny(files, {.device = gpu::make_cpu_backend(1, products), .quantize = quantize}),
+      tokens);
 
   for (const unsigned seed : {1, 2, 3}) {
     std::mt19937 random(seed);
@@ -123,7 +124,7 @@ PRODUCTS_TEST_CASE("a sequence's numbers are the same bits in any chunks, compan
       return std::uniform_int_distribution<std::uint32_t>(1, most)(random);
     };
     const auto model =
-        load_tiny(files, {.device = gpu::make_cpu_backend(seed, products), .form = form});
+        load_tiny(files, {.device = gpu::make_cpu_backend(seed, products), .quantize = quantize});
     std::vector<scored_token> in_company;
     for (std::uint32_t done = 0, other = 0; done < tokens.size();) {
       const std::uint32_t next = std::min(done + up_to(seed == 1 ? 1 : 23), length);

@@ -24,7 +24,7 @@ struct engine_options {
   std::optional<layer_range> layers;
   std::shared_ptr<gpu::backend> device = gpu::make_cpu_backend(1);
   std::uint32_t rows = 400;
-  gpu::weight_form form = gpu::weight_form::stored;
+  quantization quantize = quantization::none;
 };
 
 inline constexpr std::uint32_t pages_per_sequence = 20;
@@ -34,7 +34,7 @@ inline std::unique_ptr<engine> load_tiny(const model_files& model, const engine_
   const layer_range layers = how.layers.value_or(layer_range{0, model.config.layers});
   decoder loaded(
       *how.device, model.config,
-      load_decoder_weights(*how.device, model.config, *model.weights, layers, {}, how.form),
+      load_decoder_weights(*how.device, model.config, *model.weights, layers, {}, how.quantize),
       {how.rows, 4, 320});
   return make_decoder_engine(how.device, std::move(loaded), *model.card, 4 * pages_per_sequence,
                              320);

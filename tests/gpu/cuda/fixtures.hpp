@@ -95,7 +95,7 @@ public:
 
 private:
   static gpu::host_tensor tensor_of(std::span<const float> values, std::size_t columns) {
-    return {gpu::element_type::f32, values.size() / columns, columns, std::as_bytes(values).data()};
+    return {gpu::tensor_type::f32, values.size() / columns, columns, std::as_bytes(values).data()};
   }
 
   template <class Resource>

@@ -23,16 +23,17 @@ std::uint32_t shape(const char* key) {
 
 /// A feed-forward block's two products, each from given inputs, at each number of rows. 32 is the
 /// most that int8 weights are multiplied by directly.
-std::vector<std::vector<float>> products_on(backend& device, weight_form form,
+std::vector<std::vector<float>> products_on(backend& device, bool as_int8,
                                             std::span<const std::uint16_t> weights) {
   constexpr std::uint32_t most_rows = 64;
   const std::size_t width = shape("hidden_size");
   const std::size_t inner = shape("intermediate_size");
   const std::byte* values = std::as_bytes(weights).data();
-  const auto gated = device.load_gated_matrix({element_type::bf16, inner, width, values},
-                                              {element_type::bf16, inner, width, values + 2}, form);
-  const host_tensor down_values{element_type::bf16, width, inner, values};
-  const auto down = device.load_matrix({&down_values, 1}, form);
+  const auto gated =
+      device.load_gated_matrix({tensor_type::bf16, inner, width, values, as_int8},
+                               {tensor_type::bf16, inner, width, values + 2, as_int8});
+  const host_tensor down_values{tensor_type::bf16, width, inner, values, as_int8};
+  const auto down = device.load_matrix({&down_values, 1});
   const auto make = [&](std::size_t columns) {
     auto made = device.allocate_buffer(most_rows, columns, buffer_use::general);
     device.write(*made, 0, test::random_floats(most_rows * columns, 2));
@@ -61,20 +62,20 @@ std::vector<std::vector<float>> products_on(backend& device, weight_form form,
 
 // The reference would take minutes. The CPU's back end is checked against it.
 TEST_CASE("products of a model's size agree with the CPU's", "[shape]") {
-  const weight_form form = GENERATE(weight_form::stored, weight_form::int8);
+  const bool as_int8 = GENERATE(false, true);
   std::vector<std::uint16_t> weights(
       std::size_t{shape("hidden_size")} * shape("intermediate_size") + 1);
   std::ranges::transform(test::random_floats(weights.size(), 1, 0.05F), weights.begin(),
                          float_to_bf16);
-  const auto expected = products_on(*make_cpu_backend(0, cpu_products::f32), form, weights);
-  const auto actual = products_on(*make_cuda_backend(0), form, weights);
+  const auto expected = products_on(*make_cpu_backend(0, cpu_products::f32), as_int8, weights);
+  const auto actual = products_on(*make_cuda_backend(0), as_int8, weights);
   for (std::size_t product = 0; product < expected.size(); ++product) {
     const auto [lowest, highest] = std::ranges::minmax(expected[product]);
     const float allowed = 0.02F * std::max(-lowest, highest);
     std::size_t wrong = 0;
     for (std::size_t i = 0; i < expected[product].size(); ++i)
       wrong += std::abs(actual[product][i] - expected[product][i]) <= allowed ? 0 : 1;
-    CAPTURE(form, product);
+    CAPTURE(as_int8, product);
     CHECK(wrong == 0);
   }
 }
