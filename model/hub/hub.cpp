@@ -37,8 +37,8 @@ void require_recorded_absence(const fs::path& folder, const std::string& file) {
 
 class folder_source final : public model_source {
 public:
-  folder_source(const fs::path& folder, std::stop_token stop)
-      : folder_(fs::absolute(folder)), stop_(std::move(stop)) {}
+  folder_source(const fs::path& folder, std::stop_token stop, std::vector<std::string> parts = {})
+      : folder_(fs::absolute(folder)), stop_(std::move(stop)), parts_(std::move(parts)) {}
 
   /// A broken link counts, so that fetch reports it and the file is not quietly done without.
   bool has(const std::string& file) override {
@@ -53,6 +53,8 @@ public:
   }
 
   std::vector<std::string> list() override { return hub::files_under(folder_); }
+
+  std::vector<std::string> gguf_parts() override { return parts_; }
 
   fs::path fetch(const std::string& file) override {
     if (!has(file))
@@ -69,6 +71,7 @@ public:
 private:
   fs::path folder_;
   std::stop_token stop_;
+  std::vector<std::string> parts_;
 };
 
 /// Keeps from another source the names that lead out of the model's folder, and adds the names of
@@ -83,6 +86,7 @@ public:
     return call(&model_source::probe, file, then);
   }
   std::vector<std::string> list() override { return source_->list(); }
+  std::vector<std::string> gguf_parts() override { return source_->gguf_parts(); }
   fs::path fetch(const std::string& file) override { return call(&model_source::fetch, file); }
   std::string sha256(const std::string& file) override { return call(&model_source::sha256, file); }
 
@@ -122,6 +126,9 @@ std::unique_ptr<model_source> open_source(const std::string& name, const hub_set
   const fs::file_status status = fs::status(name, no_folder);
   if (fs::is_directory(status))
     return std::make_unique<folder_source>(name, stop);
+  if (fs::is_regular_file(status) && name.ends_with(".gguf"))
+    return std::make_unique<folder_source>(fs::absolute(name).parent_path(), stop,
+                                           std::vector<std::string>{fs::path(name).filename()});
   if (fs::exists(status))
     throw std::runtime_error(hub::explain_file(name));
 

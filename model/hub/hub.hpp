@@ -32,6 +32,10 @@ public:
   /// As many of the files' names as can be found, to explain a refusal with. Never fails.
   virtual std::vector<std::string> list() = 0;
 
+  /// The parts of the chosen GGUF file, in order, as names for `fetch` and `sha256`. Empty if the
+  /// model is not in GGUF format. Downloads no weights.
+  virtual std::vector<std::string> gguf_parts() = 0;
+
   /// Returns the file's path on this machine, after a download if need be.
   virtual std::filesystem::path fetch(const std::string& file) = 0;
 

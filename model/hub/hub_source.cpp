@@ -66,6 +66,8 @@ public:
     }
   }
 
+  std::vector<std::string> gguf_parts() override { return {}; }
+
   fs::path fetch(const std::string& file) override {
     fs::path path = cache_.path_of(commit_, file);
     if (!fs::exists(path)) {
