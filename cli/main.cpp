@@ -34,6 +34,14 @@ struct command_line {
   }
 };
 
+/// The value counts only after "=", so that the flag never swallows MODEL. Without one it is
+/// "true".
+void add_flag_with_optional_value(CLI::App& command, const std::string& flag,
+                                  const std::string& help,
+                                  const std::function<void(std::string)>& store) {
+  command.add_flag(flag, help)->each(store)->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+}
+
 void add_serve(command_line& line) {
   auto [command, arguments] = line.add("serve", run_serve, "Serve models behind the OpenAI API");
   command.add_option("MODEL", arguments.models, "A hub name, name@revision or a folder")
@@ -54,6 +62,9 @@ void add_serve(command_line& line) {
               setting.flag(), [store](std::int64_t on) { store({on > 0 ? "true" : "false"}); },
               help)
           ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+    else if (setting.value_name.starts_with('['))
+      add_flag_with_optional_value(command, setting.flag(), help,
+                                   [store](const std::string& value) { store({value}); });
     else
       command
           .add_option(
@@ -147,7 +158,9 @@ void add_profile(command_line& line) {
   add("--max-context", "N", options.flags["max_context"], "As for serve");
   add("--max-batch-size", "N", options.flags["max_batch_size"], "As for serve");
   add("--max-batch-tokens", "N", options.flags["max_batch_tokens"], "As for serve");
-  command.add_flag("--random-weights", options.random_weights, "Measure from config.json alone");
+  add_flag_with_optional_value(
+      command, "--random-weights", "As for serve",
+      [&format = options.flags["random_weights"]](const std::string& value) { format = value; });
 }
 
 void add_doctor(command_line& line) {

@@ -66,11 +66,12 @@ struct admission_settings {
 };
 
 struct service_settings {
-  /// The model, as a hub name, name@revision or a folder.
+  /// The model, as a hub name, a folder or a GGUF file.
   std::string source;
   std::string alias;
   device_choice device;
-  bool random_weights = false;
+  /// The name of the format in which to make the weights up; unset to read the model's own.
+  std::optional<std::string> random_weights;
   engine_settings engine;
   scheduling_settings scheduling;
   admission_settings admission;

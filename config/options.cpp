@@ -83,6 +83,13 @@ bool is_on(text value) {
   return one_of(value, {"true", "false"}) == "true";
 }
 
+/// The name is checked where the formats are known, before any model is fetched.
+std::optional<std::string> random_format(text value) {
+  if (value == "false")
+    return std::nullopt;
+  return value == "true" ? "BF16" : name(value);
+}
+
 std::string origin(text value) {
   if (const auto page = web_origin::parse(value))
     return page->text();
@@ -192,8 +199,9 @@ constexpr std::array options{
                [](service_settings& to, text value) { to.alias = name(value); }),
     of_service("device", "DEVICE", "auto, cpu, cuda (every GPU), cuda:N or simulated:FILE [auto]",
                [](service_settings& to, text value) { to.device = device(value); }),
-    of_service("random_weights", "", "Make up the weights, to measure speed from config.json alone",
-               [](service_settings& to, text value) { to.random_weights = is_on(value); }),
+    of_service("random_weights", "[=FORMAT]",
+               "Make up the weights, to measure speed; =Q4_K_M or such names a format [BF16]",
+               [](service_settings& to, text value) { to.random_weights = random_format(value); }),
     of_service("quantize", "int8|none",
                "Round the weights as they load, for speed and memory [none]",
                [](service_settings& to, text value) {

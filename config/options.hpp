@@ -10,7 +10,7 @@ namespace troupe {
 struct option {
   /// The key in the file. The flag is the same with dashes: max_queue is --max-queue.
   std::string_view key;
-  /// What the help calls its value; empty for a switch.
+  /// What the help calls its value; empty for a switch, and in brackets if it may be left out.
   std::string_view value_name;
   std::string_view help;
   /// Exactly one of the two setters is given. It throws std::invalid_argument for a bad value.

@@ -4,6 +4,7 @@
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cuda/loader.hpp"
 #include "model/engine_loader.hpp"
+#include "model/formats/random_checkpoint.hpp"
 #include "model/hub/hub.hpp"
 #include "model/layer_budget.hpp"
 #include "runtime/gpu_survey.hpp"
@@ -82,18 +83,28 @@ void check_placement(const service_settings& service, const model_files& model) 
                                          layers->begin, layers->end, model.config.layers));
 }
 
+/// Gives the model a fingerprint of its own, so that no work moves between it and the original.
+void set_apart(model_files& model, std::string_view difference) {
+  model_card marked = *model.card;
+  marked.fingerprint = sha256_hex(fmt::format("{} {}", difference, marked.fingerprint));
+  model.card = std::make_shared<const model_card>(std::move(marked));
+}
+
 model_files fetch_model(const service_settings& service, const std::stop_token& stop) {
+  const random_format format =
+      service.random_weights ? random_format::named(*service.random_weights) : random_format();
   const std::shared_ptr<model_source> source = open_model(service.source, stop);
   try {
     const bool random_weights = service.random_weights || is_simulated(service);
     model_files model = is_split(service) && !random_weights ? read_model_on_demand(source)
                                                              : read_model(*source, random_weights);
     check_placement(service, model);
-    if (is_simulated(service)) { // Its text is no model's, so its work must never move to one.
-      model_card marked = *model.card;
-      marked.fingerprint = sha256_hex("simulated " + marked.fingerprint);
-      model.card = std::make_shared<const model_card>(std::move(marked));
+    if (format != random_format()) {
+      model.weights = make_random_checkpoint(format, model.config);
+      set_apart(model, format.name());
     }
+    if (is_simulated(service)) // Its text is no model's.
+      set_apart(model, "simulated");
     if (model.encoder && is_simulated(service))
       throw std::runtime_error("an embedding model cannot run on a simulated device");
     if (!model.encoder && !model.card->chat)

@@ -19,7 +19,6 @@ configuration configure(const profile_options& options) {
   for (const auto& [key, value] : options.flags)
     if (value)
       arguments.flags[key] = {*value};
-  arguments.flags["random_weights"] = {options.random_weights ? "true" : "false"};
   configuration config = read_configuration(arguments);
   if (config.services.front().device.which == device_choice::kind::simulated)
     throw std::runtime_error("--device: only a real device can be profiled");

@@ -12,7 +12,6 @@ struct profile_options {
   std::string model;
   /// The value of each flag as it was typed, by its key; unset if it was not given.
   std::map<std::string, std::optional<std::string>> flags;
-  bool random_weights = false;
 };
 
 /// Times the model's steps and prints a scenario with this machine as its one pool. Progress goes
