@@ -1,11 +1,11 @@
 #include "model/hub/hub_client.hpp"
 
+#include "base/progress_display.hpp"
 #include "model/hub/storage.hpp"
 
 #include <boost/json/parse.hpp>
 #include <fmt/core.h>
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <charconv>
@@ -17,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using std::chrono::steady_clock;
 
 constexpr const char* ever_present_file = "config.json";
 constexpr int attempts_max = 5;
@@ -81,44 +80,6 @@ void require_space(const fs::path& folder, std::uint64_t bytes) {
                     "to a folder on another disk",
                     format_size(bytes), folder.string(), format_size(space.available)));
 }
-
-/// Shows a download on one line of a terminal, or else now and then in the log.
-class progress_display {
-public:
-  progress_display(std::string file, std::uint64_t done, std::optional<std::uint64_t> total)
-      : file_(std::move(file)), done_at_start_(done), total_(total) {}
-  progress_display(const progress_display&) = delete;
-  progress_display& operator=(const progress_display&) = delete;
-
-  ~progress_display() {
-    if (on_terminal_ && last_shown_ != started_)
-      std::fputs("\r\033[K", stderr);
-  }
-
-  void show(std::uint64_t done) {
-    const instant now = steady_clock::now();
-    if (now - last_shown_ < (on_terminal_ ? 200ms : 5000ms))
-      return;
-    last_shown_ = now;
-    const double rate = static_cast<double>(done - done_at_start_) / to_seconds(now - started_);
-    const std::string share =
-        total_ ? fmt::format(" of {} ({}%)", format_size(*total_), 100 * done / *total_) : "";
-    const std::string line = fmt::format("{}: {}{}, {}/s", file_, format_size(done), share,
-                                         format_size(static_cast<std::uint64_t>(rate)));
-    if (on_terminal_)
-      fmt::print(stderr, "\r{}\033[K", line);
-    else
-      spdlog::info("{}", line);
-  }
-
-private:
-  std::string file_;
-  std::uint64_t done_at_start_;
-  std::optional<std::uint64_t> total_;
-  bool on_terminal_ = isatty(STDERR_FILENO) != 0;
-  instant started_ = steady_clock::now();
-  instant last_shown_ = started_;
-};
 
 } // namespace
 
