@@ -9,3 +9,4 @@ foreach(source chat_template/render_chats.cpp grammar/walk_grammars.cpp tokenize
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE troupe_text)
 endforeach()
+target_link_libraries(tokenize_lines PRIVATE troupe_model)

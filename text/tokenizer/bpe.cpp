@@ -42,7 +42,10 @@ bpe_model::bpe_model(const json_fields& model, const vocabulary& words) : words_
   model.require_one_of("end_of_word_suffix", {R"("")"});
   fuses_unknown_ = model.flag("fuse_unk", false);
   takes_whole_words_ = model.flag("ignore_merges", false);
-  read_merges(model);
+  if (model.find("ranks") != nullptr)
+    read_ranks(model);
+  else
+    read_merges(model);
 
   for (std::size_t byte = 0; byte < ascii_tokens_.size(); ++byte)
     ascii_tokens_[byte] = words_->find(std::string{static_cast<char>(byte)});
@@ -57,8 +60,7 @@ bpe_model::bpe_model(const json_fields& model, const vocabulary& words) : words_
 void bpe_model::read_merges(const json_fields& model) {
   model.require("merges");
   const boost::json::array& merges = model.list("merges");
-  rank_of_pair_.reserve(merges.size());
-  merged_by_rank_.reserve(merges.size());
+  merge_of_pair_.reserve(merges.size());
   for (const auto& merge : merges) {
     const auto halves = halves_of(merge);
     if (!halves)
@@ -73,10 +75,23 @@ void bpe_model::read_merges(const json_fields& model) {
       return *id;
     };
     const auto [left, right] = *halves;
-    rank_of_pair_[pack(id_of(left), id_of(right))] =
-        static_cast<std::int32_t>(merged_by_rank_.size());
-    merged_by_rank_.push_back(id_of(std::string(left).append(right)));
+    const std::uint64_t pair = pack(id_of(left), id_of(right));
+    merge_of_pair_[pair] = {static_cast<std::int32_t>(rank_count_++),
+                            id_of(std::string(left).append(right))};
   }
+}
+
+void bpe_model::read_ranks(const json_fields& model) {
+  const boost::json::array& ranks = model.list("ranks");
+  rank_count_ = ranks.size();
+  for (const auto& rank : ranks) {
+    if (!rank.is_int64() || rank.get_int64() < 0 || rank.get_int64() >= std::ssize(ranks))
+      model.refuse("ranks", "must hold whole numbers below its length");
+    rank_of_token_.push_back(static_cast<std::int32_t>(rank.get_int64()));
+  }
+  for (const auto& [spelling, id] : words_->entries())
+    if (id >= std::ssize(ranks))
+      model.refuse("ranks", "must have an entry for each id");
 }
 
 void bpe_model::encode(std::string_view word, workspace& scratch,
@@ -85,38 +100,88 @@ void bpe_model::encode(std::string_view word, workspace& scratch,
     ids.push_back(*whole);
     return;
   }
-  spell_out(word, scratch);
-  if (scratch.symbols.empty())
+  ensure(word.size() < std::numeric_limits<std::int32_t>::max(), "a word's symbols can be indexed");
+  if (!rank_of_token_.empty()) {
+    encode_by_ranks(word, scratch, ids);
     return;
-  merge_all(scratch);
-  for (std::int32_t index = 0; index != none; index = scratch.symbols[index].next)
-    ids.push_back(scratch.symbols[index].id);
+  }
+  spell_out(word, scratch);
+  const auto& symbols = scratch.symbols;
+  if (symbols.empty())
+    return;
+  merge_all(scratch, [&](std::int32_t index) {
+    const auto found =
+        merge_of_pair_.find(pack(symbols[index].id, symbols[symbols[index].next].id));
+    return found == merge_of_pair_.end() ? std::nullopt : std::optional(found->second);
+  });
+  for (std::int32_t index = 0; index != none; index = symbols[index].next)
+    ids.push_back(symbols[index].id);
+}
+
+/// Here a character that is no token may still be part of one, so the fallback comes last.
+void bpe_model::encode_by_ranks(std::string_view word, workspace& scratch,
+                                std::vector<token_id>& ids) const {
+  auto& symbols = scratch.symbols;
+  auto& offsets = scratch.offsets;
+  symbols.clear();
+  offsets.clear();
+  for (std::size_t offset = 0; offset < word.size();) {
+    const auto character = first_character(word.substr(offset));
+    const auto index = static_cast<std::int32_t>(symbols.size());
+    symbols.push_back({find_character(character).value_or(none), index - 1, index + 1, none, none});
+    offsets.push_back(static_cast<std::uint32_t>(offset));
+    offset += character.size();
+  }
+  if (symbols.empty())
+    return;
+  symbols.back().next = none;
+  const auto text_between = [&](std::int32_t first, std::int32_t end) {
+    return word.substr(offsets[first], end == none ? word.npos : offsets[end] - offsets[first]);
+  };
+  merge_all(scratch, [&](std::int32_t index) {
+    const auto id = words_->find(text_between(index, symbols[symbols[index].next].next));
+    return id ? std::optional(ranked_merge{rank_of_token_[*id], *id}) : std::nullopt;
+  });
+  for (std::int32_t index = 0; index != none; index = symbols[index].next) {
+    const std::string_view text = text_between(index, symbols[index].next);
+    if (symbols[index].id != none)
+      ids.push_back(symbols[index].id);
+    else if (has_fallback(text))
+      for (const unsigned char byte : text)
+        ids.push_back(*fallback_tokens_[byte]);
+    else if (unknown_)
+      ids.push_back(*unknown_);
+  }
+}
+
+std::optional<token_id> bpe_model::find_character(std::string_view character) const {
+  return character.size() == 1 ? ascii_tokens_[character[0]] : words_->find(character);
+}
+
+bool bpe_model::has_fallback(std::string_view character) const {
+  return std::ranges::all_of(
+      character, [this](unsigned char byte) { return fallback_tokens_[byte].has_value(); });
 }
 
 /// A character with no token, no fallback and no unknown token is dropped, as it was in training.
 void bpe_model::spell_out(std::string_view word, workspace& scratch) const {
-  ensure(word.size() < std::numeric_limits<std::int32_t>::max(), "a word's symbols can be indexed");
   auto& symbols = scratch.symbols;
   symbols.clear();
   const auto append = [&](token_id id) {
     const auto index = static_cast<std::int32_t>(symbols.size());
-    symbols.push_back({id, index - 1, index + 1, none});
-  };
-  const auto fallback = [&](char byte) {
-    return fallback_tokens_[static_cast<unsigned char>(byte)];
+    symbols.push_back({id, index - 1, index + 1, none, none});
   };
   bool unknown_pending = false;
   while (!word.empty()) {
     const auto character = first_character(word);
     word.remove_prefix(character.size());
-    if (const auto id =
-            character.size() == 1 ? ascii_tokens_[character[0]] : words_->find(character)) {
+    if (const auto id = find_character(character)) {
       if (std::exchange(unknown_pending, false))
         append(*unknown_);
       append(*id);
-    } else if (std::ranges::all_of(character, [&](char b) { return fallback(b).has_value(); })) {
-      for (const char byte : character)
-        append(*fallback(byte));
+    } else if (has_fallback(character)) {
+      for (const unsigned char byte : character)
+        append(*fallback_tokens_[byte]);
     } else if (unknown_ && std::exchange(unknown_pending, true) && !fuses_unknown_) {
       append(*unknown_);
     }
@@ -127,12 +192,12 @@ void bpe_model::spell_out(std::string_view word, workspace& scratch) const {
     symbols.back().next = none;
 }
 
-void bpe_model::merge_all(workspace& scratch) const {
+void bpe_model::merge_all(workspace& scratch, const auto& merge_at) const {
   auto& symbols = scratch.symbols;
   auto& candidates = scratch.candidates;
   // In a long word, pairs wait by rank until its turn comes, which keeps the heap small.
   const bool long_word = symbols.size() > long_word_symbols;
-  std::vector<std::vector<std::int32_t>> waiting(long_word ? merged_by_rank_.size() : 0);
+  std::vector<std::vector<std::int32_t>> waiting(long_word ? rank_count_ : 0);
   std::int32_t turn = long_word ? none : std::numeric_limits<std::int32_t>::max();
 
   const auto offer = [&](std::uint64_t candidate) {
@@ -144,10 +209,11 @@ void bpe_model::merge_all(workspace& scratch) const {
     left.rank = none;
     if (left.next == none)
       return;
-    const auto merge = rank_of_pair_.find(pack(left.id, symbols[left.next].id));
-    if (merge == rank_of_pair_.end())
+    const std::optional<ranked_merge> found = merge_at(index);
+    if (!found)
       return;
-    left.rank = merge->second;
+    left.rank = found->rank;
+    left.merged = found->merged;
     if (left.rank > turn)
       waiting[left.rank].push_back(index);
     else
@@ -164,7 +230,7 @@ void bpe_model::merge_all(workspace& scratch) const {
         continue;
       auto& right = symbols[left.next];
       right.rank = none;
-      left.id = merged_by_rank_[rank];
+      left.id = left.merged;
       left.next = right.next;
       if (left.next != none)
         symbols[left.next].previous = index;
