@@ -5,7 +5,6 @@
 #include "gpu/cpu/host_limits.hpp"
 #include "gpu/cpu/kernels.hpp"
 #include "gpu/cpu/packing.hpp"
-#include "gpu/tensor_formats.hpp"
 
 #include <fmt/core.h>
 
@@ -33,7 +32,7 @@ public:
   [[nodiscard]] std::uint64_t free_memory() const override { return available_memory(); }
 
   [[nodiscard]] double weight_bytes(tensor_type type) const override {
-    return static_cast<double>(format_of(type).block_bytes) / format_of(type).block;
+    return packed_weight_bytes(type);
   }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
@@ -47,14 +46,12 @@ public:
   [[nodiscard]] bool rounds_to_bf16() const override { return pairs_bf16_; }
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
-    return pack_matrix(parts, pairing::stacked, weight_form{parts.front().as_int8}, pairs_bf16_,
-                       arena_, team_);
+    return pack_matrix(parts, pairing::stacked, pairs_bf16_, arena_, team_);
   }
 
   std::unique_ptr<matrix> load_gated_matrix(const host_tensor& gate,
                                             const host_tensor& up) override {
-    return pack_matrix(std::array{gate, up}, pairing::gated, weight_form{gate.as_int8}, pairs_bf16_,
-                       arena_, team_);
+    return pack_matrix(std::array{gate, up}, pairing::gated, pairs_bf16_, arena_, team_);
   }
 
   std::unique_ptr<parameter> load_parameter(std::span<const float> values) override {

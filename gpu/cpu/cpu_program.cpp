@@ -28,22 +28,36 @@ std::size_t largest(std::span<const operation> operations, Size size) {
   return most;
 }
 
-std::size_t most_pairs(std::span<const operation> operations) {
-  const auto pairs = [](const auto& op) {
-    return held(op.weights).paired ? held(op.weights).steps() : 0;
-  };
-  return std::max(largest<linear>(operations, pairs), largest<gated_linear>(operations, pairs));
+/// The largest `size(part)` among the parts of the products' weights.
+template <class Size>
+std::size_t largest_part(std::span<const operation> operations, Size size) {
+  std::size_t most = 0;
+  for (const operation& op : operations)
+    if (const packed_matrix* weights = operands_of(op).second)
+      for (const panel_matrix& part : weights->parts)
+        most = std::max<std::size_t>(most, size(part));
+  return most;
+}
+
+/// What a product needs done to its input first.
+enum class rounding : std::uint8_t { none, bf16, int8 };
+
+rounding rounding_for(const panel_matrix& weights) {
+  return weights.paired ? rounding::bf16 : is_float(weights.type) ? rounding::none : rounding::int8;
 }
 
 /// Whether the operation at `index` is a gate whose results only the next one reads, as bf16. It
 /// can then round them itself, which saves passing them between the cores twice.
 bool rounds_for_next(std::span<const operation> operations, std::size_t index) {
   const auto* gate = std::get_if<gated_linear>(&operations[index]);
-  if (gate == nullptr || held(gate->out).use != buffer_use::product_input)
+  if (gate == nullptr || held(gate->out).use != buffer_use::product_input ||
+      held(gate->weights).parts.size() > 1)
     return false;
   for (std::size_t later = index + 1; later < operations.size(); ++later) {
     const auto [in, weights] = operands_of(operations[later]);
-    if (later == index + 1 ? in != gate->out || !weights->paired : in == gate->out)
+    if (later == index + 1
+            ? in != gate->out || !std::ranges::all_of(weights->parts, &panel_matrix::paired)
+            : in == gate->out)
       return false;
     if (const auto* next = std::get_if<gated_linear>(&operations[later]);
         next != nullptr && next->out == gate->out)
@@ -52,11 +66,13 @@ bool rounds_for_next(std::span<const operation> operations, std::size_t index) {
   return index + 1 < operations.size();
 }
 
-/// An operation, then the rounding of the next one's input. Either may be null.
+/// An operation, then the rounding of the next one's input. Either may be null. A product has a
+/// phase for each part of its weights.
 struct phase {
   const operation* op = nullptr;
+  const panel_matrix* weights = nullptr;
   const buffer* to_round = nullptr;
-  const packed_matrix* following = nullptr;
+  const panel_matrix* following = nullptr;
   bool input_is_rounded = false;
   bool rounds_output = false;
 };
@@ -66,7 +82,7 @@ struct share_kernel {
   const batch& input;
   share part;
   const phase& step;
-  input_group* quantized;
+  input_slice* quantized;
   const host_buffer& rounded;
   attention_scratch& attention;
   float* scratch;
@@ -88,18 +104,20 @@ struct share_kernel {
   }
 
   /// Rounds a product's input as its weights need.
-  void round(const host_buffer& in, const packed_matrix& weights) const {
+  void round(const host_buffer& in, const panel_matrix& weights) const {
     for_each_row([&](std::size_t row) {
       if (weights.paired)
         round_row(in.row(row), in.columns, rounded.row(row));
       else
-        quantize_row(in.row(row), in.columns, quantized + row * weights.groups());
+        quantize_row(in.row(row), in.columns, quantized + row, input.rows);
     });
   }
 
-  template <class Product>
-  [[nodiscard]] const host_buffer* input_of(const Product& op) const {
-    return held(op.weights).paired && !step.input_is_rounded ? &rounded : &held(op.in);
+  void multiply_part(const buffer* in, const float* bias, product_result result,
+                     const buffer* out) const {
+    multiply({step.weights->paired && !step.input_is_rounded ? &rounded : &held(in), quantized,
+              input.rows, step.weights, bias, result, &held(out), step.following},
+             part);
   }
 
   void operator()(const embed& op) const {
@@ -122,18 +140,17 @@ struct share_kernel {
   }
 
   void operator()(const linear& op) const {
-    multiply({input_of(op), quantized, &held(op.weights),
-              op.bias != nullptr ? held(op.bias).values.data() : nullptr,
-              op.accumulate ? product_result::accumulate : product_result::store, &held(op.out),
-              step.following},
-             input.rows, part);
+    multiply_part(op.in, op.bias != nullptr ? held(op.bias).values.data() : nullptr,
+                  op.accumulate ? product_result::accumulate : product_result::store, op.out);
   }
 
   void operator()(const gated_linear& op) const {
-    multiply({input_of(op), quantized, &held(op.weights), nullptr,
-              step.rounds_output ? product_result::rounded_gate : product_result::gate,
-              &held(op.out), step.following},
-             input.rows, part);
+    using enum product_result;
+    const std::vector<panel_matrix>& parts = held(op.weights).parts;
+    if (parts.size() == 1)
+      multiply_part(op.in, nullptr, step.rounds_output ? rounded_gate : gate, op.out);
+    else
+      multiply_part(op.in, nullptr, step.weights == parts.data() ? store : gate_by_output, op.out);
   }
 
   void operator()(const rotary_angles& op) const {
@@ -166,7 +183,15 @@ struct share_kernel {
 class cpu_program final : public program {
 public:
   cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
-      : operations_(std::move(operations)), rounded_(limits.rows, most_pairs(operations_)),
+      : operations_(std::move(operations)),
+        quantized_(limits.rows * largest_part(operations_,
+                                              [](const panel_matrix& part) {
+                                                return is_float(part.type) ? 0 : part.slices();
+                                              })),
+        rounded_(limits.rows, largest_part(operations_,
+                                           [](const panel_matrix& part) {
+                                             return part.paired ? part.steps() : 0;
+                                           })),
         attention_(
             team.size(), limits.context,
             largest<attend>(operations_,
@@ -176,27 +201,11 @@ public:
                                                        return scratch_floats(op, limits.context);
                                                      })),
         team_(team) {
-    std::size_t groups = 0;
-    std::size_t followed = 0;
-    for (std::size_t index = 0; index < operations_.size(); ++index) {
-      const operation& op = operations_[index];
-      const auto [in, weights] = operands_of(op);
-      const bool input_is_rounded = index > 0 && phases_.back().rounds_output;
-      if (weights != nullptr && !input_is_rounded &&
-          (weights->paired || weights->form == weight_form::int8)) {
-        // A norm gives each thread the rows that it would round, so nobody waits in between.
-        if (phases_.empty() || !std::holds_alternative<rms_norm>(*phases_.back().op))
-          phases_.emplace_back();
-        phases_.back().to_round = in;
-        groups = std::max(groups, weights->paired ? 0 : weights->groups());
-      }
-      for (; weights != nullptr && followed < phases_.size(); ++followed)
-        phases_[followed].following = weights;
-      phases_.push_back({.op = &op,
-                         .input_is_rounded = input_is_rounded,
-                         .rounds_output = rounds_for_next(operations_, index)});
-    }
-    quantized_.resize(groups * limits.rows);
+    for (std::size_t index = 0; index < operations_.size(); ++index)
+      if (operands_of(operations_[index]).second != nullptr)
+        add_product(index);
+      else
+        phases_.push_back({.op = &operations_[index]});
   }
 
   void run(const batch& input) override {
@@ -213,9 +222,32 @@ public:
   }
 
 private:
+  void add_product(std::size_t index) {
+    const operation& op = operations_[index];
+    const auto [in, weights] = operands_of(op);
+    const bool input_is_rounded = index > 0 && phases_.back().rounds_output;
+    rounding done = input_is_rounded ? rounding::bf16 : rounding::none;
+    for (const panel_matrix& part : weights->parts) {
+      if (const rounding needed = rounding_for(part); needed != rounding::none && needed != done) {
+        // A norm gives each thread the rows that it would round, so nobody waits in between.
+        if (phases_.empty() || !std::holds_alternative<rms_norm>(*phases_.back().op))
+          phases_.emplace_back();
+        phases_.back().to_round = in;
+        done = needed;
+      }
+      for (auto last = phases_.rbegin(); last != phases_.rend() && last->following == nullptr;
+           ++last)
+        last->following = &part;
+      phases_.push_back({.op = &op,
+                         .weights = &part,
+                         .input_is_rounded = input_is_rounded,
+                         .rounds_output = rounds_for_next(operations_, index)});
+    }
+  }
+
   std::vector<operation> operations_;
   std::vector<phase> phases_;
-  std::vector<input_group> quantized_;
+  std::vector<input_slice> quantized_;
   host_buffer rounded_;
   attention_scratch attention_;
   host_buffer scratch_;

@@ -12,6 +12,38 @@ HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 namespace {
 
+/// A panel's two vectors for one input.
+template <tensor_type Type>
+HWY_INLINE void load_weights(const std::byte* from, vector& first, vector& second) {
+  if constexpr (Type == tensor_type::bf16) {
+#if HWY_TARGET == HWY_SCALAR
+    const hn::Rebind<hwy::bfloat16_t, floats> halves;
+    first = hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::bfloat16_t*>(from)));
+    second =
+        hn::PromoteTo(tag, hn::Load(halves, reinterpret_cast<const hwy::bfloat16_t*>(from) + 1));
+#else
+    const hn::Repartition<std::uint16_t, floats> halves;
+    const auto both = hn::Load(halves, reinterpret_cast<const std::uint16_t*>(from));
+    first = hn::BitCast(tag, hn::InterleaveLower(halves, hn::Zero(halves), both));
+    second = hn::BitCast(tag, hn::InterleaveUpper(halves, hn::Zero(halves), both));
+#endif
+  } else if constexpr (Type == tensor_type::f16) {
+    first = load_f16(reinterpret_cast<const std::uint16_t*>(from));
+    second = load_f16(reinterpret_cast<const std::uint16_t*>(from) + lanes);
+  } else {
+    first = hn::Load(tag, reinterpret_cast<const float*>(from));
+    second = hn::Load(tag, reinterpret_cast<const float*>(from) + lanes);
+  }
+}
+
+/// Brings weights that `read_ahead` has left in the second-level cache into the first. Zen 4 runs
+/// a batch of 16 about 5% faster for it.
+HWY_INLINE void fetch_reused([[maybe_unused]] const std::byte* at) {
+#if TROUPE_AVX512
+  __builtin_prefetch(at + 2048);
+#endif
+}
+
 /// `Type` is as wide as what a lane takes from the weights at each step.
 template <tensor_type Type, auto AddProduct = add_product>
 struct tiles {
@@ -45,15 +77,15 @@ struct tiles {
   }
 
   template <std::size_t Rows, std::size_t Panels, bool Streaming>
-  static void multiply(const product& job, std::size_t row, panel_group group, read_ahead& ahead) {
+  static void multiply(const product& job, row_range rows, panel_group group, read_ahead& ahead) {
     constexpr std::size_t at_once =
         Streaming ? std::max<std::size_t>(unrolled_steps / std::bit_ceil(Panels), 1)
                   : inputs_at_once;
-    fetch_outputs(job, row, Rows, group);
+    fetch_outputs(job, {rows.first, Rows}, group);
     const float* in[Rows];
 #pragma GCC unroll 8
     for (std::size_t r = 0; r < Rows; ++r)
-      in[r] = job.in->row(row + r);
+      in[r] = job.in->row(rows.first + r);
     const std::byte* weights[Panels];
 #pragma GCC unroll 4
     for (std::size_t p = 0; p < Panels; ++p)
@@ -78,13 +110,33 @@ struct tiles {
       done[i][0] = sums[i][0];
       done[i][1] = sums[i][1];
     }
-    finish_tile(job, row, Rows, group, done);
+    finish_tile(job, rows, group, done);
   }
 };
 
+/// Lists the shapes of `Tiles::multiply<Rows, Panels, Streaming>` that fit in `Sums` registers.
+template <class Tiles, std::size_t Sums, std::size_t Rows = 1>
+constexpr tile_set list_tiles(tile_set set = {}) {
+  constexpr std::size_t tallest = std::min(Sums / 2, tile_set::most_rows);
+  constexpr std::size_t streams = std::min(Sums / 2 / Rows, memory_streams);
+  constexpr std::size_t panels = Sums / 2 / tallest;
+  if constexpr (streams > 1)
+    set.streaming[Rows] = {Tiles::template multiply<Rows, streams, true>, streams};
+  if constexpr (Rows >= tile_set::fewest_rows) {
+    set.reusing[Rows] = {Tiles::template multiply<Rows, panels, false>, panels};
+    set.lone[Rows] = {Tiles::template multiply<Rows, 1, false>, 1};
+  }
+  set.rows = Rows;
+  set.inputs_at_once = Tiles::inputs_at_once;
+  if constexpr (Rows < tallest)
+    return list_tiles<Tiles, Sums, Rows + 1>(set);
+  else
+    return set;
+}
+
 } // namespace
 
-const tile_set* float_tiles(const packed_matrix& weights) {
+const tile_set* float_tiles(const panel_matrix& weights) {
 #if TROUPE_AVX512
   static constexpr tile_set paired =
       list_tiles<tiles<tensor_type::f32, add_pair_products>, sum_registers>();
@@ -140,7 +192,7 @@ HWY_EXPORT(round_row);
 HWY_EXPORT(vector_target_name);
 HWY_EXPORT(vector_lanes);
 
-const tile_set& float_tiles(const packed_matrix& weights) {
+const tile_set& float_tiles(const panel_matrix& weights) {
   return *HWY_DYNAMIC_DISPATCH(float_tiles)(weights);
 }
 

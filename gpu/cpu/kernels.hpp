@@ -17,6 +17,9 @@ bool has_fast_bf16();
 enum class product_result : std::uint8_t {
   store,
   accumulate,
+  /// Multiplies the sums by the SiLU of what the output holds.
+  gate_by_output,
+  /// For gated panels, multiplies the second vector by the SiLU of the first.
   gate,
   /// Leaves each row as `round_row` would.
   rounded_gate,
@@ -25,19 +28,21 @@ enum class product_result : std::uint8_t {
 struct product {
   /// The input, whose rows for paired weights come from `round_row`.
   const host_buffer* in;
-  /// For int8 weights, the rows of `in` from `quantize_row`, end to end.
-  const input_group* quantized;
-  const packed_matrix* weights;
+  /// For weights in blocks, the input from `quantize_row`: each slice of every row, then the next.
+  const input_slice* quantized;
+  std::size_t rows;
+  const panel_matrix* weights;
   const float* bias; ///< May be null.
   product_result result;
   const host_buffer* out;
   /// The weights that will be needed next, to fetch ahead; may be null.
-  const packed_matrix* following;
+  const panel_matrix* following;
 };
 
-void multiply(const product& job, std::size_t rows, share part);
+void multiply(const product& job, share part);
 
-void quantize_row(const float* in, std::size_t size, input_group* out);
+/// Rounds a row to slices, which it puts `stride` apart.
+void quantize_row(const float* in, std::size_t size, input_slice* out, std::size_t stride);
 
 /// Rounds to bf16, two values to each float of `out`, which is a padded row. Needs `has_fast_bf16`.
 void round_row(const float* in, std::size_t size, float* out);

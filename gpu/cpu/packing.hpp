@@ -12,11 +12,13 @@ enum class pairing : bool {
   gated,
 };
 
-/// Packs a matrix into panels. Stored weights keep the parts' element type, or widen to f32 where
-/// they differ. With `pair_bf16`, bf16 ones are paired.
+/// The bytes that one weight takes in a panel.
+double packed_weight_bytes(tensor_type type);
+
+/// Packs a matrix into panels, in which each part keeps its type. With `pair_bf16`, bf16 weights
+/// are paired.
 std::unique_ptr<packed_matrix> pack_matrix(std::span<const host_tensor> parts, pairing how,
-                                           weight_form form, bool pair_bf16, weight_arena& arena,
-                                           thread_team& team);
+                                           bool pair_bf16, weight_arena& arena, thread_team& team);
 
 /// Reads one row of a stacked matrix back, as f32.
 void unpack_row(const packed_matrix& weights, std::size_t row, float* out);

@@ -4,9 +4,14 @@
 
 #include <array>
 
-/// A product is cut into tiles: a few rows of the input by a few panels of the weights, whose sums
-/// stay in registers. products.cpp does the cutting.
+/// A product is cut into tiles: some rows of the input by a few panels of the weights.
+/// products.cpp does the cutting.
 namespace troupe::gpu::cpu {
+
+struct row_range {
+  std::size_t first = 0;
+  std::size_t count = 0;
+};
 
 /// The panels first, first + step, and so on. A tile with room for more repeats the first.
 struct panel_group {
@@ -50,11 +55,12 @@ private:
 };
 
 struct tile_kernel {
-  void (*run)(const product& job, std::size_t row, panel_group group, read_ahead& ahead) = nullptr;
+  void (*run)(const product& job, row_range rows, panel_group group, read_ahead& ahead) = nullptr;
   std::size_t panels = 0;
 };
 
-/// The kernels for one type of weights on one CPU. The arrays are indexed by rows.
+/// The kernels for one type of weights on one CPU. The arrays are indexed by rows, and the last
+/// entry serves any taller tile.
 struct tile_set {
   static constexpr std::size_t most_rows = 6;
   /// A batch that is cut up has no tile lower than this.
@@ -66,12 +72,13 @@ struct tile_set {
   std::array<tile_kernel, most_rows + 1> reusing;
   /// The kernels for a panel that is left over.
   std::array<tile_kernel, most_rows + 1> lone;
+  /// The height of the tallest tile.
   std::size_t rows = 0;
-  /// The steps, or for int8 the inputs, between two calls of `read_ahead::proceed`.
+  /// The steps, or for blocks the inputs, between two calls of `read_ahead::proceed`.
   std::size_t inputs_at_once = 0;
 };
 
-const tile_set& float_tiles(const packed_matrix& weights);
-const tile_set& int8_tiles();
+const tile_set& float_tiles(const panel_matrix& weights);
+const tile_set& block_tiles(tensor_type type);
 
 } // namespace troupe::gpu::cpu

@@ -7,25 +7,25 @@ namespace {
 
 /// Inputs that are multiplied by every panel in turn should stay in the second-level cache.
 const std::size_t block_bytes = std::max(sysconf(_SC_LEVEL2_CACHE_SIZE), 512L << 10) / 3;
-/// The fewest tiles in a block of rows, since lower blocks would wait for their weights.
-constexpr std::size_t fewest_block_tiles = 6;
+/// The fewest rows in a block, since lower blocks would wait for their weights.
+constexpr std::size_t fewest_block_rows = 36;
 /// The bytes of each stream that are fetched before its product begins.
 constexpr std::size_t stream_start_bytes = 1024;
 
 /// Cuts a product into items for threads to claim: a block of rows by a group of panels.
 class product_plan {
 public:
-  product_plan(const packed_matrix& weights, std::size_t rows, std::size_t shares)
+  product_plan(const panel_matrix& weights, std::size_t rows, std::size_t shares)
       : weights_(weights),
-        kernels_(weights.form == weight_form::int8 ? int8_tiles() : float_tiles(weights)),
+        kernels_(is_float(weights.type) ? float_tiles(weights) : block_tiles(weights.type)),
         rows_(rows), shares_(shares), tiles_(divide_up(rows, kernels_.rows)),
-        streaming_(tiles_ == 1 && kernels_.streaming[rows].run != nullptr),
-        width_((streaming_ ? kernels_.streaming[rows] : kernels_.reusing[kernels_.rows]).panels) {
-    const std::size_t row_bytes = weights.form == weight_form::int8
-                                      ? weights.groups() * sizeof(input_group)
-                                      : weights.steps() * sizeof(float);
-    blocks_ =
-        divide_up(tiles_, std::max(block_bytes / row_bytes / kernels_.rows, fewest_block_tiles));
+        streaming_(rows <= tile_set::most_rows && kernels_.streaming[rows].run != nullptr),
+        width_((streaming_ ? kernels_.streaming[rows] : kernels_.reusing[index_of(kernels_.rows)])
+                   .panels) {
+    const std::size_t row_bytes = is_float(weights.type) ? weights.steps() * sizeof(float)
+                                                         : weights.slices() * sizeof(input_slice);
+    blocks_ = divide_up(tiles_, std::max(block_bytes / row_bytes / kernels_.rows,
+                                         divide_up(fewest_block_rows, kernels_.rows)));
     groups_ = divide_up(weights.panels, shares * width_) * shares;
   }
 
@@ -46,7 +46,7 @@ public:
   /// Without streaming, an item's weights lie together.
   [[nodiscard]] std::span<const std::byte> weights_of(std::size_t item) const {
     const panel_group group = group_of(item);
-    return {weights_.panel(group.first), group.count * weights_.panel_bytes()};
+    return {weights_.panel(group.first), group.count * weights_.panel_bytes};
   }
 
   void start_streams(std::size_t item) const {
@@ -62,7 +62,7 @@ public:
       return;
     if (streaming_) {
       read_ahead unused;
-      kernels_.streaming[rows_].run(job, 0, group, unused);
+      kernels_.streaming[rows_].run(job, {0, rows_}, group, unused);
       return;
     }
     const share block{item / groups_, blocks_};
@@ -74,13 +74,17 @@ public:
     const std::size_t height = rows_ / tiles_;
     const std::size_t taller = rows_ % tiles_;
     const auto& by_height = group.count == 1 ? kernels_.lone : kernels_.reusing;
-    for (std::size_t tile = first; tile < last; ++tile)
-      by_height[tile < taller ? height + 1 : height].run(
-          job, tile * height + std::min(tile, taller), group, ahead);
+    for (std::size_t tile = first; tile < last; ++tile) {
+      const row_range own{tile * height + std::min(tile, taller),
+                          tile < taller ? height + 1 : height};
+      by_height[index_of(own.count)].run(job, own, group, ahead);
+    }
   }
 
 private:
-  const packed_matrix& weights_;
+  static std::size_t index_of(std::size_t height) { return std::min(height, tile_set::most_rows); }
+
+  const panel_matrix& weights_;
   const tile_set& kernels_;
   std::size_t rows_;
   std::size_t shares_;
@@ -94,7 +98,8 @@ private:
 
 } // namespace
 
-void multiply(const product& job, std::size_t rows, share part) {
+void multiply(const product& job, share part) {
+  const std::size_t rows = job.rows;
   if (rows == 0)
     return;
   const product_plan plan(*job.weights, rows, part.count);

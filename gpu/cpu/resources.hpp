@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/cpu/block_layout.hpp"
 #include "gpu/cpu/memory.hpp"
 #include "gpu/operations.hpp"
 
@@ -22,56 +23,54 @@ inline constexpr std::size_t cache_line = 64;
 /// last columns take the same path as its first.
 inline constexpr std::size_t row_padding = 32;
 
-enum class weight_form : bool { stored, int8 };
-inline constexpr std::size_t int8_group = 32;
-
-/// Weights in panels. For each input in turn, a panel holds two vectors of outputs. As bf16 the
-/// two alternate in runs of four values; otherwise the first precedes the second. In a gated matrix
-/// the first is of the gate and the second of the up projection.
+/// Weights of one type, in panels of two vectors of outputs. In a gated panel the first vector is
+/// of the gate and the second of the up projection.
 ///
-/// As bf16 pairs, a lane holds two inputs' weights, and the first vector precedes the second.
-///
-/// As int8, a lane holds four inputs' weights, each plus 128. A group of inputs is eight such pairs
-/// of vectors, then its scales, laid out as one input's bf16 weights are.
-struct packed_matrix final : matrix {
-  weight_form form = weight_form::stored;
-  /// The type of stored weights.
+/// A panel of floats holds the two vectors for each input in turn. As bf16 the two alternate in
+/// runs of four values; otherwise the first precedes the second. As bf16 pairs, a lane holds two
+/// inputs' weights, and the first vector precedes the second. For blocks, see block_layout.hpp.
+struct panel_matrix {
   tensor_type type = tensor_type::f32;
   /// Whether bf16 weights lie in pairs, for products that round their inputs to bf16 too.
   bool paired = false;
   std::size_t inputs = 0;
+  /// The columns of a product's result that these weights give.
+  std::size_t first_output = 0;
+  std::size_t outputs = 0;
   std::size_t lanes = 0;
   std::size_t panels = 0;
+  std::size_t panel_bytes = 0;
   memory data;
 
-  /// The pairs of vectors in a panel of stored weights.
+  /// The pairs of vectors in a panel of floats.
   [[nodiscard]] std::size_t steps() const { return paired ? divide_up(inputs, 2) : inputs; }
-  [[nodiscard]] std::size_t groups() const { return divide_up(inputs, int8_group); }
-  [[nodiscard]] std::size_t group_bytes() const {
-    return 2 * lanes * (int8_group + sizeof(std::uint16_t));
-  }
-  [[nodiscard]] std::size_t panel_bytes() const {
-    return form == weight_form::int8 ? groups() * group_bytes()
-                                     : steps() * 2 * lanes * (paired ? 4 : element_bytes(type));
-  }
+  [[nodiscard]] std::size_t slices() const { return divide_up(inputs, slice_inputs); }
   [[nodiscard]] std::byte* panel(std::size_t index) const {
-    return data.get() + index * panel_bytes();
+    return data.get() + index * panel_bytes;
   }
 };
 
-/// Neighbours in a row of a product's input, rounded for int8 weights.
-struct input_group {
-  /// Values 2i and 2i + 1 add up to at most 128 either way, so that their products with unsigned
-  /// bytes add up within 16 bits, as AVX2 needs.
-  std::int8_t values[int8_group];
-  /// Cancels the 128 that was added to each weight.
-  std::int32_t offset;
+/// Each run of outputs of one type is a part, and a product of its own. A gate and an up projection
+/// that differ in type are two parts with the same outputs.
+struct packed_matrix final : matrix {
+  std::vector<panel_matrix> parts;
+};
+
+/// Neighbours in a row of a product's input, rounded for weights in blocks.
+struct input_slice {
+  /// Values 2i and 2i + 1 add up to at most 128 either way. Without an instruction for the whole
+  /// dot product, x86 sums in 16 bits, and those then hold a pair's products with any unsigned
+  /// bytes, or a whole group's with codes of up to 6 bits.
+  std::int8_t values[slice_inputs];
   float scale;
+  /// The scaled sums of all the values, and of each half, by which zeros and mins are multiplied.
+  float sum;
+  float half_sums[2];
 };
 
 struct host_parameter final : parameter {
   explicit host_parameter(std::span<const float> initial)
-      : size(initial.size()), values(round_up(size, row_padding)) {
+      : size(initial.size()), values(round_up(size, row_padding) + row_padding) {
     std::ranges::copy(initial, values.begin());
   }
 

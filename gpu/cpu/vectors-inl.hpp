@@ -23,6 +23,8 @@ using floats = hn::CappedTag<float, row_padding / 2>;
 using vector = hn::Vec<floats>;
 inline constexpr floats tag;
 inline constexpr std::size_t lanes = hn::MaxLanes(tag);
+inline constexpr hn::RebindToSigned<floats> integers;
+using int_vector = hn::Vec<decltype(integers)>;
 
 /// Vectors of sums that fit in the registers beside a tile's operands.
 inline constexpr std::size_t sum_registers = TROUPE_AVX512 || HWY_ARCH_ARM_A64 ? 24 : 12;
@@ -85,7 +87,6 @@ HWY_INLINE void advance_each(const Value* (&pointers)[Count], std::size_t by) {
 
 /// e^x for x in [-87, 87], to 3e-7 of the result near 0 and 4e-6 at the ends.
 HWY_INLINE vector exponential(vector x) {
-  const hn::RebindToSigned<floats> integers;
   // Adding this leaves the nearest integer in the low bits.
   const vector shifter = hn::Set(tag, 0x1.8p23F);
   const vector log2_e = hn::Set(tag, 1.44269504F);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/self_test.hpp"
+#include "gpu/tensor_formats.hpp"
 #include "tests/support/catch.hpp"
 
 #include <numeric>
@@ -51,11 +52,32 @@ inline void check_backend(gpu::backend& device, float tolerance) {
                      .query_heads = 2,
                      .head_size = 8,
                      .sequences = {{0, rows}}});
+  const auto product_case = [](tensor_type type, tensor_type other, std::uint32_t rows) {
+    return gpu::comparison{.type = type,
+                           .other_type = other,
+                           .inputs = 270,
+                           .outputs = 38,
+                           .query_heads = 2,
+                           .head_size = 8,
+                           .sequences = {{0, rows}}};
+  };
+  for (const tensor_type type : gpu::tensor_types)
+    for (const std::uint32_t rows : {1, 7})
+      cases.push_back(product_case(type, type, rows));
+  // Each way of taking an input follows each other way.
+  constexpr std::array mixed{tensor_type::bf16, tensor_type::f16, tensor_type::q4_k,
+                             tensor_type::q6_k};
+  for (const tensor_type type : mixed)
+    for (const tensor_type other : mixed)
+      if (type != other)
+        cases.push_back(product_case(type, other, cases.size() % 2 == 0 ? 2 : 5));
   for (std::uint32_t index = 0; index < cases.size(); ++index) {
     INFO("case " << index);
     cases[index].seed = index;
     // A product may round its inputs to 8 bits as well.
-    cases[index].tolerance = !is_float(cases[index].type) ? 0.02F : tolerance;
+    const bool has_blocks =
+        !is_float(std::max(cases[index].type, cases[index].other_type.value_or(tensor_type::bf16)));
+    cases[index].tolerance = has_blocks ? 0.03F : tolerance;
     CHECK_NOTHROW(gpu::compare_operations(device, cases[index]));
   }
   for (const std::uint32_t vocabulary : {2, 33, 1001, 5000}) {
