@@ -3,6 +3,7 @@
 #include "model/formats/gguf/gguf_file.hpp"
 #include "model/formats/gguf/gguf_vocabulary.hpp"
 #include "model/formats/gguf/pre_tokenizers.hpp"
+#include "text/tokenizer/unicode.hpp"
 
 #include <boost/algorithm/string/predicate.hpp>
 #include <boost/json/monotonic_resource.hpp>
@@ -26,6 +27,10 @@ json::object replacing(std::string_view from, std::string_view to) {
   return {{"type", "Replace"}, {"pattern", json::object{{"String", from}}}, {"content", to}};
 }
 
+json::object splitting(std::string_view regex, std::string_view behavior) {
+  return {{"type", "Split"}, {"behavior", behavior}, {"pattern", json::object{{"Regex", regex}}}};
+}
+
 /// Writes the tokenizer.json that does what a file's keys describe.
 class tokenizer_writer {
 public:
@@ -38,11 +43,12 @@ public:
   void as_byte_level_bpe() {
     const pre_tokenizer_rules& rules = read_pre_tokenizer(metadata_);
     for (const std::string& pattern : rules.patterns)
-      pre_tokenizers_.emplace_back(json::object{{"type", "Split"},
-                                                {"behavior", "Isolated"},
-                                                {"pattern", json::object{{"Regex", pattern}}}});
+      pre_tokenizers_.emplace_back(splitting(pattern, "Isolated"));
     pre_tokenizers_.emplace_back(
         json::object{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"use_regex", false}});
+    // Such a byte is dropped. As in llama.cpp, its neighbours do not merge across the gap.
+    if (const std::string missing = bytes_without_tokens(); !missing.empty())
+      pre_tokenizers_.emplace_back(splitting("[" + missing + "]", "Removed"));
     decoders_.emplace_back(json::object{{"type", "ByteLevel"}});
     list_tokens("BPE");
     list_merges();
@@ -118,6 +124,17 @@ private:
     if (!id)
       metadata_.refuse(fmt::format("tokenizer.ggml.{}_token_id", role), "names an unused token");
     return *id;
+  }
+
+  /// Lists them as a regular expression's class does, in the alphabet of byte-level vocabularies.
+  [[nodiscard]] std::string bytes_without_tokens() const {
+    std::string missing;
+    for (int byte = 0; byte < 256; ++byte) {
+      const std::string letter = tokenizing::to_byte_alphabet(std::string{static_cast<char>(byte)});
+      if (std::string_view rest = letter; !vocabulary_.find(letter))
+        missing += fmt::format("\\x{{{:X}}}", tokenizing::take_code_point(rest));
+    }
+    return missing;
   }
 
   void list_tokens(const char* model_type) {

@@ -136,9 +136,9 @@ void gguf_vocabulary::find_stop_tokens() {
       ids.insert(*id);
   stop_tokens_.assign(ids.begin(), ids.end());
 
-  // Templates write these by name, so they must be recognised whatever their type.
+  // A normal token stays so, since some files give the id of an ordinary character by mistake.
   for (const char* role : {"bos", "eos"})
-    if (const auto id = with_role(role); id && tokens_[*id].type != kind::unused)
+    if (const auto id = with_role(role); id && tokens_[*id].type == kind::user_defined)
       tokens_[*id].type = kind::control;
 }
 

@@ -275,6 +275,8 @@ TEST_CASE("what is not supported is refused by name") {
   const auto [pointer, value, message] = GENERATE(table<std::string, std::string, std::string>({
       {"/model", R"({"type": "Unigram"})", R"(model.type ("Unigram") is not supported)"},
       {"/model/dropout", "0.1", "model.dropout"},
+      {"/model", R"({"vocab": {"a": 1}, "ranks": [0]})", "must have an entry for each id"},
+      {"/model", R"({"vocab": {"a": 0}, "ranks": [1]})", "whole numbers below its length"},
       {"/model/end_of_word_suffix", R"("</w>")", "model.end_of_word_suffix"},
       {"/normalizer", R"({"type": "Sequence", "normalizers": [{"type": "NFKC"}]})",
        R"(normalizer.normalizers[0].type ("NFKC") is)"},
