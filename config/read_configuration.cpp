@@ -1,4 +1,5 @@
 #include "base/files.hpp"
+#include "config/local_model.hpp"
 #include "config/options.hpp"
 #include "config/repeated_key.hpp"
 
@@ -126,10 +127,10 @@ service_settings read_service(const json::value& entry, const fs::path& file, st
   if (source == nullptr || !source->is_string() || source->get_string().empty())
     throw std::runtime_error(location + ": source must name a model or a folder");
   service.source = source->get_string();
-  // A folder is looked for beside the file first, so that the file works from anywhere.
-  std::error_code absent;
-  if (const fs::path beside = file.parent_path() / service.source; is_directory(beside, absent)) {
-    service.alias = service.name();
+  // A model is looked for beside the file first, so that the file works from anywhere.
+  if (const fs::path beside = file.parent_path() / service.source; is_local_model(beside)) {
+    if (service.alias.empty())
+      service.alias = local_gguf_name(beside).value_or(service.source);
     service.source = beside;
   }
   return service;
@@ -206,6 +207,9 @@ configuration read_configuration(const serve_arguments& arguments) {
           setting.set_on_service(service, value);
     }
   }
+  for (service_settings& service : config.services)
+    if (service.alias.empty())
+      service.alias = local_gguf_name(service.source).value_or("");
   config.admission = common.admission;
   check_cluster(config.node.cluster);
   check_services(config.services);

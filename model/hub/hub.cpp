@@ -1,12 +1,15 @@
 #include "model/hub/hub.hpp"
 
+#include "config/local_model.hpp"
 #include "model/hub/hub_cache.hpp"
+#include "model/hub/hub_client.hpp"
 #include "model/hub/hub_source.hpp"
 #include "model/hub/storage.hpp"
 #include "model/hub/unservable.hpp"
 
 #include <boost/algorithm/string/replace.hpp>
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
@@ -37,8 +40,9 @@ void require_recorded_absence(const fs::path& folder, const std::string& file) {
 
 class folder_source final : public model_source {
 public:
-  folder_source(const fs::path& folder, std::stop_token stop, std::vector<std::string> parts = {})
-      : folder_(fs::absolute(folder)), stop_(std::move(stop)), parts_(std::move(parts)) {}
+  folder_source(local_model model, std::stop_token stop)
+      : folder_(std::move(model.folder)), parts_(std::move(model.gguf_parts)),
+        stop_(std::move(stop)) {}
 
   /// A broken link counts, so that fetch reports it and the file is not quietly done without.
   bool has(const std::string& file) override {
@@ -70,9 +74,13 @@ public:
 
 private:
   fs::path folder_;
-  std::stop_token stop_;
   std::vector<std::string> parts_;
+  std::stop_token stop_;
 };
+
+[[noreturn]] void refuse_model(const std::string& name, const std::exception& cause) {
+  throw std::runtime_error(fmt::format("cannot open the model {}: {}", name, cause.what()));
+}
 
 /// Keeps from another source the names that lead out of the model's folder, and adds the names of
 /// the file and the model to its failures.
@@ -86,9 +94,21 @@ public:
     return call(&model_source::probe, file, then);
   }
   std::vector<std::string> list() override { return source_->list(); }
-  std::vector<std::string> gguf_parts() override { return source_->gguf_parts(); }
   fs::path fetch(const std::string& file) override { return call(&model_source::fetch, file); }
   std::string sha256(const std::string& file) override { return call(&model_source::sha256, file); }
+
+  std::vector<std::string> gguf_parts() override {
+    if (parts_)
+      return *parts_;
+    try {
+      parts_ = source_->gguf_parts();
+    } catch (const std::runtime_error& error) {
+      refuse_model(name_, error);
+    }
+    if (!parts_->empty() && !name_.ends_with(parts_->front()))
+      spdlog::info("{} is the file {}", name_, parts_->front());
+    return *parts_;
+  }
 
 private:
   template <class Result, class... Options>
@@ -106,41 +126,31 @@ private:
 
   std::string name_;
   std::unique_ptr<model_source> source_;
+  std::optional<std::vector<std::string>> parts_;
 };
-
-/// The hub's rule: "name" or "owner/name", in letters, digits and single marks between them.
-bool is_hub_name(const std::string& name) {
-  const auto is_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  const auto is_part = [&](std::string_view part) {
-    return !part.empty() && part.size() <= 96 && is_word(part.front()) && is_word(part.back()) &&
-           std::ranges::all_of(part, [&](char c) { return is_word(c) || c == '-' || c == '.'; }) &&
-           part.find("--") == part.npos && part.find("..") == part.npos;
-  };
-  const std::size_t slash = name.find('/');
-  return is_part(name.substr(0, slash)) && (slash == name.npos || is_part(name.substr(slash + 1)));
-}
 
 std::unique_ptr<model_source> open_source(const std::string& name, const hub_settings& settings,
                                           const std::stop_token& stop) {
+  if (auto model = find_local_model(name))
+    return std::make_unique<folder_source>(std::move(*model), stop);
   std::error_code no_folder;
-  const fs::file_status status = fs::status(name, no_folder);
-  if (fs::is_directory(status))
-    return std::make_unique<folder_source>(name, stop);
-  if (fs::is_regular_file(status) && name.ends_with(".gguf"))
-    return std::make_unique<folder_source>(fs::absolute(name).parent_path(), stop,
-                                           std::vector<std::string>{fs::path(name).filename()});
-  if (fs::exists(status))
+  if (fs::exists(fs::status(name, no_folder)))
     throw std::runtime_error(hub::explain_file(name));
+  if (std::error_code absent; fs::is_symlink(name, absent))
+    throw std::runtime_error(fmt::format("it is a link to {}, which cannot be opened ({})",
+                                         fs::read_symlink(name).string(), no_folder.message()));
 
-  const std::size_t at = name.find('@');
-  const std::string repository = name.substr(0, at);
-  if (!is_hub_name(repository) || repository.ends_with(".gguf"))
+  const auto on_hub = hub::hub_name::parse(name);
+  if (!on_hub)
     throw std::runtime_error(hub::explain_name(name).value_or(fmt::format(
         "it is neither a folder ({}) nor a hub name, such as owner/model", no_folder.message())));
-  const std::string revision = at == name.npos ? "main" : name.substr(at + 1);
-  if (revision.empty() || revision.find("..") != revision.npos || revision.starts_with('/'))
-    throw std::runtime_error("what follows the @ is not a branch, tag or commit");
-  return hub::open_hub_source(repository, revision, settings, stop);
+  try {
+    return hub::open_hub_source(*on_hub, settings, stop);
+  } catch (const hub::unknown_model& error) {
+    if (const auto advice = hub::explain_name(name))
+      throw std::runtime_error(fmt::format("{}. Perhaps {}", error.what(), *advice));
+    throw;
+  }
 }
 
 } // namespace
@@ -150,7 +160,7 @@ std::unique_ptr<model_source> open_model(const std::string& name, const std::sto
   try {
     return std::make_unique<explained_source>(name, open_source(name, settings, stop));
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(fmt::format("cannot open the model {}: {}", name, error.what()));
+    refuse_model(name, error);
   }
 }
 

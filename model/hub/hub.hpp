@@ -49,8 +49,8 @@ public:
   }
 };
 
-/// Opens a folder, a hub name or name@revision. A stop request ends a download or a hash promptly,
-/// with an exception.
+/// Opens a GGUF file, a folder or a hub name. A :TAG after either of the last two chooses a GGUF
+/// file. A stop request ends a download or a hash promptly, with an exception.
 std::unique_ptr<model_source>
 open_model(const std::string& name, const std::stop_token& stop = {},
            const hub_settings& settings = hub_settings::from_environment());

@@ -4,19 +4,25 @@
 #include "model/hub/storage.hpp"
 
 #include <boost/algorithm/string/replace.hpp>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value_from.hpp>
+#include <boost/json/value_to.hpp>
 
 #include <algorithm>
+#include <functional>
 
 namespace troupe::hub {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Troupe's two additions to the layout.
+// Troupe's additions to the layout.
 /// The blob ids of files, which need not have been downloaded.
 constexpr const char* ids_folder = ".blob_ids";
 /// By blob id, the size and time that a large file had when it matched its checksum.
 constexpr const char* checked_folder = ".checked";
+/// By commit, the names of all its files as a JSON array.
+constexpr const char* listings_folder = ".listings";
 
 } // namespace
 
@@ -54,12 +60,32 @@ fs::path hub_cache::path_of(const std::string& commit, const std::string& file) 
   return snapshot(commit) / file;
 }
 
-bool hub_cache::holds_weights(const std::string& commit) const {
+bool hub_cache::holds_safetensors(const std::string& commit) const {
   std::error_code absent;
   return std::ranges::any_of(fs::directory_iterator(snapshot(commit), absent),
                              [](const fs::directory_entry& entry) {
                                return entry.path().extension() == ".safetensors" && entry.exists();
                              });
+}
+
+std::optional<std::vector<std::string>> hub_cache::listing(const std::string& commit) const {
+  std::vector<std::string> files;
+  try {
+    if (const fs::path note = folder_ / listings_folder / commit; fs::exists(note))
+      files = boost::json::value_to<std::vector<std::string>>(read_json_file(note));
+    else
+      for (const auto& entry : read_tree(commit))
+        files.emplace_back(entry.key());
+  } catch (const std::exception&) {
+    return std::nullopt;
+  }
+  std::erase_if(files, std::not_fn(is_contained));
+  return files;
+}
+
+void hub_cache::remember_listing(const std::string& commit,
+                                 const std::vector<std::string>& files) const {
+  write_note(folder_ / listings_folder / commit, serialize(boost::json::value_from(files)));
 }
 
 std::optional<file_facts> hub_cache::recall(const std::string& commit,
@@ -82,14 +108,19 @@ std::optional<file_facts> hub_cache::recall_from_notes(const std::string& commit
   return recall_from_listing(commit, file);
 }
 
-/// Recent versions of huggingface_hub keep a list of all the files of a commit.
+/// Recent versions of huggingface_hub keep a list of all the files of a commit. Throws without one.
+boost::json::object hub_cache::read_tree(const std::string& commit) const {
+  boost::json::value tree = read_json_file(folder_ / "trees" / (commit + ".json"));
+  if (tree.at("format_version") != 1)
+    throw std::runtime_error("the list of files is in an unknown format");
+  return std::move(tree.at("files").as_object());
+}
+
 std::optional<file_facts> hub_cache::recall_from_listing(const std::string& commit,
                                                          const std::string& file) const {
   try {
-    const boost::json::value listing = read_json_file(folder_ / "trees" / (commit + ".json"));
-    if (listing.at("format_version") != 1)
-      return std::nullopt;
-    const boost::json::value* entry = listing.at("files").as_object().if_contains(file);
+    const boost::json::object files = read_tree(commit);
+    const boost::json::value* entry = files.if_contains(file);
     if (entry == nullptr)
       return file_facts{};
     const char* key = entry->as_object().contains("lfs_sha256") ? "lfs_sha256" : "blob_id";

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <boost/json/fwd.hpp>
+
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <vector>
 
 namespace troupe::hub {
 
@@ -31,7 +34,11 @@ public:
   /// Where a file is, once it has been downloaded.
   [[nodiscard]] std::filesystem::path path_of(const std::string& commit,
                                               const std::string& file) const;
-  [[nodiscard]] bool holds_weights(const std::string& commit) const;
+  [[nodiscard]] bool holds_safetensors(const std::string& commit) const;
+
+  /// The names of all the files of a commit, if they have been recorded.
+  [[nodiscard]] std::optional<std::vector<std::string>> listing(const std::string& commit) const;
+  void remember_listing(const std::string& commit, const std::vector<std::string>& files) const;
 
   /// Returns what the cache knows of a file, or nothing if only the hub can tell.
   [[nodiscard]] std::optional<file_facts> recall(const std::string& commit,
@@ -59,6 +66,7 @@ private:
                                                             const std::string& file) const;
   [[nodiscard]] std::optional<file_facts> recall_from_listing(const std::string& commit,
                                                               const std::string& file) const;
+  [[nodiscard]] boost::json::object read_tree(const std::string& commit) const;
 
   std::filesystem::path folder_;
   bool makes_links_;

@@ -18,9 +18,14 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-constexpr const char* ever_present_file = "config.json";
+/// A file that nearly every model has, though most in GGUF format do not.
+constexpr const char* usual_file = "config.json";
 constexpr int attempts_max = 5;
 constexpr int redirects_max = 10;
+/// The hub lists a thousand files on a page.
+constexpr int pages_max = 100;
+constexpr std::size_t listed_files_max = 100'000;
+constexpr std::size_t path_bytes_max = 1024;
 /// The hub counts requests in windows of five minutes.
 constexpr std::uint64_t retry_after_seconds_max = 600;
 
@@ -81,6 +86,25 @@ void require_space(const fs::path& folder, std::uint64_t bytes) {
                     format_size(bytes), folder.string(), format_size(space.available)));
 }
 
+/// The query of the link to a listing's next page, as in `<https://host/path?cursor=x>;
+/// rel="next"`. The rest of the link is not used: a mirror may leave the hub's own host there, and
+/// the token must go to no other.
+std::optional<std::string> next_page_query(const net::http_head& reply) {
+  std::istringstream links(reply.header("link"));
+  std::string url;
+  std::string parameters;
+  std::getline(links, parameters, '<');
+  while (std::getline(links, url, '>') && std::getline(links, parameters, '<')) {
+    std::erase_if(parameters, [](char c) { return c == ' ' || c == '"'; });
+    if (parameters.find(";rel=next") == std::string::npos)
+      continue;
+    if (url.find('?') == std::string::npos)
+      throw std::runtime_error("the link to the next page of its files has no query");
+    return url.substr(url.find('?'));
+  }
+  return std::nullopt;
+}
+
 } // namespace
 
 hub_client::hub_client(hub_settings settings, std::string repository, std::stop_token stop)
@@ -89,8 +113,10 @@ hub_client::hub_client(hub_settings settings, std::string repository, std::stop_
 std::string hub_client::resolve(const std::string& revision) {
   std::string commit;
   persist([&] {
-    const net::http_head reply = head(revision, ever_present_file, patient_timeout());
+    const net::http_head reply = head(revision, usual_file, patient_timeout());
     commit = reply.header("x-repo-commit");
+    if (reply.status == 404 && commit.empty() && reply.header("x-error-code").empty())
+      commit = look_up_commit(revision); // A mirror says nothing of a file that it lacks.
     if (reply.status >= 400 && (reply.status != 404 || commit.empty()))
       throw_refusal(reply);
   });
@@ -114,13 +140,27 @@ file_facts hub_client::describe_if_reachable(const std::string& commit, const st
   }
 }
 
-std::vector<std::string> hub_client::list(const std::string& commit) {
-  const boost::json::value model = boost::json::parse(
-      http_.send(request_to(fmt::format("api/models/{}/revision/{}", repository_, commit)), stop_)
-          .body);
+std::vector<std::string> hub_client::list(const std::string& commit, if_away then) {
+  const std::string path = fmt::format("api/models/{}/tree/{}", repository_, commit);
   std::vector<std::string> files;
-  for (const boost::json::value& file : model.at("siblings").as_array())
-    files.emplace_back(file.at("rfilename").as_string());
+  std::optional<std::string> query = "?recursive=true";
+  for (int pages = 0; query; ++pages) {
+    if (pages == pages_max || files.size() > listed_files_max)
+      throw std::runtime_error(
+          fmt::format("the hub lists more than {} pages or {} files", pages_max, listed_files_max));
+    const net::http_response page = get_page(path + *query, then);
+    try {
+      const boost::json::value entries = boost::json::parse(page.body);
+      for (const boost::json::value& entry : entries.as_array())
+        if (std::string file(entry.at("path").as_string());
+            entry.at("type") == "file" && file.size() <= path_bytes_max && is_contained(file))
+          files.push_back(std::move(file));
+    } catch (const std::exception&) {
+      throw std::runtime_error(fmt::format(
+          "{} gives no list of files, as a hub would; check HF_ENDPOINT", settings_.endpoint));
+    }
+    query = next_page_query(page);
+  }
   return files;
 }
 
@@ -245,6 +285,33 @@ net::http_head hub_client::head(const std::string& revision, const std::string& 
   throw std::runtime_error(settings_.endpoint + " redirects without end");
 }
 
+std::string hub_client::look_up_commit(const std::string& revision) {
+  const net::http_response reply =
+      http_.send(request_to(fmt::format("api/models/{}/revision/{}", repository_,
+                                        net::escape_url_segment(revision))),
+                 stop_);
+  boost::system::error_code malformed;
+  const boost::json::value model = boost::json::parse(reply.body, malformed);
+  const boost::json::value* commit = model.find_pointer("/sha", malformed);
+  return commit != nullptr && commit->is_string() ? std::string(commit->get_string()) : "";
+}
+
+net::http_response hub_client::get_page(const std::string& path, if_away then) {
+  net::http_request request = request_to(path);
+  request.stall_timeout = then == if_away::give_up ? settings_.answer_timeout : patient_timeout();
+  net::http_response page;
+  const auto get = [&] {
+    page = http_.send(request, stop_);
+    if (page.status != 200)
+      throw_refusal(page);
+  };
+  if (then == if_away::give_up)
+    get();
+  else
+    persist(get);
+  return page;
+}
+
 file_facts hub_client::describe_once(const std::string& commit, const std::string& file,
                                      duration timeout) {
   const net::http_head reply = head(commit, file, timeout);
@@ -252,7 +319,8 @@ file_facts hub_client::describe_once(const std::string& commit, const std::strin
   if (code == "EntryNotFound")
     return {};
   // Mirrors leave the code out. Absence is recorded for ever, so it must be the file's alone.
-  if (reply.status == 404 && code.empty() && head(commit, ever_present_file, timeout).status < 400)
+  if (reply.status == 404 && code.empty() &&
+      (head(commit, usual_file, timeout).status < 400 || look_up_commit(commit) == commit))
     return {};
   if (reply.status >= 400)
     throw_refusal(reply);
@@ -297,7 +365,7 @@ void hub_client::throw_refusal(const net::http_head& reply) const {
                            ? ""
                            : ". A hub name begins with its owner, as in owner/model; for a model "
                              "of Ollama's, run `troupe serve --upstream http://127.0.0.1:11434`";
-    throw std::runtime_error(
+    throw unknown_model(
         fmt::format("it is neither a folder here nor a model that the hub will serve. Check the "
                     "name and any revision; for a private model, set HF_TOKEN ({}){}",
                     answer, hint));

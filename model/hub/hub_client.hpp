@@ -8,6 +8,14 @@ namespace troupe::hub {
 
 class open_file;
 
+/// The hub has no such model, or will not admit to it.
+struct unknown_model : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// What to do when the hub does not answer.
+enum class if_away : bool { give_up, try_again };
+
 /// Talks to the hub about one model, and tries again after failures that may pass. Its exceptions
 /// give the cause; the caller names the file.
 class hub_client {
@@ -22,8 +30,8 @@ public:
   /// As describe, but a hub that does not answer gets one chance. A busy one is waited for.
   file_facts describe_if_reachable(const std::string& commit, const std::string& file);
 
-  /// The names of the commit's files, at one attempt.
-  std::vector<std::string> list(const std::string& commit);
+  /// The names of all the commit's files, but for those that fail `is_contained`.
+  std::vector<std::string> list(const std::string& commit, if_away then);
 
   /// Puts a sound copy of the file in its place in the cache. Goes on from an earlier attempt,
   /// and waits if another process is downloading the same contents.
@@ -37,6 +45,9 @@ private:
   /// The time to wait for an answer that the model cannot start without.
   [[nodiscard]] duration patient_timeout() const;
   net::http_head head(const std::string& revision, const std::string& file, duration timeout);
+  /// The commit of a revision by the hub's API, or an empty string if that does not know it.
+  std::string look_up_commit(const std::string& revision);
+  net::http_response get_page(const std::string& path, if_away then);
   file_facts describe_once(const std::string& commit, const std::string& file, duration timeout);
   [[noreturn]] void throw_refusal(const net::http_head& reply) const;
   void download_rest(const std::string& commit, const std::string& file, const file_facts& facts,

@@ -1,5 +1,6 @@
 #include "model/hub/storage.hpp"
 
+#include "base/progress_display.hpp"
 #include "model/hub/hub.hpp"
 
 #include <fcntl.h>
@@ -40,9 +41,17 @@ public:
   digest& add_file(const fs::path& path, const std::stop_token& stop) {
     std::ifstream file(path, std::ios::binary);
     std::vector<char> block(mebibyte);
-    while (file.read(block.data(), mebibyte) || file.gcount() > 0) {
+    std::error_code unread;
+    const bool shows_progress = hub_settings::from_environment().shows_progress;
+    progress_display display("hashing " + path.filename().string(), 0, fs::file_size(path, unread));
+    std::uint64_t done = 0;
+    while (file.read(block.data(), std::ssize(block)) || file.gcount() > 0) {
       check_stop(stop);
-      add({block.data(), static_cast<std::size_t>(file.gcount())});
+      const auto count = static_cast<std::size_t>(file.gcount());
+      add({block.data(), count});
+      done += count;
+      if (shows_progress)
+        display.show(done);
     }
     if (!file.eof())
       throw std::runtime_error(
@@ -61,6 +70,10 @@ private:
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(),
                                                                    EVP_MD_CTX_free};
 };
+
+bool has_control_character(const std::string& name) {
+  return std::ranges::any_of(name, [](unsigned char c) { return c < ' '; });
+}
 
 fs::path home_folder() {
   return environment("HOME").value_or("/");
@@ -103,13 +116,17 @@ fs::path user_cache_folder() {
   return path_from_environment("XDG_CACHE_HOME").value_or(home_folder() / ".cache");
 }
 
-void require_contained(const std::string& name) {
+bool is_contained(const std::string& name) {
   const fs::path path = name;
   const auto leaves = [](const fs::path& part) { return part == ".." || part.empty(); };
-  const auto is_control = [](unsigned char c) { return c < ' '; };
-  if (std::ranges::any_of(name, is_control))
+  return !name.empty() && !has_control_character(name) && !path.is_absolute() &&
+         std::none_of(path.begin(), path.end(), leaves);
+}
+
+void require_contained(const std::string& name) {
+  if (has_control_character(name))
     throw std::runtime_error("its name holds a control character");
-  if (name.empty() || path.is_absolute() || std::any_of(path.begin(), path.end(), leaves))
+  if (!is_contained(name))
     throw std::runtime_error(fmt::format("\"{}\" is not a name inside the model's folder", name));
 }
 

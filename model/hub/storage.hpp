@@ -20,7 +20,11 @@ std::optional<std::filesystem::path> path_from_environment(const char* variable)
 /// XDG_CACHE_HOME, or ~/.cache.
 std::filesystem::path user_cache_folder();
 
-/// Throws unless `name` is a relative path that stays inside the folder that it is joined to.
+/// Whether `name` is a relative path that stays inside the folder that it is joined to, and holds
+/// no control character.
+bool is_contained(const std::string& name);
+
+/// Throws unless `is_contained`.
 void require_contained(const std::string& name);
 
 /// The names of the files in a folder and in its own folders, up to a few thousand, in order.

@@ -1,11 +1,13 @@
 #include "model/hub/unservable.hpp"
 
+#include "base/percent_encoding.hpp"
+#include "config/gguf_names.hpp"
+
 #include <fmt/core.h>
 #include <fnmatch.h>
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 
 namespace troupe::hub {
 namespace {
@@ -14,13 +16,6 @@ namespace fs = std::filesystem;
 
 bool matches(const std::string& text, const char* pattern, int flags = 0) {
   return fnmatch(pattern, text.c_str(), flags | FNM_EXTMATCH | FNM_CASEFOLD) == 0;
-}
-
-std::string explain_gguf(std::string_view llama_server_flags) {
-  return fmt::format("it is in GGUF format, which Troupe's own engine does not read. Run "
-                     "`llama-server {} --port 8001` and `troupe serve --upstream "
-                     "http://127.0.0.1:8001`, or name the safetensors model that it was made from",
-                     llama_server_flags);
 }
 
 struct other_format {
@@ -37,19 +32,19 @@ constexpr std::array<other_format, 7> other_formats{{
     {"model_index.json", "it is a diffusers pipeline; Troupe serves only text and embeddings"},
     {"consolidated*.@(safetensors|pth)",
      "it is in Meta's or Mistral's own layout. Name the version for transformers, which has "
-     "config.json and model.safetensors"},
+     "config.json and model.safetensors, or a GGUF version"},
     {"@(pytorch_model*.bin|*.pt|*.pth|*.ckpt)",
-     "its weights are PyTorch pickles, and Troupe reads only safetensors. Load the model with "
-     "transformers and serve the folder that save_pretrained writes, or serve it with vLLM behind "
-     "--upstream"},
-    {"*.onnx", "it is in ONNX format, and Troupe reads only safetensors. Name the model that it "
-               "was exported from, or put a server that runs ONNX behind --upstream"},
+     "its weights are PyTorch pickles, and Troupe reads only safetensors and GGUF. Name a GGUF "
+     "version, load the model with transformers and serve the folder that save_pretrained writes, "
+     "or serve it with vLLM behind --upstream"},
+    {"*.onnx", "it is in ONNX format, and Troupe reads only safetensors and GGUF. Name the model "
+               "that it was exported from, or put a server that runs ONNX behind --upstream"},
     {"@(tf_model*.h5|flax_model*.msgpack)",
-     "its weights are for TensorFlow or Flax, and Troupe reads only safetensors. Name a version "
-     "that has model.safetensors"},
+     "its weights are for TensorFlow or Flax, and Troupe reads only safetensors and GGUF. Name a "
+     "version in one of those formats"},
     {"@(openvino_model*|model.bin|*.engine|*.tflite|*.mlmodel|*.llamafile)",
-     "it was converted for another runtime, and Troupe reads only safetensors. Name the model "
-     "that it was made from, or put that runtime's server behind --upstream"},
+     "it was converted for another runtime, and Troupe reads only safetensors and GGUF. Name the "
+     "model that it was made from, or put that runtime's server behind --upstream"},
 }};
 
 bool any_named(const std::vector<std::string>& files, const char* pattern) {
@@ -64,21 +59,37 @@ std::optional<std::string> explain_format(const std::vector<std::string>& files)
   return std::nullopt;
 }
 
-/// `path` is what follows the host in a link to a model's page or to one of its files.
-std::string explain_hub_link(const std::string& path) {
-  const fs::path whole = path.substr(0, path.find_first_of("?#"));
-  std::vector<std::string> parts(whole.begin(), whole.end());
-  std::erase(parts, "");
-  if (parts.empty())
-    return "it is a link to the hub; give a model's name, such as owner/model";
-  std::string name = parts.size() > 1 ? parts[0] + "/" + parts[1] : parts[0];
-  if (name.find(':') != std::string::npos)
-    return explain_gguf("-hf " + name);
-  if (matches(parts.back(), "*.gguf"))
-    return explain_gguf(fmt::format("-hf {} -hff {}", name, parts.back()));
-  if (parts.size() > 3 && parts[3] != "main")
+/// The name for what follows the host in a link to a model's page, or to one of its files.
+std::string name_in_link(const std::string& link) {
+  const fs::path whole = link.substr(0, link.find_first_of("?#"));
+  std::vector<std::string> parts;
+  for (const fs::path& part : whole.relative_path())
+    if (!part.empty())
+      parts.push_back(percent_decoded(part.native()));
+  if (parts.size() < 2)
+    return "owner/model";
+  std::string name = parts[0] + "/" + parts[1];
+  if (constexpr std::string_view no_tag = ":latest"; name.ends_with(no_tag))
+    name.resize(name.size() - no_tag.size());
+  const bool has_revision = parts.size() > 3 && matches(parts[2], "@(blob|raw|resolve|tree)");
+  if (has_revision && parts[3] != "main")
     name += "@" + parts[3];
-  return "it is a link to the hub; give the model's name instead: troupe serve " + name;
+  const std::size_t file_start = has_revision ? 4 : 2;
+  if (is_gguf_name(parts.back()))
+    for (std::size_t i = file_start; i < parts.size(); ++i)
+      name += (i == file_start ? ":" : "/") + parts[i];
+  std::ranges::replace_if(name, [](unsigned char c) { return c < ' '; }, '?');
+  return shell_quoted(name);
+}
+
+std::string explain_missing_gguf(const std::string& name) {
+  const auto slashes = matches(name, "[./~]*") ? 0 : std::ranges::count(name, '/');
+  if (slashes == 0)
+    return "there is no such file";
+  return slashes == 1
+             ? "there is no such file. If it is a model on the hub, add a tag, such as :Q4_K_M"
+             : "there is no such file. If it is on the hub, run: troupe serve " +
+                   name_in_link(name);
 }
 
 } // namespace
@@ -87,31 +98,29 @@ std::optional<std::string> explain_name(const std::string& name) {
   for (const std::string_view host : {"huggingface.co/", "hf.co/", "hf://"})
     if (const std::size_t at = name.find(host);
         at != std::string::npos && matches(name.substr(0, at), "?(http?(s)://)?(www.)"))
-      return explain_hub_link(name.substr(at + host.size()));
-  if (matches(name, "*.gguf"))
-    return explain_gguf("-m FILE");
+      return "it is a link to the hub; give the model's name instead: troupe serve " +
+             name_in_link(name.substr(at + host.size()));
   if (matches(name, "?(http?(s)://)?(registry.)ollama.@(com|ai)/*") || name.starts_with("ollama:"))
     return "it names a model of Ollama's. Pull it with Ollama, and run `troupe serve --upstream "
-           "http://127.0.0.1:11434`";
+           "http://127.0.0.1:11434`; or name a GGUF version on the hub, as owner/model:Q4_K_M";
+  if (matches(name, "http?(s)://*.gguf?([?]*)"))
+    return "it is a link to a file. Download the file, and give its path";
   if (matches(name, "@(http?(s)://*|[!/]*:[0-9][0-9]+([0-9])?(/v1))"))
     return "it is an address, not a model. To serve the models of an OpenAI-compatible server, "
            "give its URL to --upstream";
-  if (matches(name, "[!./]*/*:?(UD-)@(?(I|T)Q[1-8]|?(B)F16|F32|MXFP4)*", FNM_PATHNAME))
-    return explain_gguf("-hf " + name);
-  if (matches(name, "+([a-z0-9._-])?(/+([a-z0-9._-])):+([a-z0-9._-])"))
-    return fmt::format("it is a name of Ollama's, whose models Troupe's own engine does not read. "
-                       "Run `ollama pull {}` and `troupe serve --upstream http://127.0.0.1:11434`, "
-                       "or give a Hugging Face name: owner/model, or owner/model@revision",
-                       name);
+  if (is_gguf_name(name) && name.find(':') == std::string::npos)
+    return explain_missing_gguf(name);
+  if (matches(name, "[a-z0-9_]*([a-z0-9._-])?(/+([a-z0-9._-])):+([a-z0-9._-])") &&
+      !matches(name, "*/*:@(?(UD-)@(?(I|T)Q[1-8]|?(B)F16|F32|MXFP4)*|*.gguf)"))
+    return fmt::format(
+        "it is a name of Ollama's. Run `ollama pull {0}` and `troupe serve --upstream "
+        "http://127.0.0.1:11434`, or serve the GGUF file that `ollama show --modelfile {0}` gives "
+        "after FROM; or give a Hugging Face name, such as owner/model:Q4_K_M",
+        name);
   return std::nullopt;
 }
 
 std::string explain_file(const fs::path& file) {
-  std::string magic(4, '\0'); // Ollama's files have no extension.
-  if (fs::is_regular_file(file))
-    std::ifstream(file, std::ios::binary).read(magic.data(), std::ssize(magic));
-  if (magic == "GGUF" || matches(file, "*.gguf"))
-    return explain_gguf("-m " + file.string());
   if (auto format = explain_format({file}))
     return std::move(*format);
   const fs::path folder = fs::absolute(file).parent_path();
@@ -120,7 +129,8 @@ std::string explain_file(const fs::path& file) {
   if (matches(file, "*.safetensors"))
     return "it holds weights alone. Put the model's config.json and tokenizer files beside it, "
            "call it model.safetensors, and name the folder; or give the model's hub name";
-  return "it is a file; name the folder that holds config.json and the weights";
+  return "it is a file, but not in GGUF format; name a GGUF file, or the folder that holds "
+         "config.json and the weights";
 }
 
 std::optional<std::string> explain_files(const std::vector<std::string>& files) {
@@ -142,7 +152,7 @@ std::optional<std::string> explain_files(const std::vector<std::string>& files) 
     return fmt::format("it holds a model in {}/; name that folder, on this machine",
                        fs::path(*inner).parent_path().string());
   if (any_named(files, "*.gguf"))
-    return explain_gguf("-m FILE") + " (llama-server takes a hub name after -hf)";
+    return "its weights are in GGUF format. Choose a file by adding a tag, such as :Q4_K_M";
   if (auto format = explain_format(files))
     return format;
   if (const auto weights = has("*.safetensors"); weights != files.end())

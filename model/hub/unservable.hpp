@@ -11,7 +11,7 @@ namespace troupe::hub {
 /// Explains a name that is neither on the disk nor a hub name, if it is anything familiar.
 std::optional<std::string> explain_name(const std::string& name);
 
-/// Explains a file that was named in place of a folder.
+/// Explains a file that is not in GGUF format.
 std::string explain_file(const std::filesystem::path& file);
 
 /// Explains a model that lacks config.json or safetensors weights, if its files are familiar.

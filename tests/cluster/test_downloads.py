@@ -158,7 +158,6 @@ def test_a_tokenizer_that_lacks_a_token_must_hear_of_the_older_files(tmp_path):
 @pytest.mark.parametrize(
     ("files", "advice"),
     [
-        (["tiny-Q4_K_M.gguf"], "llama-server"),
         (["adapter_config.json", "adapter_model.safetensors"], "merge_and_unload"),
         (["config.json", "pytorch_model.bin"], "save_pretrained"),
         (["config.json", "onnx/model.onnx"], "ONNX"),

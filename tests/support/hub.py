@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from threading import Thread
 
+FILES_PER_PAGE = 2
+
 
 @contextmanager
 def mock_hub(folder: Path) -> Iterator[tuple[str, list[str]]]:
@@ -20,11 +22,16 @@ def mock_hub(folder: Path) -> Iterator[tuple[str, list[str]]]:
             return self.path.partition("/resolve/")[2].partition("/")[2]
 
         def list_files(self) -> None:
-            files = [each for each in folder.rglob("*") if each.is_file()]
-            names = [{"rfilename": str(each.relative_to(folder))} for each in files]
+            files = sorted(each for each in folder.rglob("*") if each.is_file())
+            entries = [{"type": "file", "path": str(each.relative_to(folder))} for each in files]
+            start = int(self.path.partition("cursor=")[2] or 0)
+            end = start + FILES_PER_PAGE
             self.send_response(200)
+            if end < len(entries):
+                page = f"http://{self.headers['Host']}{self.path.partition('?')[0]}"
+                self.send_header("Link", f'<{page}?recursive=true&cursor={end}>; rel="next"')
             self.end_headers()
-            self.wfile.write(json.dumps({"siblings": names}).encode())
+            self.wfile.write(json.dumps(entries[start:end]).encode())
 
         def answer(self) -> bytes:
             file = folder / self.name

@@ -86,8 +86,9 @@ struct mock_hub {
     };
     if (path.starts_with("/owner/renamed/"))
       exchange.reply(307, {{"Location", "/owner/tiny" + path.substr(path.find("/resolve"))}});
-    else if (path == "/api/models/owner/tiny/revision/" + first_commit)
-      exchange.reply(200, {}, R"({"siblings": [{"rfilename": "a"}, {"rfilename": "b/c"}]})");
+    else if (path == "/api/models/owner/tiny/tree/" + first_commit + "?recursive=true")
+      exchange.reply(200, {}, R"([{"type": "file", "path": "a"}, {"type": "directory", "path": "b"},
+                                  {"type": "file", "path": "b/c"}])");
     else if (!path.starts_with("/owner/tiny/resolve/"))
       exchange.reply(401, {{"X-Error-Message", "Invalid username or password."}});
     else if (revision != "main" && revision != "refs%2Fpr%2F1" && revision.size() != 40)
