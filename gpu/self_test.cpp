@@ -35,7 +35,13 @@ public:
     limits_.sequences = static_cast<std::uint32_t>(sizes.sequences.size());
   }
 
-  std::vector<result> run() {
+  std::vector<result> run_with_weights() {
+    run_lookups();
+    run_products();
+    return std::move(results_);
+  }
+
+  std::vector<result> run_all() {
     run_lookups();
     run_products();
     run_attention();
@@ -237,21 +243,29 @@ std::vector<token_id> sample_on(backend& device, std::span<const float> logits,
   return tokens;
 }
 
-} // namespace
-
-void compare_operations(backend& device, const comparison& sizes) {
+void compare(backend& device, const comparison& sizes, std::vector<result> (trial::*run)()) {
   const auto reference = make_reference_backend();
-  const std::vector<result> expected = trial(*reference, sizes).run();
-  const std::vector<result> actual = trial(device, sizes).run();
+  const std::vector<result> expected = (trial(*reference, sizes).*run)();
+  const std::vector<result> actual = (trial(device, sizes).*run)();
   for (std::size_t op = 0; op < expected.size(); ++op) {
     const auto [lowest, highest] = std::ranges::minmax(expected[op].values);
     const float allowed = sizes.tolerance * std::max(-lowest, highest);
     for (std::size_t i = 0; i < expected[op].values.size(); ++i)
       if (!(std::abs(actual[op].values[i] - expected[op].values[i]) <= allowed))
-        disagree(
-            device, expected[op].operation,
-            fmt::format("value {} is {}, not {}", i, actual[op].values[i], expected[op].values[i]));
+        disagree(device, expected[op].operation,
+                 fmt::format("value {} is {}, not {}, with {} weights", i, actual[op].values[i],
+                             expected[op].values[i], format_of(sizes.type).name));
   }
+}
+
+} // namespace
+
+void compare_operations(backend& device, const comparison& sizes) {
+  compare(device, sizes, &trial::run_all);
+}
+
+void compare_products(backend& device, const comparison& sizes) {
+  compare(device, sizes, &trial::run_with_weights);
 }
 
 void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed) {
@@ -314,9 +328,17 @@ void self_test(backend& device) {
   compare_operations(device, {.head_size = 128, .sequences = {{200, 1}, {0, 1}, {16, 1}}});
   compare_operations(device, {.head_size = 128, .sequences = {{50, 70}, {3, 1}}});
   compare_operations(device, {.query_heads = 2, .head_size = 32, .sequences = {{0, 5}, {1, 17}}});
-  for (const std::uint32_t rows : {1, 33}) // A GPU has a kernel for few rows, and one for many.
-    compare_operations(device,
-                       {.type = tensor_type::int8, .head_size = 8, .sequences = {{0, rows}}});
+  for (const tensor_type type : tensor_types)
+    if (!is_float(type))
+      for (const std::uint32_t rows : {1, 9}) // A GPU has a kernel for few rows, and one for many.
+        compare_products(device, {.type = type, .outputs = 29, .sequences = {{0, rows}}});
+  // A GPU divides inputs this long among its blocks.
+  compare_products(device, {.type = tensor_type::q4_k,
+                            .other_type = tensor_type::q6_k,
+                            .inputs = 768,
+                            .outputs = 29,
+                            .sequences = {{0, 2}}});
+  compare_products(device, {.type = tensor_type::int8, .sequences = {{0, 33}}});
   compare_sampling(device, 1001, 1);
 }
 

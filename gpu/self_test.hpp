@@ -30,11 +30,14 @@ struct comparison {
 /// `device_error`, naming the first operation on which they disagree.
 void compare_operations(backend& device, const comparison& sizes);
 
+/// As `compare_operations`, for the operations that read a matrix and those that feed them.
+void compare_products(backend& device, const comparison& sizes);
+
 /// Compares `sample` with the reference, with each filter, on `vocabulary` logits a row.
 void compare_sampling(backend& device, std::uint32_t vocabulary, std::uint32_t seed);
 
 /// The short comparison that a device must pass before it serves: mixed batches, a batch of
-/// decodes alone, int8 weights, and sampling.
+/// decodes alone, each type of weights, and sampling.
 void self_test(backend& device);
 
 } // namespace troupe::gpu

@@ -16,7 +16,8 @@ set_source_files_properties(loader.cpp TARGET_DIRECTORY troupe_gpu PROPERTIES
   COMPILE_DEFINITIONS TROUPE_CUDA_ABI="${abi}")
 
 # The tests build these again, for a stand-in of CUDA.
-set(host_sources batch_plan.cpp cuda_backend.cpp device.cpp module.cpp program.cpp)
+set(host_sources batch_plan.cpp cuda_backend.cpp device.cpp module.cpp packed_table.cpp
+                 product.cpp program.cpp ../weight_blocks.cpp)
 list(TRANSFORM host_sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 add_library(troupe_cuda_sources INTERFACE)
 target_sources(troupe_cuda_sources INTERFACE ${host_sources})
@@ -45,7 +46,7 @@ if(CMAKE_CUDA_ARCHITECTURES STREQUAL architectures AND CUDAToolkit_VERSION VERSI
 endif()
 enable_language(CUDA)
 
-add_library(troupe_cuda MODULE attention.cu int8_kernels.cu row_kernels.cu sampling.cu)
+add_library(troupe_cuda MODULE attention.cu packed_kernels.cu row_kernels.cu sampling.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_sources CUDA::cublas CUDA::cudart_static)
 target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
 if(TROUPE_WARNINGS_AS_ERRORS)

@@ -3,7 +3,6 @@
 #include "base/units.hpp"
 #include "gpu/cuda/program.hpp"
 #include "gpu/cuda/resources.hpp"
-#include "gpu/weight_blocks.hpp"
 
 #include <fmt/core.h>
 
@@ -16,6 +15,10 @@ namespace {
 /// Sampling goes in rounds of at most so many, so that it allocates nothing.
 constexpr std::size_t draws_at_once = 256;
 constexpr std::size_t adjustments_at_once = 16384;
+
+tensor_type type_on_gpu(const host_tensor& weights) {
+  return is_float(weights.held_type()) ? tensor_type::bf16 : weights.held_type();
+}
 
 class cuda_backend final : public backend {
 public:
@@ -47,7 +50,7 @@ public:
   }
 
   [[nodiscard]] double weight_bytes(tensor_type type) const override {
-    return type == tensor_type::int8 ? 34.0 / 32 : sizeof(bf16);
+    return is_float(type) ? sizeof(bf16) : packed_weight_bytes(type);
   }
 
   [[nodiscard]] std::uint64_t page_bytes(const kv_shape& shape) const override {
@@ -60,17 +63,19 @@ public:
 
   std::unique_ptr<matrix> load_matrix(std::span<const host_tensor> parts) override {
     device_.select();
-    std::size_t rows = 0;
-    for (const host_tensor& part : parts)
-      rows += part.rows;
-    if (parts.front().as_int8)
-      return load_int8(parts, rows);
-    auto result = std::make_unique<device_table<matrix>>(device_, rows, parts.front().columns,
-                                                         tensor_type::bf16, "weights");
-    std::size_t first_row = 0;
-    for (const host_tensor& part : parts) {
-      send_rows(part, *result, first_row);
-      first_row += part.rows;
+    auto result = std::make_unique<device_matrix>();
+    while (!parts.empty()) {
+      const tensor_type type = type_on_gpu(parts.front());
+      std::size_t count = 0;
+      unsigned rows = 0;
+      for (; count < parts.size() && type_on_gpu(parts[count]) == type; ++count)
+        rows += static_cast<unsigned>(parts[count].rows);
+      if (is_float(type))
+        result->parts.push_back({result->rows, rows, load_floats(parts.first(count), rows)});
+      else
+        result->parts.push_back({result->rows, rows, packed_table(device_, parts.first(count))});
+      result->rows += rows;
+      parts = parts.subspan(count);
     }
     return result;
   }
@@ -174,37 +179,13 @@ private:
         "converting rows");
   }
 
-  std::unique_ptr<matrix> load_int8(std::span<const host_tensor> parts, std::size_t rows) {
-    auto result = std::make_unique<int8_matrix>(device_, rows, parts.front().columns);
-    if (!widened_)
-      widened_ = device_.allocate(device_.scratch_bytes(), "widening weights");
-    result->widened = widened_.get();
-    result->widened_rows = device_.scratch_rows(stride_for(result->columns) * sizeof(bf16));
-    if (result->widened_rows > 8) // Keeps each slice of the sums aligned.
-      result->widened_rows -= result->widened_rows % 8;
-
-    constexpr std::size_t rows_at_once = 256;
-    std::vector<std::array<std::uint8_t, int8_group>> values;
-    std::vector<bf16> scales;
-    std::size_t sent = 0;
-    for (const host_tensor& part : parts)
-      for (std::size_t first = 0; first < part.rows; first += rows_at_once) {
-        const std::size_t count = std::min(rows_at_once, part.rows - first);
-        values.clear();
-        scales.clear();
-        for (std::size_t row = first; row < first + count; ++row)
-          for (std::size_t index = 0; index < result->groups; ++index) {
-            weight_block block;
-            read_block(part, row, index, block);
-            std::transform(block.codes.begin(), block.codes.begin() + int8_group,
-                           values.emplace_back().begin(),
-                           [](std::uint8_t code) { return code ^ 0x80; });
-            scales.push_back(block.factor);
-          }
-        device_.upload(result->values_from(sent), values.data(), std::span(values).size_bytes());
-        device_.upload(result->scales_from(sent), scales.data(), std::span(scales).size_bytes());
-        sent += count;
-      }
+  table load_floats(std::span<const host_tensor> parts, std::size_t rows) {
+    table result(device_, rows, parts.front().columns, tensor_type::bf16, "weights");
+    std::size_t first_row = 0;
+    for (const host_tensor& part : parts) {
+      send_rows(part, result, first_row);
+      first_row += part.rows;
+    }
     return result;
   }
 
@@ -307,8 +288,6 @@ private:
   device_memory device_draws_;
   device_memory device_tokens_;
   device_memory device_adjustments_;
-  /// Room for int8 weights as bf16, which is allocated with the first int8 weights.
-  device_memory widened_;
   std::vector<draw_settings> draws_;
   std::vector<placed_adjustment> adjustments_;
   std::vector<unsigned> masks_;

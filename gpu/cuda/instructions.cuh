@@ -25,15 +25,38 @@ __device__ __forceinline__ float widen_f16(unsigned short bits) {
   return __half2float(__ushort_as_half(bits));
 }
 
+/// left - right, for both halves as bf16. Compute capability 8 has only the fused instruction.
+__device__ __forceinline__ unsigned subtract_pairs(unsigned left, unsigned right) {
+  constexpr unsigned minus_ones = 0xBF80BF80;
+  unsigned result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(right), "r"(minus_ones), "r"(left));
+  return result;
+}
+
 /// Both addresses are aligned to 16 bytes.
 __device__ __forceinline__ void start_copy_of_16_bytes(void* shared, const void* global) {
   __pipeline_memcpy_async(shared, global, 16);
 }
 
-/// Waits for the copies that this thread started.
-__device__ __forceinline__ void finish_copies() {
+/// As `start_copy_of_16_bytes`, but reads only the first `bytes`, and writes zeros for the rest.
+__device__ __forceinline__ void start_padded_copy(void* shared, const void* global,
+                                                  unsigned bytes) {
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(shared));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+               :
+               : "r"(address), "l"(global), "r"(bytes)
+               : "memory");
+}
+
+/// Makes a batch of the copies that this thread started since its last one, even of none.
+__device__ __forceinline__ void end_batch_of_copies() {
   __pipeline_commit();
-  __pipeline_wait_prior(0);
+}
+
+/// Waits for all of this thread's batches but the latest `Pending`.
+template <unsigned Pending>
+__device__ __forceinline__ void finish_batches_but() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
 }
 
 /// Loads four 8 x 8 matrices of bf16. Lane 8m + r names row r of matrix m, 16 aligned bytes of

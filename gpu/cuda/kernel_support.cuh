@@ -30,6 +30,12 @@ inline unsigned threads_for(unsigned items, unsigned each, unsigned most) {
   return std::min(round_up(divide_up(items, each), warp_size), most);
 }
 
+/// Waits for the copies that this thread started.
+__device__ __forceinline__ void finish_copies() {
+  end_batch_of_copies();
+  finish_batches_but<0>();
+}
+
 __device__ __forceinline__ float* row_of(const f32_rows& rows, std::size_t row) {
   return rows.data + row * rows.stride;
 }
@@ -44,6 +50,11 @@ __device__ __forceinline__ void store(const rows_view& rows, std::size_t row, un
     static_cast<float*>(rows.data)[row * rows.stride + column] = value;
   else
     static_cast<bf16*>(rows.data)[row * rows.stride + column] = to_bf16(value);
+}
+
+/// silu(gate) * up
+__device__ __forceinline__ float gated(float gate, float up) {
+  return gate / (1 + expf(-gate)) * up;
 }
 
 /// `head` counts the key heads, then the value heads.

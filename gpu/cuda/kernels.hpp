@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/cuda/packed_layout.hpp"
 #include "gpu/tensors.hpp"
 
 #include <cuda_runtime_api.h>
@@ -7,8 +8,6 @@
 // The kernels' arguments, whose pointers are to device memory, and the calls that queue them.
 
 namespace troupe::gpu::cuda {
-
-inline constexpr std::size_t int8_group = 32;
 
 using bf16 = std::uint16_t;
 
@@ -44,35 +43,68 @@ struct copy_arguments {
 };
 cudaError_t queue_copy(cudaStream_t stream, unsigned rows, const copy_arguments& arguments);
 
-/// Rows of int8 weights, padded with zeros to whole groups, and each group's scale.
-struct int8_rows {
-  const std::int8_t* values;
-  const bf16* scales;
-  unsigned groups;
-};
-
-/// As `copy_arguments`, from int8 weights.
-struct widen_arguments {
-  int8_rows from;
+/// to[row] = from[indices[row]]
+struct packed_lookup_arguments {
+  packed_rows from;
   rows_view to;
   const std::int32_t* indices;
   unsigned columns;
 };
-cudaError_t queue_widen(cudaStream_t stream, unsigned rows, const widen_arguments& arguments);
+cudaError_t queue_packed_lookup(cudaStream_t stream, unsigned rows,
+                                const packed_lookup_arguments& arguments);
 
-inline constexpr unsigned most_int8_rows = 32;
+/// The product with packed weights is compiled for blocks of these two numbers of rows.
+inline constexpr unsigned few_product_rows = 8;
+inline constexpr unsigned many_product_rows = 64;
 
-/// out = in · weightsᵀ, or out += the same, for up to `most_int8_rows` rows of bf16.
-struct int8_product_arguments {
+constexpr unsigned product_block_rows(unsigned rows) {
+  return rows <= few_product_rows ? few_product_rows : many_product_rows;
+}
+
+/// Consecutive rows that one expert multiplies. An entry without rows only fills a graph's grid.
+struct expert_rows {
+  unsigned expert;
+  unsigned first_row;
+  unsigned rows;
+};
+
+/// out = in · weightsᵀ, or out += the same, for rows of bf16.
+struct packed_product_arguments {
   rows_view in;
-  int8_rows weights;
+  packed_rows weights;
   f32_rows out;
   unsigned rows;
   unsigned inputs;
   unsigned outputs;
-  bool accumulate;
+  bool accumulate = false;
+  /// The inputs are divided into so many ranges, whose sums lie `split_stride` floats apart.
+  unsigned splits = 1;
+  std::size_t split_stride = 0;
+  /// If there is such a list, `weights` is a stack of experts, each of `outputs` in whole tiles,
+  /// and `rows` is the most that an entry has, up to `many_product_rows`. A kernel may write the
+  /// list.
+  const expert_rows* experts = nullptr;
+  unsigned expert_entries = 0;
 };
-cudaError_t queue_int8_product(cudaStream_t stream, const int8_product_arguments& arguments);
+cudaError_t queue_packed_product(cudaStream_t stream, const packed_product_arguments& arguments);
+
+/// The splits that give a product as many blocks as the GPU runs at once.
+unsigned product_splits(unsigned rows, unsigned inputs, unsigned outputs, unsigned multiprocessors);
+
+/// Adds a product's splits in their order, and then finishes a `linear` or a `gated_linear`.
+struct split_sum_arguments {
+  f32_rows sums;
+  unsigned splits;
+  std::size_t split_stride;
+  rows_view out;
+  unsigned columns;
+  const float* bias;
+  bool accumulate;
+  /// Whether the sums are those of `gate_arguments`.
+  bool is_gated;
+};
+cudaError_t queue_split_sum(cudaStream_t stream, unsigned rows,
+                            const split_sum_arguments& arguments);
 
 struct norm_arguments {
   f32_rows in;

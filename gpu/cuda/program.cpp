@@ -1,7 +1,7 @@
 #include "gpu/cuda/program.hpp"
 
 #include "gpu/cuda/batch_plan.hpp"
-#include "gpu/cuda/resources.hpp"
+#include "gpu/cuda/product.hpp"
 
 #include <algorithm>
 #include <map>
@@ -29,7 +29,7 @@ struct survey {
   survey(const device& owner, const std::vector<operation>& operations) {
     for (const operation& any : operations) {
       if (const auto* lookup = std::get_if<embed>(&any))
-        note_indices(rows_of(lookup->table));
+        note_indices(matrix_of(lookup->table).rows);
       if (const auto* gather = std::get_if<gather_rows>(&any))
         note_indices(table_of(gather->in).rows);
       if (std::holds_alternative<rotary_angles>(any))
@@ -89,61 +89,16 @@ struct operation_queuer {
         "gathering rows");
   }
 
-  /// Calls `use(first_row, operand)` on slices of `in` as bf16, each so small that the start of the
-  /// scratch memory has `spare_row_bytes` free for each of its rows.
-  template <class Use>
-  void for_operands(const table& in, std::size_t spare_row_bytes, Use use) const {
-    const bool converting = in.type != tensor_type::bf16;
-    const std::size_t stride = stride_for(in.columns);
-    const std::size_t row_bytes = spare_row_bytes + (converting ? stride * sizeof(bf16) : 0);
-    std::size_t most = row_bytes == 0 ? extent.rows : gpu.scratch_rows(row_bytes);
-    constexpr std::size_t product_tile = 128;
-    if (most < extent.rows && most > product_tile)
-      most -= most % product_tile;
-    for (std::size_t first = 0; first < extent.rows; first += most) {
-      const auto rows = static_cast<unsigned>(std::min(most, extent.rows - first));
-      rows_view values = in.view(first);
-      if (converting) {
-        values = {gpu.scratch() + rows * spare_row_bytes, stride, tensor_type::bf16};
-        gpu.check(queue_copy(gpu.stream(), rows, {in.view(first), values, nullptr, in.columns}),
-                  "rounding to bf16");
-      }
-      use(first, product_operand{values, rows, in.columns});
-    }
-  }
-
-  void multiply(const product_operand& in, const matrix* weights, f32_rows out,
-                bool accumulate) const {
-    const int8_matrix* small = as_int8(weights);
-    if (small == nullptr) {
-      const table& held = table_of(weights);
-      return gpu.multiply(in, {held.view(), held.rows, held.columns}, out, accumulate);
-    }
-    if (in.rows <= most_int8_rows)
-      return gpu.check(
-          queue_int8_product(gpu.stream(),
-                             {in.values, small->view(), out, static_cast<unsigned>(in.rows),
-                              small->columns, static_cast<unsigned>(small->rows), accumulate}),
-          "multiplying by int8 weights");
-    // With more rows, cuBLAS repays the widening.
-    const rows_view wide{small->widened, stride_for(small->columns), tensor_type::bf16};
-    for (std::size_t first = 0; first < small->rows; first += small->widened_rows) {
-      const std::size_t rows = std::min(small->widened_rows, small->rows - first);
-      gpu.check(queue_widen(gpu.stream(), static_cast<unsigned>(rows),
-                            {small->view(first), wide, nullptr, small->columns}),
-                "widening weights");
-      gpu.multiply(in, {wide, rows, small->columns}, {out.data + first, out.stride}, accumulate);
-    }
-  }
-
   void operator()(const embed& op) const {
     const table& out = rows_in(op.out);
-    if (const int8_matrix* small = as_int8(op.table))
-      gpu.check(queue_widen(gpu.stream(), extent.rows,
-                            {small->view(), out.view(), plan.indices(), out.columns}),
+    const auto& parts = matrix_of(op.table).parts;
+    ensure(parts.size() == 1, "a table of embeddings has one type");
+    if (const auto* packed = std::get_if<packed_table>(&parts.front().weights))
+      gpu.check(queue_packed_lookup(gpu.stream(), extent.rows,
+                                    {packed->view(), out.view(), plan.indices(), out.columns}),
                 "gathering rows");
     else
-      copy_indexed(table_of(op.table), out);
+      copy_indexed(std::get<table>(parts.front().weights), out);
   }
 
   void operator()(const gather_rows& op) const { copy_indexed(table_of(op.in), rows_in(op.out)); }
@@ -157,26 +112,12 @@ struct operation_queuer {
   }
 
   void operator()(const linear& op) const {
-    const table& out = rows_in(op.out);
-    for_operands(rows_in(op.in), 0, [&](std::size_t first, const product_operand& in) {
-      multiply(in, op.weights, out.floats(first), op.accumulate);
-    });
-    if (op.bias != nullptr)
-      gpu.check(
-          queue_bias(gpu.stream(), extent.rows, {out.floats(), values_of(op.bias), out.columns}),
-          "adding a bias");
+    product(gpu, rows_in(op.in), extent.rows, matrix_of(op.weights))
+        .queue_linear(values_of(op.bias), op.accumulate, rows_in(op.out));
   }
 
   void operator()(const gated_linear& op) const {
-    const table& out = rows_in(op.out);
-    const f32_rows sums{reinterpret_cast<float*>(gpu.scratch()), stride_for(rows_of(op.weights))};
-    for_operands(rows_in(op.in), sums.stride * sizeof(float),
-                 [&](std::size_t first, const product_operand& in) {
-                   multiply(in, op.weights, sums, false);
-                   gpu.check(queue_gate(gpu.stream(), static_cast<unsigned>(in.rows),
-                                        {sums, out.view(first), out.columns}),
-                             "gating");
-                 });
+    product(gpu, rows_in(op.in), extent.rows, matrix_of(op.weights)).queue_gated(rows_in(op.out));
   }
 
   void operator()(const rotary_angles& op) const {

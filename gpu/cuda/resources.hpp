@@ -1,9 +1,10 @@
 #pragma once
 
 #include "base/ensure.hpp"
-#include "gpu/cuda/device.hpp"
+#include "gpu/cuda/packed_table.hpp"
 
-#include <typeinfo>
+#include <variant>
+#include <vector>
 
 namespace troupe::gpu::cuda {
 
@@ -12,7 +13,7 @@ constexpr std::size_t stride_for(std::size_t columns) {
   return round_up(columns, std::size_t{8});
 }
 
-/// The memory of a matrix, a parameter or a buffer.
+/// The memory of a parameter, a buffer, or weights that are floats.
 struct table {
   table(const device& owner, std::size_t height, std::size_t width, tensor_type held_as,
         const char* purpose)
@@ -46,41 +47,20 @@ const table& table_of(const Kind* resource) {
   return static_cast<const device_table<Kind>&>(*resource);
 }
 
-struct int8_matrix final : matrix {
-  int8_matrix(const device& owner, std::size_t height, std::size_t width)
-      : rows(height), columns(static_cast<unsigned>(width)),
-        groups(static_cast<unsigned>(divide_up(width, int8_group))),
-        values(owner.allocate(rows * groups * int8_group, "weights")),
-        scales(owner.allocate(rows * groups * sizeof(bf16), "weights")) {}
-
-  [[nodiscard]] std::int8_t* values_from(std::size_t row) const {
-    return static_cast<std::int8_t*>(values.get()) + row * groups * int8_group;
-  }
-  [[nodiscard]] bf16* scales_from(std::size_t row) const {
-    return static_cast<bf16*>(scales.get()) + row * groups;
-  }
-  [[nodiscard]] int8_rows view(std::size_t first_row = 0) const {
-    return {values_from(first_row), scales_from(first_row), groups};
-  }
-
-  std::size_t rows;
-  unsigned columns;
-  unsigned groups;
-  device_memory values;
-  device_memory scales;
-  /// Room for `widened_rows` rows as bf16, which the device's int8 matrices share.
-  void* widened = nullptr;
-  std::size_t widened_rows = 0;
+/// Neighbouring rows of a matrix that are held in one type.
+struct matrix_part {
+  unsigned first_row;
+  unsigned rows;
+  std::variant<table, packed_table> weights;
 };
 
-/// Returns the weights as int8, or null if they are a `table`.
-inline const int8_matrix* as_int8(const matrix* weights) {
-  return typeid(*weights) == typeid(int8_matrix) ? static_cast<const int8_matrix*>(weights)
-                                                 : nullptr;
-}
+struct device_matrix final : matrix {
+  unsigned rows = 0;
+  std::vector<matrix_part> parts;
+};
 
-inline std::size_t rows_of(const matrix* weights) {
-  return as_int8(weights) != nullptr ? as_int8(weights)->rows : table_of(weights).rows;
+inline const device_matrix& matrix_of(const matrix* resource) {
+  return static_cast<const device_matrix&>(*resource);
 }
 
 /// A layer's pages lie together, so that attention touches few of the GPU's own memory pages.

@@ -65,7 +65,7 @@ __global__ void gate_kernel(gate_arguments job) {
       job.columns,
       [&](unsigned column) { return gate_and_up{sums[column], sums[job.columns + column]}; },
       [&](unsigned column, gate_and_up in) {
-        store(job.out, blockIdx.x, column, in.gate / (1 + expf(-in.gate)) * in.up);
+        store(job.out, blockIdx.x, column, gated(in.gate, in.up));
       });
 }
 

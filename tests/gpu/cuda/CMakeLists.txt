@@ -22,7 +22,7 @@ stand_in_module(troupe_cuda_sanitized -O0 -g1 ${sanitizers})
 target_link_options(troupe_cuda_sanitized PRIVATE ${sanitizers})
 set_target_properties(troupe_cuda_sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
-add_library(troupe_cuda_kernel_cases OBJECT kernel_test.cpp)
+add_library(troupe_cuda_kernel_cases OBJECT kernel_test.cpp packed_test.cpp)
 target_link_libraries(troupe_cuda_kernel_cases PUBLIC troupe_gpu troupe_test_support)
 target_compile_options(troupe_cuda_kernel_cases PRIVATE -O0)
 
@@ -33,6 +33,10 @@ target_link_options(test_cuda_stand_in PRIVATE ${sanitizers})
 add_dependencies(test_cuda_stand_in troupe_cuda_sanitized)
 add_test(NAME "cuda_stand_in: every kernel, with its threads in the other order"
   COMMAND ${CMAKE_COMMAND} -E env TROUPE_STAND_IN_REVERSED=1 $<TARGET_FILE:test_cuda_stand_in> [gpu])
+
+troupe_test(cuda_experts expert_test.cpp $<TARGET_OBJECTS:troupe_cuda_host>
+  LINK troupe_gpu troupe_stand_in_threads BLAS::BLAS)
+target_include_directories(test_cuda_experts PRIVATE stand_in)
 
 add_executable(test_cuda loader_test.cpp shape_test.cpp)
 target_link_libraries(test_cuda PRIVATE troupe_cuda_kernel_cases)

@@ -71,7 +71,12 @@ TEST_CASE_METHOD(on_gpu, "each kernel runs, in few graphs", "[gpu][sanitizer]") 
   for (const std::uint32_t size : {32, 64, 256})
     check_against_reference({.query_heads = 2, .head_size = size, .sequences = {{1, 1}, {0, 2}}});
   for (const std::uint32_t rows : {2, 33})
-    check_against_reference({.type = tensor_type::int8, .head_size = 8, .sequences = {{0, rows}}});
+    CHECK_NOTHROW(compare_products(*device, {.type = tensor_type::q4_k,
+                                             .other_type = tensor_type::q6_k,
+                                             .inputs = 1024,
+                                             .outputs = 33,
+                                             .sequences = {{0, rows}}}));
+  CHECK_NOTHROW(compare_products(*device, {.type = tensor_type::int8, .sequences = {{0, 1}}}));
   CHECK_NOTHROW(compare_sampling(*device, 1001, 1));
 }
 

@@ -1,10 +1,11 @@
-// Values at the sizes of a real model, where cuBLAS and attention take other paths than they do for
-// small ones. TROUPE_TEST_SHAPE names the folder of the model's config.json.
+// Values at the sizes of a real model, where products and attention take other paths than they do
+// for small ones. TROUPE_TEST_SHAPE names the folder of the model's config.json.
 
 #include "base/files.hpp"
 #include "gpu/cpu/cpu_backend.hpp"
-#include "gpu/elements.hpp"
+#include "gpu/random_weights.hpp"
 #include "gpu/self_test.hpp"
+#include "gpu/tensor_formats.hpp"
 #include "tests/gpu/cuda/fixtures.hpp"
 #include "tests/support/catch.hpp"
 
@@ -21,18 +22,31 @@ std::uint32_t shape(const char* key) {
       .to_number<std::uint32_t>();
 }
 
-/// A feed-forward block's two products, each from given inputs, at each number of rows. 32 is the
-/// most that int8 weights are multiplied by directly.
-std::vector<std::vector<float>> products_on(backend& device, bool as_int8,
-                                            std::span<const std::uint16_t> weights) {
+/// Makes up weights quickly, by repeating a prime number of blocks, so that rows still differ.
+std::vector<std::byte> repeated_weights(tensor_type type, std::size_t count) {
+  const tensor_format& format = format_of(type);
+  std::mt19937 random(1);
+  const auto pattern = random_weights(type, std::size_t{10'007} * format.block, 0.05F, random);
+  std::vector<std::byte> bytes(format.bytes(count));
+  for (std::size_t done = 0; done < bytes.size(); done += pattern.size())
+    std::copy_n(pattern.data(), std::min(pattern.size(), bytes.size() - done), &bytes[done]);
+  return bytes;
+}
+
+/// A feed-forward block's two products, each from given inputs. The numbers of rows are those that
+/// take different paths through the product with packed weights.
+std::vector<std::vector<float>> products_on(backend& device, tensor_type type) {
   constexpr std::uint32_t most_rows = 64;
-  const std::size_t width = shape("hidden_size");
-  const std::size_t inner = shape("intermediate_size");
-  const std::byte* values = std::as_bytes(weights).data();
-  const auto gated =
-      device.load_gated_matrix({tensor_type::bf16, inner, width, values, as_int8},
-                               {tensor_type::bf16, inner, width, values + 2, as_int8});
-  const host_tensor down_values{tensor_type::bf16, width, inner, values, as_int8};
+  const bool as_int8 = type == tensor_type::int8;
+  const tensor_type stored = as_int8 ? tensor_type::bf16 : type;
+  const std::size_t block = format_of(stored).block;
+  const std::size_t width = (shape("hidden_size") + block - 1) / block * block;
+  const std::size_t inner = (shape("intermediate_size") + block - 1) / block * block;
+  const auto weights = repeated_weights(stored, width * inner + block);
+  const auto gated = device.load_gated_matrix(
+      {stored, inner, width, weights.data(), as_int8},
+      {stored, inner, width, &weights[format_of(stored).block_bytes], as_int8});
+  const host_tensor down_values{stored, width, inner, weights.data(), as_int8};
   const auto down = device.load_matrix({&down_values, 1});
   const auto make = [&](std::size_t columns) {
     auto made = device.allocate_buffer(most_rows, columns, buffer_use::general);
@@ -62,20 +76,18 @@ std::vector<std::vector<float>> products_on(backend& device, bool as_int8,
 
 // The reference would take minutes. The CPU's back end is checked against it.
 TEST_CASE("products of a model's size agree with the CPU's", "[shape]") {
-  const bool as_int8 = GENERATE(false, true);
-  std::vector<std::uint16_t> weights(
-      std::size_t{shape("hidden_size")} * shape("intermediate_size") + 1);
-  std::ranges::transform(test::random_floats(weights.size(), 1, 0.05F), weights.begin(),
-                         float_to_bf16);
-  const auto expected = products_on(*make_cpu_backend(0, cpu_products::f32), as_int8, weights);
-  const auto actual = products_on(*make_cuda_backend(0), as_int8, weights);
+  const tensor_type type =
+      GENERATE(filter([](tensor_type each) { return each == tensor_type::bf16 || !is_float(each); },
+                      from_range(tensor_types)));
+  const auto expected = products_on(*make_cpu_backend(0, cpu_products::f32), type);
+  const auto actual = products_on(*make_cuda_backend(0), type);
   for (std::size_t product = 0; product < expected.size(); ++product) {
     const auto [lowest, highest] = std::ranges::minmax(expected[product]);
     const float allowed = 0.02F * std::max(-lowest, highest);
     std::size_t wrong = 0;
     for (std::size_t i = 0; i < expected[product].size(); ++i)
       wrong += std::abs(actual[product][i] - expected[product][i]) <= allowed ? 0 : 1;
-    CAPTURE(as_int8, product);
+    CAPTURE(format_of(type).name, product);
     CHECK(wrong == 0);
   }
 }

@@ -1,6 +1,7 @@
 // Needs a machine that can be told what to be, and when to fail.
 
 #include "base/errors.hpp"
+#include "gpu/tensor_formats.hpp"
 #include "tests/gpu/backend_cases.hpp"
 #include "tests/gpu/cuda/fixtures.hpp"
 #include "tests/support/catch.hpp"
@@ -129,10 +130,34 @@ TEST_CASE("a cache of all the free memory leaves room for its programs") {
   CHECK_NOTHROW(one_layer(*device, 1));
 }
 
+TEST_CASE("weights take the memory that is expected of them, which is about a file's") {
+  const tensor_type type = GENERATE(from_range(tensor_types));
+  const tensor_format& format = format_of(type);
+  CAPTURE(format.name);
+  constexpr std::size_t rows = 32;
+  constexpr std::size_t columns = 256;
+  const std::vector<std::byte> zeros(rows * columns * sizeof(float));
+  const bool as_int8 = type == tensor_type::int8;
+  const host_tensor weights{as_int8 ? tensor_type::f32 : type, rows, columns, zeros.data(),
+                            as_int8};
+  const auto device = make_cuda_backend(0);
+  const std::uint64_t before = device->free_memory();
+  const auto loaded = device->load_matrix({&weights, 1});
+  const auto taken = static_cast<double>(before - device->free_memory());
+  CHECK(taken == device->weight_bytes(type) * rows * columns);
+  // The entries of IQ3_S's codebook become codes of 4 bits.
+  CHECK(taken / static_cast<double>(format.bytes(rows * columns)) <
+        (type == tensor_type::iq3_s ? 1.26 : 1.06));
+}
+
 TEST_CASE("work that exceeds the scratch and staging memory goes in slices") {
   const scoped_variable memory("TROUPE_STAND_IN_MEMORY", "2MiB");
   const auto device = make_cuda_backend(0);
   CHECK_NOTHROW(compare_operations(*device, {.inputs = 131, .outputs = 150, .head_size = 8}));
+  // There is room for fewer splits than the GPU could use, and then for only some of the rows.
+  for (const std::uint32_t rows : {5, 20})
+    CHECK_NOTHROW(compare_products(
+        *device, {.type = tensor_type::q4_0, .inputs = 1024, .sequences = {{0, rows}}}));
   test::check_pages(*device, {2, 1, 8}, 70);
 
   const auto outputs_on = [](backend& on) {

@@ -14,11 +14,15 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 
 using std::max;
 using std::min;
+
+struct alignas(8) uint2 {
+  unsigned x, y;
+};
 
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
@@ -47,6 +51,15 @@ inline float __uint_as_float(unsigned bits) {
 
 inline unsigned __float_as_uint(float value) {
   return std::bit_cast<unsigned>(value);
+}
+
+/// Byte n of the result is the byte of `high` and `low` that the low 3 bits of nibble n name.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned nibbles) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  const auto pick = [=](unsigned n) {
+    return static_cast<unsigned>(bytes >> (nibbles >> 4 * n & 7) * 8 & 0xFF) << 8 * n;
+  };
+  return pick(0) | pick(1) | pick(2) | pick(3);
 }
 
 inline float __fmul_rn(float left, float right) {
@@ -79,7 +92,12 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
 
 namespace troupe::gpu::cuda {
 
-using stand_in::finish_copies;
+using stand_in::end_batch_of_copies;
+
+template <unsigned Pending>
+void finish_batches_but() {
+  stand_in::finish_batches(Pending);
+}
 
 inline void* dynamic_shared_memory() {
   return stand_in::shared_memory();
@@ -96,8 +114,17 @@ inline float widen_f16(std::uint16_t bits) {
   return f16_to_float(bits);
 }
 
+inline unsigned subtract_pairs(unsigned left, unsigned right) {
+  return pack_bf16(__uint_as_float(left << 16) - __uint_as_float(right << 16),
+                   __uint_as_float(left & 0xFFFF0000) - __uint_as_float(right & 0xFFFF0000));
+}
+
 inline void start_copy_of_16_bytes(void* shared, const void* global) {
-  stand_in::start_copy(shared, global);
+  stand_in::start_copy(shared, global, 16);
+}
+
+inline void start_padded_copy(void* shared, const void* global, unsigned bytes) {
+  stand_in::start_copy(shared, global, bytes);
 }
 
 /// Element `index` of bf16 values packed in pairs.
@@ -121,26 +148,8 @@ void load_matrices(unsigned (&pairs)[4], const void* row) {
                                : rows[8 * matrix + group][member];
 }
 
-/// After "Matrix Fragments for mma.m16n8k16 with floating point type" in the PTX ISA. A lane offers
-/// its elements a0 to a7, then b0 to b3.
 inline void multiply_add(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  const auto& lanes = stand_in::meet_warp({a[0], a[1], a[2], a[3], b0, b1});
-  const auto element = [&](unsigned group, unsigned k, unsigned first_of_pair) {
-    return __uint_as_float(bits_at(lanes[4 * group + k % 8 / 2], first_of_pair + k % 2) << 16);
-  };
-  const unsigned group = threadIdx.x % 32 / 4;
-  const unsigned column = threadIdx.x % 4 * 2;
-#pragma GCC unroll 16
-  for (unsigned k = 0; k < 16; ++k) {
-    const float upper = element(group, k, k / 8 * 4);
-    const float lower = element(group, k, k / 8 * 4 + 2);
-    const float left = element(column, k, 8 + k / 8 * 2);
-    const float right = element(column + 1, k, 8 + k / 8 * 2);
-    sums[0] += upper * left;
-    sums[1] += upper * right;
-    sums[2] += lower * left;
-    sums[3] += lower * right;
-  }
+  stand_in::multiply_add(sums, {a[0], a[1], a[2], a[3], b0, b1});
 }
 
 } // namespace troupe::gpu::cuda

@@ -158,9 +158,10 @@ struct stored_matrix {
 
   [[nodiscard]] bool is_valid(std::size_t element_bytes) const {
     const std::size_t span = static_cast<std::size_t>(leading) * (columns - 1) + rows;
-    // cuBLAS takes less alignment than this, but then leaves its fastest kernels unused.
+    // cuBLAS takes less alignment than this, but then leaves its fastest kernels unused. Sums may
+    // start anywhere, since those of a joined matrix's parts lie side by side.
     return rows > 0 && columns > 0 && leading >= rows && leading * element_bytes % 16 == 0 &&
-           reinterpret_cast<std::uintptr_t>(data) % 16 == 0 &&
+           (element_bytes == sizeof(float) || reinterpret_cast<std::uintptr_t>(data) % 16 == 0) &&
            lies_in(current_device, data, span * element_bytes);
   }
 

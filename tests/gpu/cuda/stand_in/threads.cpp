@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -32,12 +33,20 @@ struct alignas(16) chunk {
 /// Switching with swapcontext would cost a system call at every shuffle.
 using resume_point = std::array<void*, 5>;
 
+struct pending_copy {
+  void* to;
+  const void* from;
+  unsigned bytes;
+  unsigned batch;
+};
+
 struct fiber {
   resume_point point{};
   bool started = false;
   stop waits_at = stop::none;
   unsigned meetings = 0;
-  std::vector<std::pair<chunk*, const chunk*>> copies;
+  unsigned ended_batches = 0;
+  std::vector<pending_copy> copies;
 };
 
 std::array<fiber, max_threads> fibers;
@@ -165,18 +174,63 @@ void* shared_memory() {
   return shared.data();
 }
 
-void start_copy(void* to, const void* from) {
+// After "Matrix Fragments for mma.m16n8k16 with floating point type" in the PTX ISA.
+void multiply_add(float (&sums)[4], const lane_words& offer) {
+  static float product[16][8];
+  const auto& lanes = meet_warp(offer);
+  // The first lane to go on multiplies for all. Each then takes its sums before it next pauses.
+  static unsigned takers = 0;
+  if (takers++ % warp_size == 0) {
+    float a[16][16];
+    float b[16][8];
+    for (unsigned lane = 0; lane < warp_size; ++lane)
+      for (unsigned half = 0; half < 2; ++half) {
+        const auto element = [&](unsigned word) {
+          return std::bit_cast<float>(lanes[lane][word] >> (16 * half) << 16);
+        };
+        const unsigned group = lane / 4;
+        const unsigned k = lane % 4 * 2 + half;
+        a[group][k] = element(0);
+        a[group + 8][k] = element(1);
+        a[group][k + 8] = element(2);
+        a[group + 8][k + 8] = element(3);
+        b[k][group] = element(4);
+        b[k + 8][group] = element(5);
+      }
+    for (unsigned row = 0; row < 16; ++row) {
+      float of_row[8] = {};
+      for (unsigned k = 0; k < 16; ++k)
+        for (unsigned column = 0; column < 8; ++column)
+          of_row[column] += a[row][k] * b[k][column];
+      std::memcpy(product[row], of_row, sizeof of_row);
+    }
+  }
+  const unsigned lane = threadIdx.x % warp_size;
+  for (unsigned i = 0; i < 4; ++i)
+    sums[i] += product[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+}
+
+void start_copy(void* to, const void* from, unsigned bytes) {
   if ((reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from)) % 16 != 0)
     fail("an asynchronous copy is misaligned");
   std::memset(to, 0xFF, sizeof(chunk));
-  fibers[threadIdx.x].copies.emplace_back(static_cast<chunk*>(to), static_cast<const chunk*>(from));
+  fiber& self = fibers[threadIdx.x];
+  self.copies.push_back({to, from, bytes, self.ended_batches});
 }
 
-void finish_copies() {
-  auto& copies = fibers[threadIdx.x].copies;
-  for (const auto& [to, from] : copies)
-    std::memcpy(to, from, sizeof(chunk));
-  copies.clear();
+void end_batch_of_copies() {
+  ++fibers[threadIdx.x].ended_batches;
+}
+
+void finish_batches(unsigned pending) {
+  fiber& self = fibers[threadIdx.x];
+  std::erase_if(self.copies, [&](const pending_copy& copy) {
+    if (self.ended_batches - copy.batch <= pending)
+      return false;
+    std::memset(copy.to, 0, sizeof(chunk));
+    std::memcpy(copy.to, copy.from, copy.bytes);
+    return true;
+  });
 }
 
 void fail(const char* reason) {

@@ -40,9 +40,14 @@ const std::array<lane_words, 32>& meet_warp(const lane_words& offer);
 /// Starts out as NaN in every block.
 void* shared_memory();
 
-/// The target holds NaN until `finish_copies`.
-void start_copy(void* to, const void* from);
-void finish_copies();
+/// The tensor cores' instruction. A lane offers its elements a0 to a7, then b0 to b3, as bf16.
+void multiply_add(float (&sums)[4], const lane_words& offer);
+
+/// Copies `bytes`, and zeros up to 16. The target holds NaN until the copy's batch is finished.
+void start_copy(void* to, const void* from, unsigned bytes);
+void end_batch_of_copies();
+/// Finishes all of this thread's batches but the latest `pending`.
+void finish_batches(unsigned pending);
 
 [[noreturn]] void fail(const char* reason);
 
