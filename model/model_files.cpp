@@ -2,6 +2,10 @@
 
 #include "model/families/family.hpp"
 #include "model/formats/card_files.hpp"
+#include "model/formats/gguf/gguf_card.hpp"
+#include "model/formats/gguf/gguf_checkpoint.hpp"
+#include "model/formats/gguf/gguf_config.hpp"
+#include "model/formats/gguf/gguf_parts.hpp"
 #include "model/formats/shards.hpp"
 #include "model/hub/hub.hpp"
 #include "model/hub/unservable.hpp"
@@ -69,11 +73,14 @@ gpu::tensor_type declared_type(const json_fields& config_file) {
                              : gpu::tensor_type::bf16;
 }
 
-/// How many layers the output head is worth, by their weights, which a step's time mostly follows.
-float head_layers_of(const decoder_config& config) {
+/// A card with the decoder's sizes.
+card_text start_card(const decoder_config& config) {
+  // The output head is compared with a layer by their weights, which a step's time mostly follows.
   const double per_input = 2.0 * (config.query_heads + config.kv_heads) * config.head_size +
                            3.0 * config.feed_forward_width;
-  return static_cast<float>(config.vocabulary / per_input);
+  return {.vocabulary = config.vocabulary,
+          .layers = config.layers,
+          .head_layers = static_cast<float>(config.vocabulary / per_input)};
 }
 
 tokenizer_files read_tokenizer(model_source& source, const json_fields& config_file,
@@ -94,9 +101,7 @@ model_card describe_decoder(model_source& source, const json_fields& config_file
   const json_fields generation = source.has("generation_config.json")
                                      ? json_fields::read(source.fetch("generation_config.json"))
                                      : config_file;
-  card_text text{.vocabulary = model.config.vocabulary,
-                 .layers = model.config.layers,
-                 .head_layers = head_layers_of(model.config)};
+  card_text text = start_card(model.config);
   add_stop_tokens(config_file, text);
   read_generation_config(generation, text);
   read_templates(source, tokenizer_config, text);
@@ -136,9 +141,8 @@ model_card describe_encoder(model_source& source, const json_fields& config_file
   return model_card(std::move(text));
 }
 
-/// With `keeper`, which is the source, shards are left to be fetched later.
-model_files read_files(model_source& source, bool random_weights,
-                       const std::shared_ptr<model_source>& keeper) {
+model_files read_transformers_files(model_source& source, bool random_weights,
+                                    const std::shared_ptr<model_source>& keeper) {
   const json_fields config_file = read_config_file(source);
   // Other runtimes have a config.json of their own.
   if (config_file.find("model_type") == nullptr && !random_weights)
@@ -177,6 +181,46 @@ model_files read_files(model_source& source, bool random_weights,
   card.fingerprint = sha256_hex(serialize(content));
   model.card = std::make_shared<const model_card>(std::move(card));
   return model;
+}
+
+model_files read_gguf_files(model_source& source, const std::vector<std::string>& names,
+                            bool random_weights, const std::shared_ptr<model_source>& keeper) {
+  // The first part has all the metadata, so it can refuse the model before the rest downloads.
+  const gguf_file first = read_gguf_file(source.fetch(names.front()));
+  check_part(first, 0, names.size());
+  const gguf_architecture& architecture = find_architecture(first.metadata);
+  model_files model{.config = read_gguf_config(first.metadata, architecture)};
+  const auto parts = std::make_shared<gguf_parts>(
+      first, names.size(), model.config.layers,
+      [&source, keeper, names](std::size_t index) { return source.fetch(names[index]); });
+  model_card card = read_gguf_card(first.metadata, start_card(model.config));
+
+  const bool needs_all = !keeper && !random_weights;
+  for (std::size_t index = 1; index < names.size(); ++index)
+    if (needs_all ||
+        exists(first.path.parent_path() / std::filesystem::path(names[index]).filename()))
+      parts->open(index);
+  parts->survey();
+  complete_gguf_config(*parts, model.config);
+  model.weights =
+      random_weights ? make_random_checkpoint() : open_gguf(parts, architecture, model.config);
+  if (keeper && names.size() > 1)
+    model.outline = outline_gguf(parts, architecture, model.config);
+
+  json::array content{random_weights, sha256_hex(card.tokenizer_json)};
+  for (const std::string& name : names)
+    content.emplace_back(source.sha256(name));
+  card.fingerprint = sha256_hex(serialize(content));
+  model.card = std::make_shared<const model_card>(std::move(card));
+  return model;
+}
+
+/// With `keeper`, which is the source, files of weights are left to be fetched later.
+model_files read_files(model_source& source, bool random_weights,
+                       const std::shared_ptr<model_source>& keeper) {
+  const std::vector<std::string> parts = source.gguf_parts();
+  return parts.empty() ? read_transformers_files(source, random_weights, keeper)
+                       : read_gguf_files(source, parts, random_weights, keeper);
 }
 
 } // namespace

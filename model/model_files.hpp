@@ -20,11 +20,13 @@ struct model_files {
   std::shared_ptr<const checkpoint> outline;
 };
 
-/// Fetches and reads the small files first, so that a model which is not supported is refused
-/// before its weights are downloaded. With `random_weights`, config.json is enough.
+/// Fetches and reads the small files, or the first part of a GGUF file, first, so that a model
+/// which is not supported is refused before the rest is downloaded. With `random_weights`,
+/// config.json is enough.
 model_files read_model(model_source& source, bool random_weights);
 
-/// Reads a model for a node that holds only some layers: a shard is fetched when first wanted.
+/// Reads a model for a node that holds only some layers: a shard or a part is fetched when it is
+/// first wanted.
 model_files read_model_on_demand(const std::shared_ptr<model_source>& source);
 
 } // namespace troupe

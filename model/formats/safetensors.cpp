@@ -1,12 +1,10 @@
 #include "model/formats/checkpoint.hpp"
 
+#include "model/formats/weight_files.hpp"
+
 #include <boost/json/parse.hpp>
 #include <boost/json/value_to.hpp>
 #include <fmt/ranges.h>
-
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <fstream>
@@ -30,27 +28,17 @@ struct stored_tensor {
   std::uint64_t bytes = 0;
 };
 
-[[noreturn]] void refuse(const fs::path& file, const std::string& problem) {
-  throw std::runtime_error(fmt::format("{} {}", file.string(), problem));
-}
-
-void require_size(const fs::path& file, std::uint64_t size, std::uint64_t needed) {
-  if (size < needed)
-    refuse(file, fmt::format("is cut off: it has {} bytes and needs {}. Copy or download it again",
-                             size, needed));
-}
-
 std::string read_header(const fs::path& file, std::uint64_t size) {
   std::ifstream in(file, std::ios::binary);
   if (!in)
-    refuse(file, fmt::format("cannot be read: {}", std::strerror(errno)));
+    refuse_file(file, fmt::format("cannot be read: {}", std::strerror(errno)));
   std::uint64_t length = 0;
   require_size(file, size, sizeof length);
   in.read(reinterpret_cast<char*>(&length), sizeof length);
   if (std::memcmp(&length, "version ", sizeof length) == 0)
-    refuse(file, "is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
+    refuse_file(file, "is a Git LFS pointer, not the weights: run `git lfs pull` in its folder");
   if (length > max_header_bytes)
-    refuse(file, "is not a safetensors file");
+    refuse_file(file, "is not a safetensors file");
   require_size(file, size, sizeof length + length);
   std::string header(length, '\0');
   in.read(header.data(), static_cast<std::streamsize>(length));
@@ -88,37 +76,25 @@ public:
                                                                {"F32", gpu::tensor_type::f32}};
     const auto type = types.find(tensor.type);
     if (type == types.end())
-      refuse(
+      refuse_file(
           tensor.file,
           fmt::format("holds {} as {}; only BF16, F16 and F32 are supported. Name a model that is "
                       "not quantised, or serve this one with another engine behind --upstream",
                       spec.name, tensor.type));
     if (tensor.shape != spec.shape)
-      refuse(tensor.file, fmt::format("gives {} the shape {}, but config.json implies {}",
-                                      spec.name, tensor.shape, spec.shape));
+      refuse_file(tensor.file, fmt::format("gives {} the shape {}, but config.json implies {}",
+                                           spec.name, tensor.shape, spec.shape));
     if (tensor.bytes != bytes_of(spec.shape, type->second))
-      refuse(tensor.file,
-             fmt::format("gives {} {} bytes, which do not fit its shape", spec.name, tensor.bytes));
+      refuse_file(tensor.file, fmt::format("gives {} {} bytes, which do not fit its shape",
+                                           spec.name, tensor.bytes));
     return type->second;
   }
 
-  /// Maps this tensor alone, so that the file never counts as resident beside the loaded weights.
   [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
     const gpu::tensor_type type = type_of(spec);
     const stored_tensor& tensor = tensors_.at(spec.name);
-    const std::size_t lead = tensor.offset % static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-    const std::size_t bytes = lead + tensor.bytes;
-    const int descriptor = open(tensor.file.c_str(), O_RDONLY | O_CLOEXEC);
-    void* start = descriptor < 0 ? MAP_FAILED
-                                 : mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE | MAP_POPULATE,
-                                        descriptor, static_cast<off_t>(tensor.offset - lead));
-    const int cause = errno;
-    if (descriptor >= 0)
-      close(descriptor);
-    if (start == MAP_FAILED)
-      refuse(tensor.file, fmt::format("cannot be read: {}", std::strerror(cause)));
-    return {{type, spec.rows(), spec.shape.back(), static_cast<const std::byte*>(start) + lead},
-            std::shared_ptr<void>(start, [bytes](void* mapped) { munmap(mapped, bytes); })};
+    const auto mapped = map_bytes(tensor.file, tensor.offset, tensor.bytes);
+    return {{type, spec.rows(), spec.shape.back(), mapped.get()}, mapped};
   }
 
 private:
@@ -141,7 +117,7 @@ private:
         needed = std::max(needed, data_start + end);
       }
     } catch (const std::exception&) {
-      refuse(file, "is not a safetensors file: its header is malformed");
+      refuse_file(file, "is not a safetensors file: its header is malformed");
     }
     require_size(file, size, needed);
   }

@@ -1,6 +1,6 @@
 #include "model/formats/gguf/gguf_file.hpp"
 
-#include "base/utf8.hpp"
+#include "model/formats/weight_files.hpp"
 
 #include <fmt/core.h>
 
@@ -133,9 +133,7 @@ public:
   }
 
 private:
-  [[noreturn]] void refuse(std::string_view problem) const {
-    throw std::runtime_error(to_valid_utf8(fmt::format("{} {}", path_.string(), problem)));
-  }
+  [[noreturn]] void refuse(std::string_view problem) const { refuse_file(path_, problem); }
 
   [[noreturn]] void refuse_damaged(std::string_view problem) const {
     refuse(fmt::format("is a damaged GGUF file: {}", problem));
