@@ -35,7 +35,7 @@ EDGES = [
     "It's 1234567 o'clock, I'LL say: helloWorld HTTPServer x=12;\n\n  \n  y  ",
     "\tif (a->b) {\r\n\t\treturn `c`/d;\n/* 3.14 */\n}",
     "cafe\u0301 नमस्ते привет 你好、世界\u3002こんにちは123 안녕 🚀…",
-    "a" + " " * 23 + "b" + " " * 6,
+    "a" + " " * 23 + "b" + " " * 6 + "12" + " " * 6,
 ]
 
 
@@ -71,7 +71,7 @@ def byte_level() -> tuple[Keys, list[str], list[Keys]]:
     )
     tokenizer.train_from_iterator(EDGES * 3 + [line.replace("<", "") for line in lines], trainer)
     tokens, merges = tokens_and_merges(tokenizer)
-    # No merges lead to the last word, so it shows which pre-tokenizers take words whole.
+    # No merges lead to " say", so it shows which pre-tokenizers take words whole.
     keys = typed([*tokens, "Ġsay"] if "Ġsay" not in tokens else tokens, added)
     merges = [merge for merge in merges if merge.replace(" ", "") != "Ġsay"]
     bos, eos = (keys["tokens"].index(token) for token in ("<|endoftext|>", "<|im_end|>"))
