@@ -1,11 +1,14 @@
 #include "model/engine_loader.hpp"
 
+#include "gpu/tensor_formats.hpp"
 #include "model/decoder/decoder_engine.hpp"
 #include "model/encoder/encoder_engine.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ranges>
 
 namespace troupe {
 namespace {
@@ -25,15 +28,6 @@ struct device_defaults {
 constexpr device_defaults cpu_defaults{64, 128, 0.5, 256};
 constexpr device_defaults gpu_defaults{256, 768, 0.9, 8192};
 
-template <class Action>
-auto for_service(const std::string& service, Action action) {
-  try {
-    return action();
-  } catch (const std::exception& error) {
-    throw std::runtime_error(fmt::format("{}: {}", service, error.what()));
-  }
-}
-
 const device_defaults& defaults_of(const gpu::backend& device) {
   return device.name() == "cpu" ? cpu_defaults : gpu_defaults;
 }
@@ -51,17 +45,29 @@ void check_max_memory(const engine_request& request, std::uint64_t weight_bytes)
                   request.model.encoder ? "" : "; --layers lets a node hold less of the model"));
 }
 
-decoder load_decoder(gpu::backend& device, const engine_request& request,
-                     const device_defaults& defaults, const std::stop_token& stop) {
-  const decoder_config& config = request.model.config;
+gpu::batch_limits batch_limits_of(const gpu::backend& device, const engine_request& request) {
+  const device_defaults& defaults = defaults_of(device);
   const engine_settings& settings = request.settings;
-  const std::uint32_t context = settings.max_context.value_or(config.context);
-  if (context > config.context)
-    throw std::runtime_error(fmt::format("--max-context {} is more than the model's limit of {}",
-                                         context, config.context));
   const std::uint32_t size = settings.max_batch_size.value_or(defaults.batch_size);
   const std::uint32_t tokens =
       settings.max_batch_tokens.value_or(std::max(defaults.batch_tokens, 2 * size));
+  return {tokens, std::min(size, tokens),
+          settings.max_context.value_or(request.model.config.context)};
+}
+
+std::string list_formats(const std::vector<gpu::tensor_type>& types) {
+  const auto name_of = [](gpu::tensor_type type) { return format_of(type).name; };
+  return fmt::format("{}", fmt::join(types | std::views::transform(name_of), ", "));
+}
+
+decoder load_decoder(gpu::backend& device, const engine_request& request,
+                     const std::stop_token& stop) {
+  const decoder_config& config = request.model.config;
+  const engine_settings& settings = request.settings;
+  const gpu::batch_limits limits = batch_limits_of(device, request);
+  if (limits.context > config.context)
+    throw std::runtime_error(fmt::format("--max-context {} is more than the model's limit of {}",
+                                         limits.context, config.context));
   const layer_range layers = layers_of(request);
   if (settings.max_memory) // Before any download, and below with what it turned out to be.
     check_max_memory(request, expected_weight_bytes(device, request, layers));
@@ -69,12 +75,15 @@ decoder load_decoder(gpu::backend& device, const engine_request& request,
       load_decoder_weights(device, config, *request.model.weights, layers, stop, settings.quantize);
   check_max_memory(request, weights.bytes);
   spdlog::info(
-      "{}: loaded {} of weights on {} ({}){}", request.service, format_size(weights.bytes),
-      device.name(), device.description(),
+      "{}: loaded {} of weights ({}) on {} ({}){}", request.service, format_size(weights.bytes),
+      list_formats(weights.types), device.name(), device.description(),
       layers == layer_range{0, config.layers}
           ? ""
           : fmt::format(", for layers {}:{} of {}", layers.begin, layers.end, config.layers));
-  return {device, config, std::move(weights), {tokens, std::min(size, tokens), context}};
+  if (settings.quantize == quantization::int8 && !weights.has_int8())
+    spdlog::warn("{}: --quantize changes nothing, as these weights are quantised already",
+                 request.service);
+  return {device, config, std::move(weights), limits};
 }
 
 std::unique_ptr<engine> load_encoder(const std::shared_ptr<gpu::backend>& device,
@@ -157,6 +166,11 @@ std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& 
                                  request.settings.quantize);
 }
 
+std::uint64_t expected_activation_bytes(const gpu::backend& device, const engine_request& request,
+                                        layer_range layers) {
+  return decoder::activation_bytes(request.model.config, layers, batch_limits_of(device, request));
+}
+
 double default_kv_share(const gpu::backend& device) {
   return defaults_of(device).kv_share;
 }
@@ -173,7 +187,7 @@ std::vector<std::unique_ptr<engine>> load_engines(const std::shared_ptr<gpu::bac
       if (requests[i].model.encoder)
         engines[i] = load_encoder(device, requests[i], defaults, stop);
       else
-        models.push_back(load_decoder(*device, pooled.emplace_back(requests[i]), defaults, stop));
+        models.push_back(load_decoder(*device, pooled.emplace_back(requests[i]), stop));
     });
   const std::vector<std::uint64_t> pools = divide_memory(*device, pooled, defaults.kv_share);
   for (std::size_t i = 0; i < pooled.size(); ++i)

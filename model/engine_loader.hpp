@@ -15,6 +15,16 @@ struct engine_request {
   engine_settings settings;
 };
 
+/// Calls `action`, and puts the service's name before any error.
+template <class Action>
+auto for_service(const std::string& service, Action action) {
+  try {
+    return action();
+  } catch (const std::exception& error) {
+    throw std::runtime_error(service + ": " + error.what());
+  }
+}
+
 /// The layers that the settings name, or else all.
 inline layer_range layers_of(const engine_request& request) {
   return request.settings.layers.value_or(layer_range{0, request.model.config.layers});
@@ -23,6 +33,10 @@ inline layer_range layers_of(const engine_request& request) {
 /// What some layers of a decoder would take on `device`. It downloads nothing.
 std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
                                     layer_range layers);
+
+/// The most that the activations of some layers of a decoder would take on `device`.
+std::uint64_t expected_activation_bytes(const gpu::backend& device, const engine_request& request,
+                                        layer_range layers);
 
 /// Of the memory that the weights leave, the share that KV pools take unless they are given a size.
 double default_kv_share(const gpu::backend& device);

@@ -4,9 +4,11 @@
 #include "gpu/weight_blocks.hpp"
 
 #include <fmt/core.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 namespace troupe {
 
@@ -18,22 +20,36 @@ std::uint64_t weight_loader::bytes() const {
   return static_cast<std::uint64_t>(std::min(bytes_, 0x1p63));
 }
 
+std::vector<gpu::tensor_type> weight_loader::matrix_types() const {
+  const auto measured = std::views::keys(matrix_bytes_);
+  std::vector<gpu::tensor_type> types(measured.begin(), measured.end());
+  std::ranges::stable_sort(types, std::greater(),
+                           [this](auto type) { return matrix_bytes_.at(type); });
+  return types;
+}
+
 std::vector<held_tensor> weight_loader::take(const std::vector<tensor_spec>& specs,
                                              bool as_floats) {
   if (stop_.stop_requested())
     throw std::runtime_error("loading was stopped");
+  if (progress_)
+    progress_->show(static_cast<std::uint64_t>(loaded_bytes_));
   std::vector<held_tensor> tensors;
   for (const tensor_spec& spec : specs) {
     const gpu::tensor_type type = source_.type_of(spec);
     // Weights that come in blocks have been rounded once already.
     const bool as_int8 = !as_floats && quantize_ == quantization::int8 && is_float(type);
+    const gpu::tensor_type held = as_int8 ? gpu::tensor_type::int8 : type;
+    const double each = as_floats ? sizeof(float) : device_.weight_bytes(held);
+    const double bytes = std::floor(each * static_cast<double>(spec.rows() * spec.shape.back()));
     if (loading_) {
+      loaded_bytes_ += bytes;
       tensors.emplace_back(source_.read(spec)).view.as_int8 = as_int8;
       continue;
     }
-    const double each =
-        as_floats ? sizeof(float) : device_.weight_bytes(as_int8 ? gpu::tensor_type::int8 : type);
-    bytes_ += std::floor(each * static_cast<double>(spec.rows() * spec.shape.back()));
+    bytes_ += bytes;
+    if (!as_floats)
+      matrix_bytes_[held] += bytes;
     used_.insert(spec.name);
   }
   return tensors;
@@ -77,6 +93,8 @@ void weight_loader::begin_loading(const std::vector<std::string>& prefixes,
                                          format_size(bytes()), device_.name(), format_size(free),
                                          advice));
   loading_ = true;
+  if (spdlog::should_log(spdlog::level::info))
+    progress_.emplace("loading weights on " + device_.name(), 0, bytes());
 }
 
 } // namespace troupe

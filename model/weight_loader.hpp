@@ -1,9 +1,11 @@
 #pragma once
 
+#include "base/progress_display.hpp"
 #include "config/configuration.hpp"
 #include "gpu/backend.hpp"
 #include "model/formats/checkpoint.hpp"
 
+#include <map>
 #include <set>
 #include <stop_token>
 
@@ -11,7 +13,7 @@ namespace troupe {
 
 /// Takes tensors from a checkpoint to a device. A model asks for all of its tensors twice. The
 /// first time they are only checked and measured, and come back empty; after `begin_loading` they
-/// load.
+/// load, and the progress is shown.
 class weight_loader {
 public:
   weight_loader(gpu::backend& device, const checkpoint& source, quantization quantize,
@@ -22,6 +24,8 @@ public:
   [[nodiscard]] bool is_stored(const std::string& name) const;
   /// The bytes that the measured tensors take on the device.
   [[nodiscard]] std::uint64_t bytes() const;
+  /// The types of the measured matrices, with the one that takes most bytes first.
+  [[nodiscard]] std::vector<gpu::tensor_type> matrix_types() const;
 
   // Where there are several `specs`, their tensors are joined in that order.
   std::unique_ptr<gpu::matrix> matrix(const std::vector<tensor_spec>& specs);
@@ -43,7 +47,10 @@ private:
   std::vector<std::string> stored_;
   std::set<std::string> used_;
   double bytes_ = 0;
+  std::map<gpu::tensor_type, double> matrix_bytes_;
   bool loading_ = false;
+  double loaded_bytes_ = 0;
+  std::optional<progress_display> progress_;
 };
 
 } // namespace troupe

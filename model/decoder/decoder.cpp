@@ -28,6 +28,15 @@ decoder::decoder(gpu::backend& device, decoder_config config, decoder_weights we
   }
 }
 
+std::uint64_t decoder::activation_bytes(const decoder_config& config, layer_range layers,
+                                        const gpu::batch_limits& limits) {
+  const std::uint64_t width = config.width;
+  const std::uint64_t heads = 2ULL * (config.query_heads + config.kv_heads) + 1;
+  const std::uint64_t per_row = 2 * width + heads * config.head_size + config.feed_forward_width;
+  const std::uint64_t per_sequence = layers.end == config.layers ? width + config.vocabulary : 0;
+  return (limits.rows * per_row + limits.sequences * per_sequence) * sizeof(float);
+}
+
 gpu::kv_shape decoder::cache_shape() const {
   return {layers().end - layers().begin, config_.kv_heads, config_.head_size};
 }

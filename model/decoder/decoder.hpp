@@ -14,10 +14,14 @@ public:
   decoder(gpu::backend& device, decoder_config config, decoder_weights weights,
           const gpu::batch_limits& limits);
 
+  /// The most that the constructor allocates, which is when the device holds every buffer as f32.
+  static std::uint64_t activation_bytes(const decoder_config& config, layer_range layers,
+                                        const gpu::batch_limits& limits);
+
   [[nodiscard]] const decoder_config& config() const { return config_; }
   [[nodiscard]] layer_range layers() const { return weights_.range; }
   [[nodiscard]] const gpu::batch_limits& limits() const { return limits_; }
-  [[nodiscard]] quantization quantized() const { return weights_.quantize; }
+  [[nodiscard]] bool has_int8() const { return weights_.has_int8(); }
   [[nodiscard]] std::uint64_t weight_bytes() const { return weights_.bytes; }
   [[nodiscard]] std::uint64_t page_bytes() const { return device_->page_bytes(cache_shape()); }
 

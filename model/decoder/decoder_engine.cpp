@@ -110,7 +110,7 @@ private:
   }
 
   [[nodiscard]] std::string precision() const {
-    const bool int8 = model_.quantized() == quantization::int8;
+    const bool int8 = model_.has_int8();
     if (device_->rounds_to_bf16())
       return int8 ? "int8, rounded to bf16" : "rounded to bf16";
     return int8 ? "int8" : "";

@@ -77,10 +77,9 @@ decoder_weights take_all(weight_loader& loader, const decoder_config& config, la
     embeddings = projection;
 
   decoder_weights weights{range};
+  // A tensor is in memory twice while it is packed, so the two large tables go first.
   if (range.begin == 0)
     weights.embeddings = table(embeddings);
-  for (std::uint32_t index = range.begin; index < range.end; ++index)
-    weights.layers.push_back(take_layer(loader, config, layer_prefix(loader, index)));
   if (range.end == config.layers) {
     weights.final_norm = loader.parameter({{prefix_of(loader) + "norm.weight", {config.width}}});
     if (!tied)
@@ -88,7 +87,19 @@ decoder_weights take_all(weight_loader& loader, const decoder_config& config, la
     else
       weights.projection = range.begin == 0 ? weights.embeddings : table(embeddings);
   }
+  for (std::uint32_t index = range.begin; index < range.end; ++index)
+    weights.layers.push_back(take_layer(loader, config, layer_prefix(loader, index)));
   return weights;
+}
+
+/// What to try when the measured weights do not fit.
+std::string advice_for(const gpu::backend& device, const weight_loader& loader) {
+  return fmt::format(
+      "; try {} or --layers{}",
+      std::ranges::any_of(loader.matrix_types(), gpu::is_float) ? "--quantize" : "a smaller format",
+      device.name() == "cpu" ? ""
+                             : ", or --device auto, which runs the rest on the CPU unless "
+                               "--layers, --role or --scheduler is given");
 }
 
 } // namespace
@@ -107,9 +118,9 @@ decoder_weights load_decoder_weights(gpu::backend& device, const decoder_config&
   std::vector<std::string> prefixes{"lm_head.bias", prefix_of(loader) + "norm.bias"};
   for (std::uint32_t index = range.begin; index < range.end; ++index)
     prefixes.push_back(layer_prefix(loader, index));
-  loader.begin_loading(prefixes, "; see --quantize, --layers and --device");
+  loader.begin_loading(prefixes, advice_for(device, loader));
   decoder_weights weights = take_all(loader, config, range, tied);
-  weights.quantize = quantize;
+  weights.types = loader.matrix_types();
   weights.rotary_frequencies = device.load_parameter(config.rotary_frequencies);
   weights.bytes = loader.bytes();
   return weights;

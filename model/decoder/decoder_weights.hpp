@@ -6,6 +6,7 @@
 #include "model/decoder/decoder_config.hpp"
 #include "model/formats/checkpoint.hpp"
 
+#include <algorithm>
 #include <stop_token>
 
 namespace troupe {
@@ -27,7 +28,6 @@ struct layer_weights {
 /// A range of a decoder's layers on a device, with the model's ends where the range reaches them.
 struct decoder_weights {
   layer_range range;
-  quantization quantize = quantization::none;
   std::shared_ptr<gpu::matrix> embeddings;
   std::unique_ptr<gpu::parameter> rotary_frequencies;
   std::vector<layer_weights> layers;
@@ -36,6 +36,12 @@ struct decoder_weights {
   std::shared_ptr<gpu::matrix> projection;
   /// What all this takes on the device.
   std::uint64_t bytes = 0;
+  /// The types of the matrices, with the one that takes most bytes first.
+  std::vector<gpu::tensor_type> types;
+
+  [[nodiscard]] bool has_int8() const {
+    return std::ranges::count(types, gpu::tensor_type::int8) > 0;
+  }
 };
 
 /// Loads a range of layers, once it has checked every tensor and the device's free memory.
