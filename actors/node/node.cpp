@@ -12,6 +12,7 @@
 #include "actors/placer/placer.hpp"
 #include "actors/registry/registry.hpp"
 #include "actors/upstream/upstream.hpp"
+#include "messages/layer_coverage.hpp"
 #include "text/model_card.hpp"
 
 namespace troupe {
@@ -250,10 +251,29 @@ private:
       self_->send(wiring_.updater, peer_lost{device.claims});
     }
     if (std::ranges::all_of(devices_,
-                            [](const auto& each) { return each.life.is(phase::given_up); }))
+                            [](const auto& each) { return each.life.is(phase::given_up); }) ||
+        std::ranges::none_of(own_services_, std::bind_front(&node::may_serve, this),
+                             &service_plan::name))
       end(failure_of(device));
     else
       spdlog::error("{}; carrying on without it", failure_of(device));
+  }
+
+  /// Whether the devices that are left have all of a service's layers, or may come to.
+  [[nodiscard]] bool may_serve(const std::string& service) const {
+    if (plan_.cluster.spawn_wire != nullptr) // Other nodes may have it, or come to.
+      return true;
+    std::vector<layer_range> held;
+    for (const device_slot& device : devices_)
+      for (std::size_t engine = 0; engine < device.plan.services.size(); ++engine) {
+        if (device.plan.services[engine] != service || device.life.is(phase::given_up))
+          continue;
+        if (device.plan.automatic || device.life.engines().empty() ||
+            state_.services.at(service).kind != service_kind::generator)
+          return true;
+        held.push_back(device.life.engines()[engine].limits.layers);
+      }
+    return !held.empty() && missing_layers(held, state_.services.at(service).card->layers).empty();
   }
 
   void start_placer() {
@@ -372,12 +392,12 @@ private:
     for (auto& [service, state] : state_.services) {
       state.joining.clear();
       state.loaded_devices = 0;
-      bool alive = plan_.cluster.spawn_wire != nullptr; // Other nodes may have it, or come to.
+      state.failure.clear();
       for (const device_slot& device : devices_) {
         if (std::ranges::count(device.plan.services, service) == 0)
           continue;
-        alive = alive || !device.life.is(phase::given_up);
-        state.failure = alive ? "" : failure_of(device);
+        if (device.life.is(phase::given_up) && !may_serve(service))
+          state.failure = failure_of(device);
         if (device.life.is(phase::loading))
           state.joining.push_back(device.plan.name);
         state.loaded_devices += device.life.engines().empty() ? 0 : 1;
