@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 namespace troupe {
 namespace {
@@ -31,13 +33,46 @@ double spare_bytes(gpu::backend& device, const engine_request& request,
   return std::max(bytes, 1.0);
 }
 
+/// The KV that one layer needs for the least context that the request accepts.
+double context_bytes_per_layer(const gpu::backend& device, const engine_request& request) {
+  const decoder_config& config = request.model.config;
+  const std::uint64_t context =
+      std::min(config.context, request.settings.max_context.value_or(least_context));
+  const std::uint64_t pages = (context + gpu::page_tokens - 1) / gpu::page_tokens;
+  return static_cast<double>(pages * device.page_bytes({1, config.kv_heads, config.head_size}));
+}
+
+std::string size(double bytes) {
+  return format_size(static_cast<std::uint64_t>(std::clamp(bytes, 0.0, 0x1p63)));
+}
+
+/// The roomiest GPU goes first, as the last layer comes with the output projection.
+template <class Fits>
+layer_spill pack_from_the_end(std::span<const layer_budget> gpus, std::uint32_t layers, Fits fits) {
+  std::vector<std::size_t> order(gpus.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return gpus[i].room(); });
+  layer_spill parts{{0, layers}, std::vector<layer_range>(gpus.size())};
+  for (const std::size_t i : order) {
+    layer_range& part = parts.on_gpus[i] = parts.on_cpu;
+    while (part.begin < part.end && !fits(gpus[i], part))
+      ++part.begin;
+    parts.on_cpu.end = part.begin;
+  }
+  return parts;
+}
+
 } // namespace
 
 layer_budget::layer_budget(gpu::backend& device, const engine_request& request,
                            std::span<const engine_request> others)
     : settings_(request.settings), device_name_(device.name()),
       free_bytes_(spare_bytes(device, request, others)),
-      kv_share_(settings_.kv_memory ? 1 : default_kv_share(device)) {
+      others_(measure_neighbours(device, request, others)), kv_share_(default_kv_share(device)),
+      activation_bytes_(static_cast<double>(expected_activation_bytes(device, request, {}))),
+      last_activation_bytes_(static_cast<double>(
+          expected_activation_bytes(device, request, {0, request.model.config.layers}))),
+      context_bytes_per_layer_(context_bytes_per_layer(device, request)) {
   const decoder_config& config = request.model.config;
   const auto measure = [&](layer_range layers) {
     return static_cast<double>(expected_weight_bytes(device, request, layers));
@@ -45,11 +80,31 @@ layer_budget::layer_budget(gpu::backend& device, const engine_request& request,
   whole_bytes_ = measure({0, config.layers});
   for (std::uint32_t layer = 0; layer < config.layers; ++layer)
     bytes_before_.push_back(bytes_before_.back() + measure({layer, layer + 1}));
-  const std::uint64_t context =
-      settings_.max_context.value_or(std::min(config.context, least_context));
-  const std::uint64_t pages = (context + gpu::page_tokens - 1) / gpu::page_tokens;
-  context_bytes_per_layer_ =
-      static_cast<double>(pages * device.page_bytes({1, config.kv_heads, config.head_size}));
+}
+
+layer_budget::neighbours layer_budget::measure_neighbours(gpu::backend& device,
+                                                          const engine_request& request,
+                                                          std::span<const engine_request> others) {
+  neighbours found{static_cast<double>(device.free_memory())};
+  for (const engine_request& other : others) {
+    // A model with automatic layers takes only what the rest leave.
+    if (other.service == request.service || other.settings.automatic_layers)
+      continue;
+    if (other.model.encoder) {
+      found.room -= encoder_weight_bytes(device, *other.model.encoder);
+      continue;
+    }
+    const layer_range layers = layers_of(other);
+    found.room -= static_cast<double>(expected_weight_bytes(device, other, layers) +
+                                      expected_activation_bytes(device, other, layers) +
+                                      other.settings.kv_memory.value_or(0));
+    if (other.settings.kv_memory)
+      continue;
+    found.shared_pools += 1;
+    found.neediest_pool = std::max(found.neediest_pool, context_bytes_per_layer(device, other) *
+                                                            (layers.end - layers.begin));
+  }
+  return found;
 }
 
 /// Only a whole model holds tied embeddings once for both ends.
@@ -59,17 +114,45 @@ double layer_budget::weight_bytes(layer_range layers) const {
              : bytes_before_[layers.end] - bytes_before_[layers.begin];
 }
 
+double layer_budget::least_pool_bytes(layer_range layers) const {
+  return settings_.kv_memory ? static_cast<double>(*settings_.kv_memory)
+                             : context_bytes_per_layer_ * (layers.end - layers.begin);
+}
+
 double layer_budget::kv_bytes(layer_range layers) const {
-  if (settings_.kv_memory)
-    return static_cast<double>(*settings_.kv_memory);
-  return std::max(context_bytes_per_layer_ * (layers.end - layers.begin),
-                  settings_.max_context ? 0 : weight_bytes(layers) * least_kv_share);
+  const bool is_given = settings_.kv_memory || settings_.max_context;
+  return std::max(least_pool_bytes(layers), is_given ? 0 : weight_bytes(layers) * least_kv_share);
+}
+
+double layer_budget::needed_bytes(layer_range layers) const {
+  const double pool = least_pool_bytes(layers);
+  const double pools =
+      settings_.kv_memory
+          ? pool + others_.shared_pools * others_.neediest_pool / kv_share_
+          : (others_.shared_pools + 1) * std::max(others_.neediest_pool, pool) / kv_share_;
+  const bool is_last = layers.end + 1 == bytes_before_.size();
+  return weight_bytes(layers) + (is_last ? last_activation_bytes_ : activation_bytes_) + pools;
+}
+
+bool layer_budget::holds(layer_range layers) const {
+  return needed_bytes(layers) <= room() &&
+         weight_bytes(layers) + least_pool_bytes(layers) <=
+             static_cast<double>(settings_.max_memory.value_or(UINT64_MAX));
+}
+
+std::string layer_budget::describe_shortage(layer_range layers) const {
+  if (needed_bytes(layers) > room())
+    return fmt::format("need {} with their KV, and {} has {} to spare", size(needed_bytes(layers)),
+                       device_name_, size(room()));
+  return fmt::format("need {} with their KV, and --max-memory is {}",
+                     size(weight_bytes(layers) + least_pool_bytes(layers)),
+                     format_size(settings_.max_memory.value_or(0)));
 }
 
 double layer_budget::fill(layer_range layers) const {
   const double weights = weight_bytes(layers);
   const double kv = kv_bytes(layers);
-  return std::max((weights + kv / kv_share_) / free_bytes_,
+  return std::max((weights + (settings_.kv_memory ? kv : kv / kv_share_)) / free_bytes_,
                   (weights + kv) / static_cast<double>(settings_.max_memory.value_or(UINT64_MAX)));
 }
 
@@ -101,7 +184,6 @@ std::vector<std::uint32_t> layer_budget::span_limits() const {
   if (any)
     return ends;
   const layer_range middle{layers / 2, layers / 2 + 1};
-  const auto size = [](double bytes) { return format_size(static_cast<std::uint64_t>(bytes)); };
   const bool is_bounded =
       settings_.max_memory && static_cast<double>(*settings_.max_memory) < free_bytes_;
   throw std::runtime_error(
@@ -134,6 +216,27 @@ std::vector<layer_range> divide_layers(std::span<const layer_budget> devices, la
     (pack(middle).back().end == layers.end ? enough : too_little) = middle;
   }
   return pack(enough);
+}
+
+layer_spill spill_layers(std::span<const layer_budget> gpus, const layer_budget& cpu,
+                         std::uint32_t layers) {
+  const auto works = [&](const layer_spill& parts) {
+    return parts.on_cpu.end == 0 || cpu.holds(parts.on_cpu);
+  };
+  layer_spill parts =
+      pack_from_the_end(gpus, layers, [](const layer_budget& gpu, layer_range part) {
+        return gpu.holds(part) && gpu.fill(part) <= 1;
+      });
+  // The margin, which goes to longer contexts, is given up if there is no other way.
+  if (parts.on_cpu.end == layers || !works(parts))
+    parts = pack_from_the_end(gpus, layers, std::mem_fn(&layer_budget::holds));
+  if (!works(parts))
+    throw std::runtime_error(fmt::format(
+        "it does not fit this machine: the GPU memory holds {} of its {} layers; the other {} {}; "
+        "try smaller weights, a smaller --max-context or --kv-memory, or --layers on several "
+        "machines",
+        layers - parts.on_cpu.end, layers, parts.on_cpu.end, cpu.describe_shortage(parts.on_cpu)));
+  return parts;
 }
 
 } // namespace troupe

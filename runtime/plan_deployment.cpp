@@ -2,12 +2,11 @@
 
 #include "gpu/cpu/cpu_backend.hpp"
 #include "gpu/cpu/host_limits.hpp"
-#include "gpu/cuda/loader.hpp"
 #include "model/engine_loader.hpp"
 #include "model/formats/random_checkpoint.hpp"
 #include "model/hub/hub.hpp"
 #include "model/layer_budget.hpp"
-#include "runtime/gpu_survey.hpp"
+#include "runtime/device_assignment.hpp"
 #include "simulator/simulated_engine.hpp"
 
 #include <fmt/format.h>
@@ -17,9 +16,6 @@
 
 namespace troupe {
 namespace {
-
-/// Devices are numbered as CUDA numbers them, with this for the CPU.
-constexpr int the_cpu = -1;
 
 struct cpu_settings {
   unsigned threads;
@@ -119,58 +115,9 @@ model_files fetch_model(const service_settings& service, const std::stop_token& 
   }
 }
 
-using requests_by_device = std::map<int, std::vector<engine_request>>;
-
-/// Gives the model to the CPU if there are no `gpus`, and otherwise to those that have room for it.
-void assign(const service_settings& service, const model_files& model, const std::vector<int>& gpus,
-            requests_by_device& requests, gpu_survey& survey) {
-  const engine_request whole{service.name(), model, service.engine};
-  if (gpus.size() < 2) {
-    requests[gpus.empty() ? the_cpu : gpus.front()].push_back(whole);
-    return;
-  }
-  std::vector<double> fills;
-  std::vector<layer_budget> budgets;
-  for (const int gpu : gpus) {
-    const auto device = gpu::make_cuda_backend(gpu);
-    if (model.encoder) {
-      fills.push_back(encoder_fill(*device, whole, requests[gpu]));
-      continue;
-    }
-    const layer_budget& budget = budgets.emplace_back(*device, whole, requests[gpu]);
-    fills.push_back(service.engine.automatic_layers ? budget.least_fill()
-                                                    : budget.fill(layers_of(whole)));
-  }
-  const double least = std::ranges::min(fills);
-  const bool divides = least > 1 && !model.encoder && !service.engine.automatic_layers &&
-                       service.scheduling.role == instance_role::mixed &&
-                       service.scheduling.scheduler == scheduler_kind::chunked;
-  std::vector<layer_range> parts;
-  if (divides) {
-    spdlog::info("{} fits no one GPU, so they share its layers", service.name());
-    parts = divide_layers(budgets, layers_of(whole));
-  }
-  // The count is cautious. If it fits none, or all were asked for, any that might hold it tries.
-  const bool is_bold = (least > 1 || service.device.which == device_choice::kind::every_gpu) &&
-                       !model.encoder && !service.engine.automatic_layers;
-  const auto has_room = [&](std::size_t i) {
-    return fills[i] <= std::max(least, 1.0) || (is_bold && budgets[i].might_hold(layers_of(whole)));
-  };
-  for (std::size_t i = 0; i < gpus.size(); ++i) {
-    if (divides ? parts[i].begin == parts[i].end : !has_room(i)) {
-      survey.leave_out(gpus[i],
-                       fmt::format("it has too little free memory for {}", service.name()));
-      continue;
-    }
-    engine_request& placed = requests[gpus[i]].emplace_back(whole);
-    if (divides)
-      placed.settings.layers = parts[i];
-  }
-}
-
 device_plan plan_device(int device, const std::vector<engine_request>& engines,
                         const cpu_settings& cpu, const std::stop_token& stop) {
-  device_plan plan{device == the_cpu ? "cpu" : fmt::format("cuda:{}", device)};
+  device_plan plan{device_name(device)};
   const auto load = [=](std::optional<layer_range> chosen) {
     std::vector<engine_request> placed = engines;
     for (engine_request& engine : placed)
@@ -192,13 +139,11 @@ device_plan plan_device(int device, const std::vector<engine_request>& engines,
       throw std::runtime_error(
           fmt::format("only one model on a device can have --layers auto, and {} has {} and {}",
                       plan.name, plan.automatic->service, engine.service));
-    try {
+    for_service(engine.service, [&] {
       plan.automatic = {engine.service,
                         layer_budget(*open_device(device, cpu), engine, engines).span_limits(),
                         load};
-    } catch (const std::runtime_error& error) {
-      throw std::runtime_error(fmt::format("{}: {}", engine.service, error.what()));
-    }
+    });
   }
   return plan;
 }
@@ -213,7 +158,7 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
       chosen[service.device] = survey.usable(service.device);
 
   deployment planned;
-  requests_by_device requests;
+  std::vector<model_to_assign> models;
   for (const service_settings& service : config.services) {
     const model_files model = fetch_model(service, stop);
     planned.services.push_back(
@@ -225,14 +170,13 @@ deployment plan_deployment(const configuration& config, const std::stop_token& s
     if (is_simulated(service))
       planned.devices.push_back(plan_simulated_device(service, model, planned.devices.size()));
     else
-      assign(service, model, chosen[service.device], requests, survey);
+      models.push_back({service, model, chosen[service.device]});
   }
   std::set<int> used;
-  for (const auto& [device, engines] : requests)
-    if (!engines.empty()) {
-      planned.devices.push_back(plan_device(device, engines, cpu_settings_of(config), stop));
-      used.insert(device);
-    }
+  for (const auto& [device, engines] : assign_devices(models, survey)) {
+    planned.devices.push_back(plan_device(device, engines, cpu_settings_of(config), stop));
+    used.insert(device);
+  }
   if (!used.empty())
     planned.unused_gpus = survey.unused(used);
   for (const unused_gpu& gpu : planned.unused_gpus)

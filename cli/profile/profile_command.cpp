@@ -4,6 +4,7 @@
 #include "config/options.hpp"
 #include "model/decoder/decoder_engine.hpp"
 #include "runtime/plan_deployment.hpp"
+#include "text/model_card.hpp"
 
 #include <boost/json/serialize.hpp>
 #include <boost/json/string.hpp>
@@ -66,11 +67,15 @@ int run_profile(const profile_options& options) {
   const configuration config = configure(options);
   spdlog::set_default_logger(spdlog::stderr_color_mt("troupe"));
   spdlog::set_pattern("%v");
-  const device_plan device = plan_deployment(config, {}).devices.front();
+  const deployment planned = plan_deployment(config, {});
+  const device_plan& device = planned.devices.front();
   const std::unique_ptr<engine> loaded = std::move(device.load().front());
   if (loaded->limits().kind != service_kind::generator)
     throw std::runtime_error(
         "an embedding model cannot be profiled; a profile times prompts and replies");
+  if (loaded->limits().layers != layer_range{0, planned.services.front().card->layers})
+    throw std::runtime_error("the model fits no one GPU, and a profile is of a whole model on one "
+                             "device; see --device cpu");
   const step_time_table times = measure_steps(
       *loaded, [](int done, int rounds) { spdlog::info("timed round {} of {}", done, rounds); });
   fmt::print("{}", describe(options.model, device.name, *loaded, times));

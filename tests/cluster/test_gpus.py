@@ -4,7 +4,18 @@ import json
 import re
 
 import pytest
-from support.nodes import BINARY, ENCODERS, MODELS, Node, events, reference, refusal, wait_for
+from support.nodes import (
+    BINARY,
+    ENCODERS,
+    MODELS,
+    PATIENCE_S,
+    Node,
+    events,
+    reference,
+    refusal,
+    run_troupe,
+    wait_for,
+)
 from support.resources import with_mount
 
 LLAMA = [MODELS / "llama", "--alias", "llama", "--max-batch-size", 4, "--max-batch-tokens", 32]
@@ -28,6 +39,11 @@ def machine(**settings):
 
 def served(node):
     return {each["device"]: each["served"] for each in node.instances()}
+
+
+def spans(node, service="llama"):
+    held = [each for each in node.instances() if each["service"] == service]
+    return {each["device"]: each["layers"] for each in held}
 
 
 def unused(node):
@@ -131,7 +147,8 @@ def test_a_reply_outlives_its_gpu(tiny_f32, start_node):
 def test_a_model_that_does_not_fit_says_both_sizes(tmp_path):
     config = json.loads((MODELS / "llama/config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps({**config, "vocab_size": 1 << 20}))
-    message = refusal(tmp_path, "--random-weights", env=machine(devices=1, memory="64MiB"))
+    flags = ["--random-weights", "--device", "cuda"]
+    message = refusal(tmp_path, *flags, env=machine(devices=1, memory="64MiB"))
     needed, free = map(float, re.findall(r"([\d.]+) MiB", message)[:2])
     assert needed >= 96 and free <= 64, message
 
@@ -151,8 +168,123 @@ def test_without_a_usable_gpu_cuda_fails_and_auto_takes_the_cpu(start_node, sett
 def test_gpus_share_the_layers_of_a_model_that_fits_none_of_them(start_node, larger_model):
     model = larger_model
     request = {**REQUEST, "prompt": [1, 2, 3], "max_tokens": 3, "logprobs": 2}
-    assert "the weights need" in refusal(*model, env=machine(devices=1, memory="24MiB"))
     whole = start_node(*model, env=machine(devices=1)).complete(**request)
     node = start_node(*model, env=machine(devices=3, memory="24MiB"))
     assert [each["layers"] for each in node.instances()] == [[0, 4], [4, 8], [8, 12]]
     assert node.complete(**request)["choices"] == whole["choices"]
+
+
+SMALL_GPU = machine(devices=1, memory="24MiB")
+SHORT = {**REQUEST, "prompt": [1, 2, 3], "max_tokens": 3, "logprobs": 1}
+
+
+@pytest.mark.parametrize(
+    ("weights", "memory", "cut"), [("BF16", "24MiB", 7), ("Q4_K_M", "12MiB", 5)]
+)
+def test_the_cpu_runs_the_first_layers_of_a_model_that_its_gpu_cannot_hold(
+    start_node, larger_model, weights, memory, cut
+):
+    model = [larger_model[0], f"--random-weights={weights}", *LLAMA[1:]]
+    node = start_node(*model, env=machine(devices=1, memory=memory))
+    assert spans(node) == {"cpu": [0, cut], "cuda:0": [cut, 12]}
+    assert re.search(f"warning llama does not fit.* 0:{cut} on cpu, {cut}:12 on cuda:0", node.log)
+    assert node.ask("/status").body["problems"] == []
+    (got,) = node.complete(**SHORT)["choices"]
+    (wanted,) = start_node(*model, "--device", "cpu").complete(**SHORT)["choices"]
+    assert got["text"] == wanted["text"]
+    assert got["logprobs"]["token_logprobs"] == pytest.approx(
+        wanted["logprobs"]["token_logprobs"], abs=0.05
+    )
+
+
+@pytest.mark.parametrize(
+    ("memory", "flags", "wanted"),
+    [
+        ("50MiB", [], {"cuda:0": [0, 12]}),
+        ("50MiB", ["--kv-memory", "24MiB"], {"cpu": [0, 7], "cuda:0": [7, 12]}),
+        ("256MiB", ["--max-memory", "30MiB"], {"cpu": [0, 4], "cuda:0": [4, 12]}),
+        ("26MiB", ["--max-memory", "24MiB"], {"cpu": [0, 6], "cuda:0": [6, 12]}),
+        ("24MiB", ["--kv-memory", "20MiB"], {"cpu": [0, 12]}),
+        ("24MiB,12MiB", [], {"cpu": [0, 5], "cuda:1": [5, 7], "cuda:0": [7, 12]}),
+    ],
+    ids=["tight", "large pool", "max-memory", "small CPU", "not one layer", "several GPUs"],
+)
+def test_gpus_keep_the_layers_that_fit_beside_their_kv(
+    start_node, larger_model, memory, flags, wanted
+):
+    gpus = memory.count(",") + 1
+    node = start_node(*larger_model, *flags, env=machine(devices=gpus, memory=memory))
+    assert spans(node) == wanted
+    idle = {f"cuda:{index}" for index in range(gpus)} - wanted.keys()
+    assert unused(node) == dict.fromkeys(idle, "it has too little free memory for llama")
+    assert {each["max_model_len"] for each in node.instances()} == {512}
+    assert node.complete(**{**SHORT, "max_tokens": 1})["usage"]["completion_tokens"] == 1
+
+
+def test_a_long_context_moves_layers_to_the_cpu(start_node, larger_model):
+    file = larger_model[0] / "config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "max_position_embeddings": 8192}))
+    node = start_node(*larger_model, "--max-context", 8192, env=machine(devices=1, memory="72MiB"))
+    assert spans(node) == {"cpu": [0, 5], "cuda:0": [5, 12]}
+    assert {each["max_model_len"] for each in node.instances()} == {8192}
+
+
+def test_of_several_models_the_largest_makes_way(start_node, larger_model, tmp_path):
+    services = [
+        {"source": str(larger_model[0]), "alias": "large", "random_weights": True},
+        {"source": str(MODELS / "llama"), "alias": "llama", "kv_memory": "8MiB"},
+    ]
+    (tmp_path / "both.json").write_text(json.dumps({"services": services}))
+    node = start_node("--config", tmp_path / "both.json", *LLAMA[3:], env=SMALL_GPU)
+    assert spans(node) == {"cuda:0": [0, 3]}
+    assert spans(node, "large") == {"cpu": [0, 9], "cuda:0": [9, 12]}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--device", "cuda"],
+        ["--layers", "0:12"],
+        ["--role", "decode"],
+        ["--scheduler", "fifo"],
+    ],
+    ids=" ".join,
+)
+def test_a_model_that_may_not_use_the_cpu_is_refused_and_told_of_auto(larger_model, flags):
+    assert re.search(
+        "the weights need.*--device auto", refusal(*larger_model, *flags, env=SMALL_GPU)
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (
+            ["--max-memory", "16MiB"],
+            "holds 4 of its 12 layers; the other 8 need .*--max-memory is 16",
+        ),
+        (["--kv-memory", "1000TiB"], "holds 0 of its 12 layers; .*cpu has .* to spare"),
+    ],
+)
+def test_a_model_that_the_cpu_cannot_finish_is_refused(larger_model, flags, cause):
+    assert re.search(
+        f"llama: it does not fit.*{cause}", refusal(*larger_model, *flags, env=SMALL_GPU)
+    )
+
+
+def test_part_of_a_model_is_not_profiled(larger_model):
+    ended = run_troupe("profile", *larger_model[:2], *LLAMA[3:], env=SMALL_GPU)
+    assert (ended.returncode, ended.stdout) == (1, "") and "fits no one GPU" in ended.stderr
+
+
+def test_a_lone_node_ends_when_the_layers_of_its_gpu_are_lost(larger_model):
+    node = Node(*larger_model, env=SMALL_GPU | machine(fail_after_samples=16))
+    try:
+        reply = node.wait_until_ready().send(
+            "/v1/completions", {**SHORT, "max_tokens": 32, "ignore_eos": True}
+        )
+        assert node.process.wait(PATIENCE_S) == 1
+        assert "troupe: gave up on cuda:0" in node.log
+        reply.close()
+    finally:
+        node.process.kill()
