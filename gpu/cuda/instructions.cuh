@@ -15,6 +15,13 @@ __device__ __forceinline__ void* dynamic_shared_memory() {
   return memory;
 }
 
+/// Hides how an address was made, or the compiler would work it out again in each turn of a loop.
+template <class Value>
+__device__ __forceinline__ const Value* computed_once(const Value* address) {
+  asm("" : "+l"(address));
+  return address;
+}
+
 /// Rounds both to the nearest bf16.
 __device__ __forceinline__ unsigned pack_bf16(float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);

@@ -55,13 +55,14 @@ public:
   __device__ step_copier(const packed_product_arguments& job, const expert_rows& rows,
                          unsigned tile)
       : has_tile_(tile * tile_outputs < job.outputs), rows_(rows.rows), columns_(job.inputs),
-        input_stride_(job.in.stride) {
+        input_stride_(static_cast<unsigned>(job.in.stride)) {
     constexpr packed_layout layout = Shape::layout;
     const unsigned stored = has_tile_ ? rows.expert * (job.outputs / tile_outputs) + tile : 0;
-    steps_ = steps_of(layout, job.weights, stored) + lane_offset();
-    factors_ = factors_of(layout, job.weights, stored) + lane_offset();
-    inputs_ = static_cast<const bf16*>(job.in.data) +
-              (rows.first_row + min(threadIdx.x / row_chunks, rows.rows - 1)) * input_stride_;
+    steps_ = computed_once(steps_of(layout, job.weights, stored) + lane_offset());
+    factors_ = computed_once(factors_of(layout, job.weights, stored) + lane_offset());
+    inputs_ = computed_once(static_cast<const bf16*>(job.in.data) +
+                            (rows.first_row + min(threadIdx.x / row_chunks, rows.rows - 1)) *
+                                job.in.stride);
   }
 
   [[nodiscard]] __device__ bool has_tile() const { return has_tile_; }
@@ -110,7 +111,7 @@ private:
   bool has_tile_;
   unsigned rows_;
   unsigned columns_;
-  std::size_t input_stride_;
+  unsigned input_stride_;
   const unsigned char* steps_;
   const unsigned char* factors_;
   const bf16* inputs_;
@@ -171,7 +172,8 @@ __device__ __forceinline__ void multiply_step(const packed_rows& weights, unsign
         float& total = totals[band][i / 2][i % 2];
         total += scales.scale[i / 2] * sums[i / 4][i % 4];
         if (layout.has_mins)
-          total -= scales.min[i / 2] * input_sums[i % 2];
+          total -=
+              (scales.min[i / 2] + level_excess(layout) * scales.scale[i / 2]) * input_sums[i % 2];
       }
     }
   }
@@ -216,9 +218,9 @@ __global__ void __launch_bounds__(product_threads, Shape::resident)
   if (job.accumulate)
     for_totals(job, rows, tile, totals, [](float& total, float place) { total = place; });
 
-  auto* const ring = static_cast<unsigned char*>(dynamic_shared_memory());
+  auto* stage = static_cast<unsigned char*>(dynamic_shared_memory());
   constexpr unsigned ahead = Shape::stages - 1;
-  unsigned stage = 0;
+  unsigned ring_place = 0;
   // Each turn starts to copy a step, and multiplies the one that it started `ahead` turns before.
 #pragma unroll 1
   for (unsigned step = first_step; step < end_step + ahead; ++step) {
@@ -228,11 +230,13 @@ __global__ void __launch_bounds__(product_threads, Shape::resident)
       __syncthreads(); // Every warp is also through with the stage that is filled next.
     }
     if (step < end_step)
-      copier.start(step, ring + stage);
+      copier.start(step, stage);
     end_batch_of_copies();
-    stage = stage == ahead * Shape::stage_bytes ? 0 : stage + Shape::stage_bytes;
+    ring_place = ring_place == ahead ? 0 : ring_place + 1;
+    stage +=
+        (ring_place == 0 ? -static_cast<int>(ahead) : 1) * static_cast<int>(Shape::stage_bytes);
     if (has_arrived && copier.has_tile())
-      multiply_step<Shape>(job.weights, rows.rows, ring + stage, totals);
+      multiply_step<Shape>(job.weights, rows.rows, stage, totals);
   }
   for_totals(job, rows, tile, totals, [](float total, float& place) { place = total; });
 }
@@ -302,7 +306,8 @@ __global__ void lookup_kernel(lookup_job job) {
       job.layout, from, step, factors_of(job.layout, from, tile) + factor_offset(job.layout, index),
       column % step_columns / job.layout.group, line);
   for (unsigned i = 0; i < 4 && column + i < columns; ++i) {
-    const float level = __uint_as_float((i < 2 ? quad.front : quad.back) >> (i % 2 * 16) << 16);
+    const float level = __uint_as_float((i < 2 ? quad.front : quad.back) >> (i % 2 * 16) << 16) -
+                        level_excess(job.layout);
     store(to, blockIdx.x, column + i, scales.scale[slot] * level - scales.min[slot]);
   }
 }

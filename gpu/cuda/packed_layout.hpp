@@ -71,8 +71,8 @@ struct packed_rows {
   unsigned tile_blocks;
   /// Whether the factors are bf16, and not f16. Those of a layout with scales or mins never are.
   bool has_bf16_factors;
-  /// The value of each code as a signed byte, if the layout has levels.
-  unsigned levels[4];
+  /// If the layout has levels, the low byte of each code's value as bf16, and then the high byte.
+  unsigned levels[2][4];
   unsigned char* steps;
   unsigned char* factors;
 };

@@ -137,8 +137,12 @@ packed_table::packed_table(device& owner, std::span<const host_tensor> parts) {
   view_.tile_steps = divide_up(static_cast<unsigned>(parts.front().columns), step_columns);
   view_.tile_blocks = view_.tile_steps * step_columns / format.block;
   view_.has_bf16_factors = format.factor != factor_type::f16;
-  for (unsigned code = 0; code < format.levels.size(); ++code)
-    view_.levels[code / 4] |= (format.levels[code] - format.zero) % 256 << (code % 4 * 8);
+  for (unsigned code = 0; code < format.levels.size(); ++code) {
+    const unsigned value =
+        float_to_bf16(static_cast<float>(format.levels[code]) - static_cast<float>(format.zero));
+    view_.levels[0][code / 4] |= value % 256 << (code % 4 * 8);
+    view_.levels[1][code / 4] |= value / 256 << (code % 4 * 8);
+  }
 
   std::size_t rows = 0;
   for (const host_tensor& part : parts)

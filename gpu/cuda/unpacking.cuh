@@ -30,7 +30,13 @@ __device__ __forceinline__ unsigned look_up(const unsigned (&table)[4], unsigned
                      (codes >> 1 & 0x4444) | 0x3210);
 }
 
-/// level(code) - zero for one quad of a lane. `word(i)` is the lane's word i of the step.
+/// What `unpack_quad` leaves on top of each level. A product with mins has the sums of its inputs
+/// at hand, and takes this off with the min, once for a group.
+__device__ __forceinline__ float level_excess(const packed_layout& layout) {
+  return layout.has_mins ? 128 : 0;
+}
+
+/// level(code) - zero + excess for one quad of a lane. `word(i)` is the lane's word i of the step.
 template <class Word>
 __device__ __forceinline__ bf16_quad unpack_quad(const packed_layout& layout,
                                                  const packed_rows& weights, unsigned quad,
@@ -39,16 +45,20 @@ __device__ __forceinline__ bf16_quad unpack_quad(const packed_layout& layout,
   const auto fields = [&](unsigned first_word, unsigned bits) {
     return word(first_word + quad * bits / 8) >> (quad * bits % 8) & each_byte * ((1U << bits) - 1);
   };
+  if (layout.has_levels) {
+    // The two quads of a word alternate in its nibbles, and share these look-ups.
+    const auto pair = [&](unsigned codes) {
+      return __byte_perm(look_up(weights.levels[0], codes), look_up(weights.levels[1], codes),
+                         quad % 2 == 0 ? 0x6240 : 0x7351);
+    };
+    return {pair(word(quad / 2)), pair(word(quad / 2) >> 16)};
+  }
   unsigned bytes = fields(0, layout.low_bits);
   if (layout.code_bits != layout.low_bits)
     bytes |= fields(2 * layout.low_bits, layout.code_bits - layout.low_bits) << layout.low_bits;
-  if (layout.has_levels) // The two quads of a word share these look-ups.
-    bytes =
-        __byte_perm(look_up(weights.levels, word(quad / 2)),
-                    look_up(weights.levels, word(quad / 2) >> 16), quad % 2 == 0 ? 0x6420 : 0x7531);
-  if (layout.has_levels || layout.code_bits == 8)
+  if (layout.code_bits == 8)
     return difference(bytes & each_byte * 0x7F, bytes & each_byte * 0x80);
-  return difference(bytes, layout.has_mins ? 0 : each_byte << (layout.code_bits - 1));
+  return layout.has_mins ? raised(bytes) : difference(bytes, each_byte << (layout.code_bits - 1));
 }
 
 /// For each slot of a line, weight = scale * (level(code) - zero) - min.

@@ -103,6 +103,11 @@ inline void* dynamic_shared_memory() {
   return stand_in::shared_memory();
 }
 
+template <class Value>
+const Value* computed_once(const Value* address) {
+  return address;
+}
+
 inline unsigned pack_bf16(float low, float high) {
   const auto round = [](float value) -> unsigned {
     return std::isnan(value) ? 0x7FFF : float_to_bf16(value);
