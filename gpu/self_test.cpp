@@ -328,17 +328,23 @@ void self_test(backend& device) {
   compare_operations(device, {.head_size = 128, .sequences = {{200, 1}, {0, 1}, {16, 1}}});
   compare_operations(device, {.head_size = 128, .sequences = {{50, 70}, {3, 1}}});
   compare_operations(device, {.query_heads = 2, .head_size = 32, .sequences = {{0, 5}, {1, 17}}});
+  // A GPU has a kernel for few rows, and one for many. Fewer results than these would
+  // make the tolerance, which follows the largest, a matter of luck.
   for (const tensor_type type : tensor_types)
     if (!is_float(type))
-      for (const std::uint32_t rows : {1, 9}) // A GPU has a kernel for few rows, and one for many.
+      for (const std::uint32_t rows : {8, 9})
         compare_products(device, {.type = type, .outputs = 29, .sequences = {{0, rows}}});
   // A GPU divides inputs this long among its blocks.
   compare_products(device, {.type = tensor_type::q4_k,
                             .other_type = tensor_type::q6_k,
                             .inputs = 768,
                             .outputs = 29,
-                            .sequences = {{0, 2}}});
-  compare_products(device, {.type = tensor_type::int8, .sequences = {{0, 33}}});
+                            .sequences = {{0, 8}}});
+  // These are more inputs than a GPU has in flight, and the last block is not whole.
+  for (const std::uint32_t rows : {8, 33})
+    compare_products(
+        device,
+        {.type = tensor_type::int8, .inputs = 455, .outputs = 29, .sequences = {{0, rows}}});
   compare_sampling(device, 1001, 1);
 }
 
