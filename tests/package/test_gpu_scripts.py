@@ -46,6 +46,12 @@ def check(pack, folder, *flags, module=STAND_IN, **variables):
     return run(*command, tools=folder, TROUPE_CUDA_MODULE=str(module), **variables)
 
 
+def random_formats():
+    command = [BINARY, "serve", MODELS / "llama", "--random-weights=none"]
+    refusal = subprocess.run(command, capture_output=True, text=True, timeout=60).stderr
+    return re.search(r"is not one of (.*)", refusal)[1].split(", ")
+
+
 def outcomes(ended):
     return dict(re.findall(r"^(\S+) +(passed|FAILED|SKIPPED)", ended.stdout, re.MULTILINE))
 
@@ -58,11 +64,15 @@ def test_the_unpacked_check_runs_every_step_and_leaves_one_archive(pack, tmp_pat
     write_program(tmp_path / "python3", "exit 1")
     ended = check(pack, tmp_path)
     assert ended.returncode == 0, ended.stdout
-    families = ["llama-bf16", "llama-int8", "mistral-bf16", "qwen2-bf16", "qwen3-bf16", "bert"]
+    formats = [name for name in random_formats() if name not in ("BF16", "F16", "F32", "Q4_K_M")]
+    assert "Q6_K" in formats
+    families = [f"llama-{name}" for name in ["bf16", "int8", *formats]]
+    families += ["mistral-bf16", "qwen2-bf16", "qwen3-bf16", "bert"]
     steps = ["doctor", "kernels", "sizes", "memcheck", "racecheck", "synccheck", "models"]
-    steps += ["request", "benchmark", *families, "profile"]
+    steps += ["request", "Q4_K_M", "bf16", *families, "profile"]
     assert outcomes(ended) == {**dict.fromkeys(steps, "passed"), "transformers": "SKIPPED"}
-    for row in ["1 stream", "2 streams", "prefill", *families]:
+    loads = ["1 stream", "2 streams", "prefill"]
+    for row in [*(f"{name}, {load}" for name in ["Q4_K_M", "bf16"] for load in loads), *families]:
         assert re.search(rf"^{row}[ -]+[1-9]\d*", ended.stdout, re.MULTILINE), ended.stdout
     with tarfile.open(tmp_path / "logs.tar.gz") as logs:
         assert {f"logs/{step}.log" for step in steps} < set(logs.getnames())
@@ -72,9 +82,9 @@ def test_the_unpacked_check_runs_every_step_and_leaves_one_archive(pack, tmp_pat
 @needs_toolkit
 def test_a_benchmark_fails_if_its_numbers_are_not_finite(pack, tmp_path):
     # The shape's width, which no product of the self-test has.
-    ended = check(pack, tmp_path, "--only", "benchmark|bert", TROUPE_STAND_IN_SPOILED_OUTPUTS="48")
+    ended = check(pack, tmp_path, "--only", "bf16|bert", TROUPE_STAND_IN_SPOILED_OUTPUTS="48")
     assert ended.returncode == 1 and "The logits are not finite" in ended.stdout, ended.stdout
-    assert outcomes(ended) == {"doctor": "passed", "benchmark": "FAILED", "bert": "FAILED"}
+    assert outcomes(ended) == {"doctor": "passed", "bf16": "FAILED", "bert": "FAILED"}
 
 
 @needs_toolkit

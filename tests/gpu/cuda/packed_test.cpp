@@ -73,7 +73,7 @@ TEST_CASE("a packed table gives back each of its weights", "[gpu][packed]") {
                   to_floats(weights.tensor), 0.1F) == 0);
 }
 
-// Weights that were rounded to bf16 would be off by a hundred times what this allows.
+// Weights that were rounded to bf16 would be off by far more than this allows.
 TEST_CASE("a product rounds no packed weight", "[gpu][packed]") {
   const tensor_type type = GENERATE(from_range(block_types()));
   const std::uint32_t rows = GENERATE(7, 35);

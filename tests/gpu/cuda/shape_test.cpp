@@ -72,13 +72,8 @@ std::vector<std::vector<float>> products_on(backend& device, tensor_type type) {
   return results;
 }
 
-} // namespace
-
 // The reference would take minutes. The CPU's back end is checked against it.
-TEST_CASE("products of a model's size agree with the CPU's", "[shape]") {
-  const tensor_type type =
-      GENERATE(filter([](tensor_type each) { return each == tensor_type::bf16 || !is_float(each); },
-                      from_range(tensor_types)));
+void check_products(tensor_type type) {
   const auto expected = products_on(*make_cpu_backend(0, cpu_products::f32), type);
   const auto actual = products_on(*make_cuda_backend(0), type);
   for (std::size_t product = 0; product < expected.size(); ++product) {
@@ -92,7 +87,23 @@ TEST_CASE("products of a model's size agree with the CPU's", "[shape]") {
   }
 }
 
-TEST_CASE("64 decodes with a model's heads agree with the reference", "[shape]") {
+constexpr std::array common_types{tensor_type::bf16, tensor_type::q4_k, tensor_type::q6_k};
+
+} // namespace
+
+TEST_CASE("products of a model's size agree with the CPU's, in bf16 and Q4_K_M",
+          "[shape][profile]") {
+  for (const tensor_type type : common_types)
+    check_products(type);
+}
+
+TEST_CASE("products of a model's size agree with the CPU's, in every other format", "[shape]") {
+  for (const tensor_type type : tensor_types)
+    if (!is_float(type) && std::ranges::count(common_types, type) == 0)
+      check_products(type);
+}
+
+TEST_CASE("64 decodes with a model's heads agree with the reference", "[shape][profile]") {
   comparison sizes{.query_heads = shape("num_attention_heads"),
                    .kv_heads = shape("num_key_value_heads"),
                    .head_size = shape("hidden_size") / shape("num_attention_heads"),
