@@ -116,6 +116,7 @@ void log_division(const model_to_assign& each, const requests_by_device& request
       if (request.service == each.service.name())
         holders[layers_of(request)] = device;
   std::vector<std::string> parts;
+  parts.reserve(holders.size());
   for (const auto& [layers, device] : holders)
     parts.push_back(fmt::format("{}:{} on {}", layers.begin, layers.end, device_name(device)));
   if (!each.gpus.empty() && holders.begin()->second == the_cpu)
