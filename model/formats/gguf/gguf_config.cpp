@@ -77,6 +77,7 @@ void refuse_other_arithmetic(const gguf_metadata& metadata, architecture_keys& k
         "attention.layer_norm_epsilon", "rope.scaling.finetuned",
         "rope.scaling.original_context_length", "tensor_data_layout", "vocab_size"})
     key(idle);
+  key("use_parallel_residual"); // Early converters wrote it for every Qwen, and wrongly.
   key.refuse_unknown();
 }
 
