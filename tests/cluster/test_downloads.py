@@ -6,7 +6,7 @@ import shutil
 import socket
 
 import pytest
-from support.hub import mock_hub
+from support.hub import mock_hub, using
 from support.nodes import ENCODERS, MODELS, encoder_reference, refusal
 
 COMMIT = "1" * 40
@@ -59,12 +59,6 @@ def fill_cache(cache, model, asked, *, blob_ids=False):
         )
         if blob_ids:
             place(".blob_ids", COMMIT, name).write_text(digest)
-
-
-def using(cache, hub=None):
-    """The variables for this cache, and for this hub or none."""
-    variables = {"HF_HOME": str(cache), "HF_HUB_CACHE": str(cache), "HF_TOKEN": ""}
-    return variables | {"HF_HUB_OFFLINE": "0" if hub else "1", "HF_ENDPOINT": hub or ""}
 
 
 def assert_embeds_rightly(node):

@@ -11,6 +11,12 @@ from threading import Thread
 FILES_PER_PAGE = 2
 
 
+def using(cache: Path, hub: str | None = None) -> dict[str, str]:
+    """The variables for this cache, and for this hub or none."""
+    variables = {"HF_HOME": str(cache), "HF_HUB_CACHE": str(cache), "HF_TOKEN": ""}
+    return variables | {"HF_HUB_OFFLINE": "0" if hub else "1", "HF_ENDPOINT": hub or ""}
+
+
 @contextmanager
 def mock_hub(folder: Path) -> Iterator[tuple[str, list[str]]]:
     """Serves `folder` under any name. Gives its URL, and the list of downloads."""
