@@ -44,7 +44,9 @@ void add_flag_with_optional_value(CLI::App& command, const std::string& flag,
 
 void add_serve(command_line& line) {
   auto [command, arguments] = line.add("serve", run_serve, "Serve models behind the OpenAI API");
-  command.add_option("MODEL", arguments.models, "A hub name, name@revision or a folder")
+  command
+      .add_option("MODEL", arguments.models,
+                  "A GGUF file, a folder or owner/model[@revision][:TAG]")
       ->type_name("");
   command
       .add_option("--config", arguments.config_file,
@@ -149,7 +151,8 @@ void add_profile(command_line& line) {
   auto [command, options] =
       line.add("profile", run_profile, "Measure this machine into a scenario");
   const auto add = flag_adder(command);
-  add("MODEL", "", options.model, "A hub name, name@revision or a folder")->required();
+  add("MODEL", "", options.model, "A GGUF file, a folder or owner/model[@revision][:TAG]")
+      ->required();
   add("--device", "DEVICE", options.flags["device"], "auto, cpu, cuda or cuda:N [auto]");
   add("--threads", "N", options.flags["threads"], "For the CPU [all that the process may use]");
   add("--cpu-products", "f32|fastest", options.flags["cpu_products"], "As for serve");

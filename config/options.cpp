@@ -195,7 +195,7 @@ constexpr std::array options{
             [](node_settings& to, text value) {
               to.json_logs = one_of(value, {"text", "json"}) == "json";
             }),
-    of_service("alias", "NAME", "The name to serve the model under [MODEL as given]",
+    of_service("alias", "NAME", "The name to serve the model under [MODEL, or a GGUF file's name]",
                [](service_settings& to, text value) { to.alias = name(value); }),
     of_service("device", "DEVICE", "auto, cpu, cuda (every GPU), cuda:N or simulated:FILE [auto]",
                [](service_settings& to, text value) { to.device = device(value); }),
