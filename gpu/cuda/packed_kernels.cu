@@ -70,7 +70,7 @@ public:
   __device__ __forceinline__ void start(unsigned step, unsigned char* stage) const {
     constexpr packed_layout layout = Shape::layout;
     unsigned char* to = stage + own_weights<Shape>() + lane_offset();
-    start_in_warp<layout.step_bytes>(to, steps_ + step * layout.step_bytes);
+    start_in_warp<layout.step_bytes>(to, steps_ + std::size_t{step} * layout.step_bytes);
     start_in_warp<layout.step_factor_bytes>(to + layout.step_bytes,
                                             factors_ + factor_offset(layout, step));
     start_inputs(step, stage);
@@ -104,8 +104,8 @@ private:
 #pragma unroll
     for (unsigned first = 0; first < Shape::rows; first += product_threads / row_chunks)
       if (first + row < rows_)
-        start_padded_copy(to + first * Shape::piece_row_bytes, from + first * input_stride_,
-                          kept * sizeof(bf16));
+        start_padded_copy(to + first * Shape::piece_row_bytes,
+                          from + std::size_t{first} * input_stride_, kept * sizeof(bf16));
   }
 
   bool has_tile_;
@@ -194,7 +194,8 @@ __device__ __forceinline__ void for_totals(const packed_product_arguments& job,
 #pragma unroll
     for (unsigned slot = 0; slot < tile_slots; ++slot)
       if ((first_row + row < rows.rows) & (output + slot * tile_lines < job.outputs))
-        use(totals[i / 2][slot][i % 2], (first + row * job.out.stride)[slot * tile_lines]);
+        use(totals[i / 2][slot][i % 2],
+            (first + row * job.out.stride)[std::size_t{slot} * tile_lines]);
   }
 }
 
@@ -233,8 +234,8 @@ __global__ void __launch_bounds__(product_threads, Shape::resident)
       copier.start(step, stage);
     end_batch_of_copies();
     ring_place = ring_place == ahead ? 0 : ring_place + 1;
-    stage +=
-        (ring_place == 0 ? -static_cast<int>(ahead) : 1) * static_cast<int>(Shape::stage_bytes);
+    constexpr std::ptrdiff_t forward = Shape::stage_bytes;
+    stage += ring_place == 0 ? -forward * ahead : forward;
     if (has_arrived && copier.has_tile())
       multiply_step<Shape>(job.weights, rows.rows, stage, totals);
   }
@@ -297,11 +298,12 @@ __global__ void lookup_kernel(lookup_job job) {
   const unsigned slot = source % tile_outputs / tile_lines;
   const unsigned line = source % tile_lines;
   const unsigned index = column / step_columns;
-  const unsigned char* step = steps_of(job.layout, from, tile) + index * job.layout.step_bytes;
-  const unsigned* words = reinterpret_cast<const unsigned*>(step) + 4 * line + column / 4 % 4;
+  const unsigned char* step =
+      steps_of(job.layout, from, tile) + std::size_t{index} * job.layout.step_bytes;
+  const unsigned* words = reinterpret_cast<const unsigned*>(step) + (4 * line + column / 4 % 4);
   const bf16_quad quad =
       unpack_quad(job.layout, from, slot * step_pieces + column % step_columns / piece_columns,
-                  [&](unsigned i) { return words[i * warp_size]; });
+                  [&](std::size_t i) { return words[i * warp_size]; });
   const group_scales scales = unpack_scales(
       job.layout, from, step, factors_of(job.layout, from, tile) + factor_offset(job.layout, index),
       column % step_columns / job.layout.group, line);

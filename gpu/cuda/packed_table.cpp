@@ -63,7 +63,7 @@ private:
   /// A piece's codes, or the words of the four lanes that take them.
   using piece_bytes [[gnu::vector_size(piece_columns)]] = std::uint64_t;
   static constexpr std::uint64_t each_byte = 0x0101010101010101;
-  static constexpr std::size_t warp_bytes = tile_lines * piece_columns;
+  static constexpr std::size_t warp_bytes = std::size_t{tile_lines} * piece_columns;
 
   /// Puts the lowest `bits` of each code into a plane.
   static void add_fields(piece_bytes codes, unsigned bits, std::size_t quad, std::uint8_t* plane) {

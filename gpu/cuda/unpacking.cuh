@@ -85,7 +85,7 @@ __device__ __forceinline__ group_scales unpack_scales(const packed_layout& layou
   const uint2 factor = of_block[line];
   const uint2 min_factor = layout.has_mins ? of_block[tile_lines + line] : uint2{};
   const auto* of_group =
-      reinterpret_cast<const unsigned*>(step + layout.code_bytes + group * layout.group_bytes);
+      reinterpret_cast<const unsigned*>(step + (layout.code_bytes + group * layout.group_bytes));
   unsigned scales = layout.scale_bits != 0 ? of_group[line] : 0;
   unsigned mins = layout.scale_bits == 8 && layout.has_mins ? of_group[tile_lines + line] : 0;
   if (layout.scale_bits == 4) {
