@@ -52,7 +52,18 @@ std::vector<std::string> seeds() {
   rich.set_tensors(R"({"blk.0.attn_q.weight": null, "blk.0.attn_k.weight": null,
       "blk.0.attn_v.weight": null, "blk.0.attn_qkv.weight": [39, 64, 32],
       "blk.0.attn_qkv.bias": [1, 64], "rope_freqs.weight": [0, 8], "output.weight": [30, 4, 32]})");
-  return {small_gguf(1).bytes(), rich.bytes(), describe({small_gguf(1)}), describe({rich}),
+  const auto with_tokenizer = [](const char* model) {
+    gguf_content content = small_gguf(1).set_keys(R"({"tokenizer.ggml.bos_token_id": 3,
+        "tokenizer.ggml.unknown_token_id": 0, "tokenizer.ggml.seperator_token_id": 3})");
+    content.keys["tokenizer.ggml.model"] = model;
+    return describe({content});
+  };
+  return {with_tokenizer("gemma4"),
+          with_tokenizer("bert"),
+          small_gguf(1).bytes(),
+          rich.bytes(),
+          describe({small_gguf(1)}),
+          describe({rich}),
           describe(small_gguf(3).split(12))};
 }
 
