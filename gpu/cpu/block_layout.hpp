@@ -7,7 +7,7 @@
 
 namespace troupe::gpu::cpu {
 
-/// The inputs that are rounded together, and whose weights are unpacked together.
+/// The inputs whose codes fill a whole number of words.
 inline constexpr std::size_t slice_inputs = 32;
 /// A lane multiplies four inputs at each step.
 inline constexpr std::size_t slice_steps = slice_inputs / 4;

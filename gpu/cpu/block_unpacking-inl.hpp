@@ -11,12 +11,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 
-/// The scale and the min of a group, each times its factor, for a panel's two vectors.
-struct group_scales {
-  vector scale[2];
-  vector min[2];
-};
-
 /// Reads one of a panel's two vectors, the `half`, from a row of words.
 HWY_INLINE int_vector load_words(const std::byte* rows, std::size_t row, std::size_t half) {
   return hn::LoadU(integers,
@@ -54,10 +48,9 @@ struct block_unpacking {
   static constexpr const tensor_format& format = layout.format;
   /// Whether 128 comes off each level, and so off the zero, to make it fit a signed byte.
   static constexpr bool lowers_levels = weights_are_signed && format.highest_level() > 127;
-  static constexpr auto zero = static_cast<float>(format.zero - (lowers_levels ? 128 : 0));
+  static constexpr unsigned zero = format.zero - (lowers_levels ? 128 : 0);
   /// Whether a slice is, as it lies, what `levels` would make of it.
   static constexpr bool is_unpacked = format.code_bits == 8 && !lowers_levels;
-  static constexpr unsigned groups = format.groups();
   alignas(16) static constexpr level_table table = format.levels;
 
   /// The four levels in each lane for one step of a slice.
@@ -74,20 +67,24 @@ struct block_unpacking {
     return lowers_levels ? hn::Xor(codes, hn::Set(integers, ~0x7F7F7F7F)) : codes;
   }
 
-  static HWY_INLINE void read_scales(const std::byte* block, group_scales* out) {
-#pragma GCC unroll 2
-    for (std::size_t half = 0; half < 2; ++half) {
-      const vector factor = load_factors(block, half);
-#pragma GCC unroll 16
-      for (unsigned group = 0; group < groups; ++group)
-        out[group].scale[half] = times_field(factor, block, group, half);
-      if constexpr (format.has_mins) {
-        const vector min_factor = load_factors(block + layout.min_factors, half);
-#pragma GCC unroll 16
-        for (unsigned group = 0; group < groups; ++group)
-          out[group].min[half] = times_field(min_factor, block, groups + group, half);
-      }
-    }
+  static HWY_INLINE vector factor(const std::byte* block, std::size_t half) {
+    return load_factors(block, half);
+  }
+  static HWY_INLINE vector min_factor(const std::byte* block, std::size_t half) {
+    return load_factors(block + layout.min_factors, half);
+  }
+
+  /// A group's scale less the `scale_zero`, or if `index` is past the groups, a min.
+  static HWY_INLINE int_vector field(const std::byte* block, unsigned index, std::size_t half) {
+    constexpr std::uint32_t mask = (1U << format.scale_bits) - 1;
+    const unsigned row = index * format.scale_bits / 32;
+    const unsigned bit = index * format.scale_bits % 32;
+    const std::byte* rows = block + layout.scales;
+    int_vector value = move_bits(load_words(rows, row, half), bit, 0,
+                                 bit + format.scale_bits >= 32 ? UINT32_MAX : mask);
+    if (bit + format.scale_bits > 32)
+      value = hn::Or(value, move_bits(load_words(rows, row + 1, half), 0, 32 - bit, mask));
+    return hn::Sub(value, hn::Set(integers, static_cast<std::int32_t>(format.scale_zero)));
   }
 
 private:
@@ -106,23 +103,6 @@ private:
       const int_vector lowered = hn::Sub(hn::PromoteTo(integers, exponents), hn::Set(integers, 1));
       return hn::BitCast(tag, hn::ShiftLeft<23>(hn::Max(lowered, hn::Zero(integers))));
     }
-  }
-
-  static HWY_INLINE vector times_field(vector factor, const std::byte* block, unsigned field,
-                                       std::size_t half) {
-    if constexpr (format.scale_bits == 0)
-      return factor;
-    constexpr std::uint32_t mask = (1U << format.scale_bits) - 1;
-    const unsigned row = field * format.scale_bits / 32;
-    const unsigned bit = field * format.scale_bits % 32;
-    const std::byte* rows = block + layout.scales;
-    int_vector value = move_bits(load_words(rows, row, half), bit, 0,
-                                 bit + format.scale_bits >= 32 ? UINT32_MAX : mask);
-    if (bit + format.scale_bits > 32)
-      value = hn::Or(value, move_bits(load_words(rows, row + 1, half), 0, 32 - bit, mask));
-    if constexpr (format.scale_zero != 0)
-      value = hn::Sub(value, hn::Set(integers, static_cast<std::int32_t>(format.scale_zero)));
-    return hn::Mul(factor, hn::ConvertTo(tag, value));
   }
 };
 

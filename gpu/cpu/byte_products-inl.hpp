@@ -8,6 +8,8 @@
 
 #include "gpu/cpu/vectors-inl.hpp"
 
+#include <cstring>
+
 #if defined(__aarch64__)
 #include <sys/auxv.h>
 #endif
@@ -22,19 +24,44 @@
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
 
-// Each struct is a way to sum, in each lane, the products of four bytes of weights and four signed
-// bytes of inputs. `first` starts a sum, `add` goes on with it, and `total` gives it as 32 bits.
-// Integer sums are exact, so all ways agree.
-
 /// NEON multiplies bytes of one kind, so it takes the weights as signed. Others take them as
 /// unsigned.
 inline constexpr bool weights_are_signed = TROUPE_NEON;
+
+/// Puts the low 16 bits of two integers into each lane.
+HWY_INLINE int_vector pair_of(int_vector low, int_vector high) {
+  return hn::Or(hn::And(low, hn::Set(integers, 0xFFFF)), hn::ShiftLeft<16>(high));
+}
+
+/// Sums, in each lane, the products of two pairs of signed 16-bit integers.
+HWY_INLINE int_vector pair_products(int_vector left, int_vector right) {
+#if TROUPE_AVX512
+  return {_mm512_madd_epi16(left.raw, right.raw)};
+#elif HWY_TARGET == HWY_AVX2
+  return {_mm256_madd_epi16(left.raw, right.raw)};
+#elif TROUPE_PAIR_SUMS
+  return {_mm_madd_epi16(left.raw, right.raw)};
+#else
+  const auto low = [](int_vector pairs)
+                       HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(pairs)); };
+  return hn::Add(hn::Mul(low(left), low(right)),
+                 hn::Mul(hn::ShiftRight<16>(left), hn::ShiftRight<16>(right)));
+#endif
+}
+
+// Each struct is a way to sum, in each lane of a panel's two vectors, the products of four bytes of
+// weights and four signed bytes of inputs. `products` starts a sum, `add` goes on with both, and
+// `total` gives one as 32 bits, perhaps times a `multiplier`. Integer sums are exact, so all ways
+// agree.
+//
+// The additions are assembly for the reason that `add_product` gives, and because Zen 3 shares the
+// work out among its units better when two multiplications are followed by two additions.
 
 #if TROUPE_PAIR_SUMS
 /// Sums each two products in 16 bits, and joins the halves of a lane only at the end. That takes
 /// half of the multiplications of `stepwise_dot`, but suits only small weights.
 struct short_dot {
-  static HWY_INLINE int_vector first(int_vector weights, int_vector inputs) {
+  static HWY_INLINE int_vector products(int_vector weights, int_vector inputs) {
 #if TROUPE_AVX512
     return {_mm512_maddubs_epi16(weights.raw, inputs.raw)};
 #elif HWY_TARGET == HWY_AVX2
@@ -44,32 +71,39 @@ struct short_dot {
 #endif
   }
 
-  /// The sum keeps its register, for the reason that `add_product` gives.
-  static HWY_INLINE void add(int_vector weights, int_vector inputs, int_vector& sum) {
+  static HWY_INLINE void add(const int_vector (&weights)[2], int_vector inputs,
+                             int_vector (&sums)[2]) {
 #if TROUPE_WIDE_X86
-    asm volatile("vpaddw %1, %0, %0" : "+v"(sum.raw) : "v"(first(weights, inputs).raw));
+    asm volatile("vpaddw %2, %0, %0\n\tvpaddw %3, %1, %1"
+                 : "+&v"(sums[0].raw), "+v"(sums[1].raw)
+                 : "v"(products(weights[0], inputs).raw), "v"(products(weights[1], inputs).raw));
 #else
-    sum.raw = _mm_add_epi16(sum.raw, first(weights, inputs).raw);
+    sums[0].raw = _mm_add_epi16(sums[0].raw, products(weights[0], inputs).raw);
+    sums[1].raw = _mm_add_epi16(sums[1].raw, products(weights[1], inputs).raw);
 #endif
   }
 
-  static HWY_INLINE int_vector total(int_vector sum) {
-#if TROUPE_AVX512
-    return {_mm512_madd_epi16(sum.raw, _mm512_set1_epi16(1))};
-#elif HWY_TARGET == HWY_AVX2
-    return {_mm256_madd_epi16(sum.raw, _mm256_set1_epi16(1))};
-#else
-    return {_mm_madd_epi16(sum.raw, _mm_set1_epi16(1))};
-#endif
+  static HWY_INLINE int_vector multiplier(int_vector scale) { return pair_of(scale, scale); }
+  static HWY_INLINE int_vector total(int_vector sum,
+                                     int_vector multiplier = hn::Set(integers, 0x10001)) {
+    return pair_products(sum, multiplier);
   }
 };
 #endif
 
+struct long_sums {
+  static HWY_INLINE int_vector multiplier(int_vector scale) { return scale; }
+  static HWY_INLINE int_vector total(int_vector sum) { return sum; }
+  static HWY_INLINE int_vector total(int_vector sum, int_vector multiplier) {
+    return hn::Mul(sum, multiplier);
+  }
+};
+
 /// Works on any CPU, with any weights.
-struct stepwise_dot {
-  static HWY_INLINE int_vector first(int_vector weights, int_vector inputs) {
+struct stepwise_dot : long_sums {
+  static HWY_INLINE int_vector products(int_vector weights, int_vector inputs) {
 #if TROUPE_PAIR_SUMS
-    return short_dot::total(short_dot::first(weights, inputs));
+    return short_dot::total(short_dot::products(weights, inputs));
 #elif TROUPE_NEON
     const int8x16_t left = vreinterpretq_s8_s32(weights.raw);
     const int8x16_t right = vreinterpretq_s8_s32(inputs.raw);
@@ -85,15 +119,17 @@ struct stepwise_dot {
 #endif
   }
 
-  static HWY_INLINE void add(int_vector weights, int_vector inputs, int_vector& sum) {
+  static HWY_INLINE void add(const int_vector (&weights)[2], int_vector inputs,
+                             int_vector (&sums)[2]) {
 #if TROUPE_WIDE_X86
-    asm volatile("vpaddd %1, %0, %0" : "+v"(sum.raw) : "v"(first(weights, inputs).raw));
+    asm volatile("vpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
+                 : "+&v"(sums[0].raw), "+v"(sums[1].raw)
+                 : "v"(products(weights[0], inputs).raw), "v"(products(weights[1], inputs).raw));
 #else
-    sum = hn::Add(sum, first(weights, inputs));
+    sums[0] = hn::Add(sums[0], products(weights[0], inputs));
+    sums[1] = hn::Add(sums[1], products(weights[1], inputs));
 #endif
   }
-
-  static HWY_INLINE int_vector total(int_vector sum) { return sum; }
 };
 
 #if !TROUPE_PAIR_SUMS
@@ -102,7 +138,7 @@ using short_dot = stepwise_dot;
 
 #if TROUPE_DOT_INSTRUCTION
 /// Takes one instruction a step, on a CPU that has it.
-struct direct_dot {
+struct direct_dot : long_sums {
   static bool is_supported() {
 #if TROUPE_NEON
     return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
@@ -113,13 +149,20 @@ struct direct_dot {
 #endif
   }
 
-  static HWY_INLINE int_vector first(int_vector weights, int_vector inputs) {
+  static HWY_INLINE int_vector products(int_vector weights, int_vector inputs) {
     int_vector sum = hn::Zero(integers);
-    add(weights, inputs, sum);
+    add_one(weights, inputs, sum);
     return sum;
   }
 
-  static HWY_INLINE void add(int_vector weights, int_vector inputs, int_vector& sum) {
+  static HWY_INLINE void add(const int_vector (&weights)[2], int_vector inputs,
+                             int_vector (&sums)[2]) {
+    add_one(weights[0], inputs, sums[0]);
+    add_one(weights[1], inputs, sums[1]);
+  }
+
+private:
+  static HWY_INLINE void add_one(int_vector weights, int_vector inputs, int_vector& sum) {
 #if TROUPE_NEON
     asm volatile(".arch armv8.2-a+dotprod+crypto\n\tsdot %0.4s, %1.16b, %2.16b"
                  : "+w"(sum.raw)
@@ -130,10 +173,31 @@ struct direct_dot {
     asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(weights.raw), "x"(inputs.raw));
 #endif
   }
-
-  static HWY_INLINE int_vector total(int_vector sum) { return sum; }
 };
 #endif
+
+/// Sums the products of `Steps` steps of a slice from `first` on, for `Rows` rows. `Levels` unpacks
+/// the slice, and `offset` is where it starts among an input's values.
+template <class Dot, auto Levels, unsigned Steps, std::size_t Rows, class Input>
+HWY_INLINE void sum_group(const std::byte* slice, unsigned first, const Input* in,
+                          std::size_t offset, int_vector (&sums)[Rows][2]) {
+#pragma GCC unroll 8
+  for (unsigned step = 0; step < Steps; ++step) {
+    const int_vector weights[2] = {Levels(slice, first + step, 0), Levels(slice, first + step, 1)};
+#pragma GCC unroll 8
+    for (std::size_t r = 0; r < Rows; ++r) {
+      std::int32_t four = 0;
+      std::memcpy(&four, in[r].values + offset + std::size_t{4} * (first + step), sizeof four);
+      const int_vector inputs = hn::Set(integers, four);
+      if (step == 0) {
+        sums[r][0] = Dot::products(weights[0], inputs);
+        sums[r][1] = Dot::products(weights[1], inputs);
+      } else {
+        Dot::add(weights, inputs, sums[r]);
+      }
+    }
+  }
+}
 
 } // namespace troupe::gpu::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "gpu/cpu/cpu_ceilings.cpp"
 #include <hwy/foreach_target.h>
 
-#include "gpu/cpu/vectors-inl.hpp"
+#include "gpu/cpu/byte_products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
@@ -46,6 +46,45 @@ double multiply_add(std::size_t rounds, volatile float& sink) {
   return multiply_add_with<add_product, 1>(rounds, sink);
 }
 
+/// As `multiply_add_with`, for products of bytes.
+template <class Dot>
+double multiply_bytes_with(std::size_t rounds, volatile float& sink) {
+  constexpr std::size_t rows = 5; // More would not fit in 16 registers.
+  const auto unknown = [&]()
+                           HWY_ATTR { return hn::Set(integers, static_cast<std::int32_t>(sink)); };
+  const int_vector weights[2] = {unknown(), unknown()};
+  int_vector inputs = unknown();
+  int_vector sums[rows][2];
+#pragma GCC unroll 6
+  for (auto& pair : sums)
+    pair[0] = pair[1] = unknown();
+  for (std::size_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 6
+    for (auto& pair : sums) {
+#if TROUPE_PAIR_SUMS
+      asm volatile("" : "+v"(inputs.raw)); // Equal products would be computed once.
+#elif TROUPE_NEON
+      asm volatile("" : "+w"(inputs.raw));
+#else
+      inputs = unknown();
+#endif
+      Dot::add(weights, inputs, pair);
+    }
+  }
+#pragma GCC unroll 6
+  for (const auto& pair : sums)
+    sink = static_cast<float>(hn::GetLane(hn::Xor(pair[0], pair[1])) & 1);
+  return static_cast<double>(2 * rows * 2 * sizeof(std::int32_t) * lanes * rounds);
+}
+
+double multiply_bytes(std::size_t rounds, volatile float& sink) {
+#if TROUPE_DOT_INSTRUCTION
+  if (direct_dot::is_supported())
+    return multiply_bytes_with<direct_dot>(rounds, sink);
+#endif
+  return multiply_bytes_with<short_dot>(rounds, sink);
+}
+
 /// Reads `count` values as several runs side by side, a cache line at a time.
 float read_all(const float* values, std::size_t count, std::size_t runs, bool prefetch) {
   constexpr std::size_t line = 16;
@@ -73,6 +112,7 @@ namespace troupe::gpu::cpu {
 namespace {
 
 HWY_EXPORT(multiply_add);
+HWY_EXPORT(multiply_bytes);
 HWY_EXPORT(read_all);
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
@@ -91,12 +131,12 @@ double median_rate(int passes, const Pass& pass) {
   return rates[rates.size() / 2];
 }
 
-double operations_per_second(thread_team& team) {
-  return median_rate(21, [&team] {
+double operations_per_second(thread_team& team, double (*multiply)(std::size_t, volatile float&)) {
+  return median_rate(21, [&] {
     std::atomic<double> operations = 0;
     team.for_each(64 * team.size(), [&](std::size_t) {
       volatile float sink = 0.5F;
-      operations += HWY_DYNAMIC_DISPATCH(multiply_add)(200'000, sink);
+      operations += multiply(200'000, sink);
     });
     return operations.load();
   });
@@ -139,7 +179,12 @@ ceilings measure_ceilings(unsigned threads, std::size_t bytes) {
   double best = 0;
   for (std::size_t pattern = 0; pattern < read_trial::patterns; ++pattern)
     best = std::max(best, median_rate(7, [&] { return trial.pass(pattern); }));
-  return {best, operations_per_second(team)};
+  return {best, operations_per_second(team, HWY_DYNAMIC_DISPATCH(multiply_add))};
+}
+
+double measure_byte_operations(unsigned threads) {
+  thread_team team(threads);
+  return operations_per_second(team, HWY_DYNAMIC_DISPATCH(multiply_bytes));
 }
 
 double measure_sustained_reads(unsigned threads, std::size_t bytes) {

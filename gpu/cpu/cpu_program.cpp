@@ -40,10 +40,12 @@ std::size_t largest_part(std::span<const operation> operations, Size size) {
 }
 
 /// What a product needs done to its input first.
-enum class rounding : std::uint8_t { none, bf16, int8 };
+enum class rounding : std::uint8_t { none, bf16, blocks, superblocks };
 
 rounding rounding_for(const panel_matrix& weights) {
-  return weights.paired ? rounding::bf16 : is_float(weights.type) ? rounding::none : rounding::int8;
+  if (is_float(weights.type))
+    return weights.paired ? rounding::bf16 : rounding::none;
+  return has_superblocks(weights.type) ? rounding::superblocks : rounding::blocks;
 }
 
 /// Whether the operation at `index` is a gate whose results only the next one reads, as bf16. It
@@ -82,7 +84,7 @@ struct share_kernel {
   const batch& input;
   share part;
   const phase& step;
-  input_slice* quantized;
+  void* quantized;
   const host_buffer& rounded;
   attention_scratch& attention;
   float* scratch;
@@ -108,8 +110,12 @@ struct share_kernel {
     for_each_row([&](std::size_t row) {
       if (weights.paired)
         round_row(in.row(row), in.columns, rounded.row(row));
+      else if (has_superblocks(weights.type))
+        quantize_row(in.row(row), in.columns, static_cast<input_superblock*>(quantized) + row,
+                     input.rows);
       else
-        quantize_row(in.row(row), in.columns, quantized + row, input.rows);
+        quantize_row(in.row(row), in.columns, static_cast<input_block*>(quantized) + row,
+                     input.rows);
     });
   }
 
@@ -184,10 +190,14 @@ class cpu_program final : public program {
 public:
   cpu_program(std::vector<operation> operations, const batch_limits& limits, thread_team& team)
       : operations_(std::move(operations)),
-        quantized_(limits.rows * largest_part(operations_,
-                                              [](const panel_matrix& part) {
-                                                return is_float(part.type) ? 0 : part.slices();
-                                              })),
+        quantized_(map_memory(
+            limits.rows * largest_part(operations_,
+                                       [](const panel_matrix& part) {
+                                         return is_float(part.type)
+                                                    ? 0
+                                                    : part.blocks() * input_block_bytes(part.type);
+                                       }),
+            page_size::normal)),
         rounded_(limits.rows, largest_part(operations_,
                                            [](const panel_matrix& part) {
                                              return part.paired ? part.steps() : 0;
@@ -212,8 +222,7 @@ public:
     team_.run(phases_.size(), [&](std::size_t index, share part) {
       const phase& step = phases_[index];
       float* scratch = scratch_.row(part.index);
-      const share_kernel kernel{input,    part,       step,   quantized_.data(),
-                                rounded_, attention_, scratch};
+      const share_kernel kernel{input, part, step, quantized_.get(), rounded_, attention_, scratch};
       if (step.op != nullptr)
         std::visit(kernel, *step.op);
       if (step.to_round != nullptr)
@@ -247,7 +256,7 @@ private:
 
   std::vector<operation> operations_;
   std::vector<phase> phases_;
-  std::vector<input_slice> quantized_;
+  memory quantized_;
   host_buffer rounded_;
   attention_scratch attention_;
   host_buffer scratch_;

@@ -126,7 +126,7 @@ constexpr tile_set list_tiles(tile_set set = {}) {
     set.reusing[Rows] = {Tiles::template multiply<Rows, panels, false>, panels};
     set.lone[Rows] = {Tiles::template multiply<Rows, 1, false>, 1};
   }
-  set.rows = Rows;
+  set.rows = set.rows_at_once = Rows;
   set.inputs_at_once = Tiles::inputs_at_once;
   if constexpr (Rows < tallest)
     return list_tiles<Tiles, Sums, Rows + 1>(set);

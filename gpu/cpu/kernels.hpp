@@ -1,5 +1,6 @@
 #pragma once
 
+#include "gpu/cpu/quantized_inputs.hpp"
 #include "gpu/cpu/resources.hpp"
 #include "gpu/cpu/thread_team.hpp"
 
@@ -28,8 +29,9 @@ enum class product_result : std::uint8_t {
 struct product {
   /// The input, whose rows for paired weights come from `round_row`.
   const host_buffer* in;
-  /// For weights in blocks, the input from `quantize_row`: each slice of every row, then the next.
-  const input_slice* quantized;
+  /// For weights in blocks, the input from `quantize_row`: the first block of every row, then the
+  /// next.
+  const void* quantized;
   std::size_t rows;
   const panel_matrix* weights;
   const float* bias; ///< May be null.
@@ -40,9 +42,6 @@ struct product {
 };
 
 void multiply(const product& job, share part);
-
-/// Rounds a row to slices, which it puts `stride` apart.
-void quantize_row(const float* in, std::size_t size, input_slice* out, std::size_t stride);
 
 /// Rounds to bf16, two values to each float of `out`, which is a padded row. Needs `has_fast_bf16`.
 void round_row(const float* in, std::size_t size, float* out);

@@ -60,10 +60,9 @@ panel_matrix pack_panels(std::span<const host_tensor> parts, pairing how, bool p
     rows += part.rows;
   packed.outputs = how == pairing::gated ? rows / 2 : rows;
   packed.panels = divide_up(rows, 2 * lanes);
-  packed.panel_bytes =
-      is_float(type)
-          ? packed.steps() * 2 * lanes * (packed.paired ? 4 : element_bytes(type))
-          : divide_up(packed.inputs, format_of(type).block) * block_layout(type, lanes).bytes;
+  packed.panel_bytes = is_float(type)
+                           ? packed.steps() * 2 * lanes * (packed.paired ? 4 : element_bytes(type))
+                           : packed.blocks() * block_layout(type, lanes).bytes;
   packed.data = arena.allocate(packed.panels * packed.panel_bytes);
 
   // In runs, not by turns, so that the threads fault different huge pages in.

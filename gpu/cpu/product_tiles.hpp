@@ -74,7 +74,8 @@ struct tile_set {
   std::array<tile_kernel, most_rows + 1> lone;
   /// The height of the tallest tile.
   std::size_t rows = 0;
-  /// The steps, or for blocks the inputs, between two calls of `read_ahead::proceed`.
+  /// The rows, and the steps or for blocks the inputs, between two calls of `read_ahead::proceed`.
+  std::size_t rows_at_once = 0;
   std::size_t inputs_at_once = 0;
 };
 

@@ -22,8 +22,9 @@ public:
         streaming_(rows <= tile_set::most_rows && kernels_.streaming[rows].run != nullptr),
         width_((streaming_ ? kernels_.streaming[rows] : kernels_.reusing[index_of(kernels_.rows)])
                    .panels) {
-    const std::size_t row_bytes = is_float(weights.type) ? weights.steps() * sizeof(float)
-                                                         : weights.slices() * sizeof(input_slice);
+    const std::size_t row_bytes = is_float(weights.type)
+                                      ? weights.steps() * sizeof(float)
+                                      : weights.blocks() * input_block_bytes(weights.type);
     blocks_ = divide_up(tiles_, std::max(block_bytes / row_bytes / kernels_.rows,
                                          divide_up(fewest_block_rows, kernels_.rows)));
     groups_ = divide_up(weights.panels, shares * width_) * shares;
@@ -68,11 +69,11 @@ public:
     const share block{item / groups_, blocks_};
     const std::size_t first = block.first(tiles_);
     const std::size_t last = block.last(tiles_);
-    read_ahead ahead(upcoming,
-                     (last - first) * divide_up(weights_.steps(), kernels_.inputs_at_once));
     // The first tiles take the rows that do not divide evenly.
     const std::size_t height = rows_ / tiles_;
     const std::size_t taller = rows_ % tiles_;
+    read_ahead ahead(upcoming, (last - first) * divide_up(height, kernels_.rows_at_once) *
+                                   divide_up(weights_.steps(), kernels_.inputs_at_once));
     const auto& by_height = group.count == 1 ? kernels_.lone : kernels_.reusing;
     for (std::size_t tile = first; tile < last; ++tile) {
       const row_range own{tile * height + std::min(tile, taller),

@@ -44,7 +44,7 @@ struct panel_matrix {
 
   /// The pairs of vectors in a panel of floats.
   [[nodiscard]] std::size_t steps() const { return paired ? divide_up(inputs, 2) : inputs; }
-  [[nodiscard]] std::size_t slices() const { return divide_up(inputs, slice_inputs); }
+  [[nodiscard]] std::size_t blocks() const { return divide_up(inputs, format_of(type).block); }
   [[nodiscard]] std::byte* panel(std::size_t index) const {
     return data.get() + index * panel_bytes;
   }
@@ -54,18 +54,6 @@ struct panel_matrix {
 /// that differ in type are two parts with the same outputs.
 struct packed_matrix final : matrix {
   std::vector<panel_matrix> parts;
-};
-
-/// Neighbours in a row of a product's input, rounded for weights in blocks.
-struct input_slice {
-  /// Values 2i and 2i + 1 add up to at most 128 either way. Without an instruction for the whole
-  /// dot product, x86 sums in 16 bits, and those then hold a pair's products with any unsigned
-  /// bytes, or a whole group's with codes of up to 6 bits.
-  std::int8_t values[slice_inputs];
-  float scale;
-  /// The scaled sums of all the values, and of each half, by which zeros and mins are multiplied.
-  float sum;
-  float half_sums[2];
 };
 
 struct host_parameter final : parameter {

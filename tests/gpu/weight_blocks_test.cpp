@@ -71,7 +71,7 @@ std::size_t count_inexact(const gpu::host_tensor& tensor, std::span<const float>
   return wrong;
 }
 
-/// Integers that rounding to 8 bits leaves as they are: each slice holds 127, and no pair passes
+/// Integers that rounding to 8 bits leaves as they are: each block holds 127, and no pair passes
 /// it.
 std::vector<float> exact_inputs(std::size_t count) {
   std::mt19937 random(2);
@@ -123,7 +123,7 @@ TEST_CASE("a table gives back exactly the weights that were packed") {
 
 TEST_CASE("blocks are multiplied as stored, and a row gets the same bits in any batch") {
   constexpr std::size_t columns = 512;
-  const std::vector<float> inputs = exact_inputs(141 * columns);
+  const std::vector<float> inputs = exact_inputs(131 * columns);
   on_each_target([&] {
     const auto alone = gpu::make_cpu_backend(1);
     const auto team = gpu::make_cpu_backend(3);
