@@ -17,8 +17,9 @@ int main(int argc, char** argv) {
   }
   const auto [read, operations] = cpu::measure_ceilings(threads, static_cast<std::size_t>(bytes));
   std::printf(R"({"target": "%s", "threads": %d, "bytes_per_s": %.0f, "operations_per_s": %.0f, )"
-              R"("sustained_bytes_per_s": %.0f})"
+              R"("byte_operations_per_s": %.0f, "sustained_bytes_per_s": %.0f})"
               "\n",
               cpu::vector_target_name(), threads, read, operations,
+              cpu::measure_byte_operations(threads),
               cpu::measure_sustained_reads(threads, static_cast<std::size_t>(bytes)));
 }

@@ -6,6 +6,7 @@ taken within a round. scripts/compare installs the peers and runs this.
 
 import argparse
 import contextlib
+import functools
 import json
 import statistics
 import subprocess
@@ -13,15 +14,34 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Protocol
 
+import gguf_files
+import ik_peer
 import library_peers
 import llama_peer
 import llama_replay
 import mixed
 import servers
-from workloads import LARGE_WORKLOADS, LONG_WORKLOADS, WEIGHT_BYTES, WORKLOADS, Shape, Workload
+from workloads import (
+    GGUF_WORKLOADS,
+    LARGE_WORKLOADS,
+    LONG_WORKLOADS,
+    WEIGHT_BYTES,
+    WORKLOADS,
+    Shape,
+    Workload,
+)
 
 HERE = Path(__file__).resolve().parent
-PARTS = {"standard": WORKLOADS, "1b": LARGE_WORKLOADS, "long": LONG_WORKLOADS, "mixed": []}
+PARTS = {
+    "gguf": GGUF_WORKLOADS,
+    "standard": WORKLOADS,
+    "1b": LARGE_WORKLOADS,
+    "long": LONG_WORKLOADS,
+    "mixed": [],
+}
+RECIPES = ["Q4_K_M", "Q4_0", "IQ4_XS", "Q6_K", "Q8_0"]
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GGUF_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 #: Without it, Troupe has one kind of input, and vLLM multiplies bf16 at a fifth of f32's speed.
 HAS_BF16_PRODUCTS = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
 
@@ -56,7 +76,10 @@ class Comparison:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self._arguments = arguments
         self._troupe = arguments.build / "troupe"
-        self._model = servers.model_folder(self._troupe, arguments.model)
+
+    @functools.cached_property
+    def _model(self) -> Path:
+        return servers.model_folder(self._troupe, self._arguments.model or SMALL_MODEL)
 
     def _start_vllm(self, precision: str) -> servers.Server | None:
         arguments = self._arguments
@@ -92,7 +115,9 @@ class Comparison:
             add("Troupe, f32 inputs", exact)
         if arguments.no_peer:
             return started
-        add("llama.cpp", llama_peer.Peer(model, precision, threads, cache))
+        add(
+            "llama.cpp", llama_peer.Peer(gguf_files.weights_alone(model, precision, cache), threads)
+        )
         if part == "standard":
             for name in library_peers.LIBRARIES:
                 if python := getattr(arguments, name.lower()):
@@ -102,40 +127,74 @@ class Comparison:
         return started
 
     def steady(self, part: str, workloads: list[Workload], precision: str) -> str:
-        arguments = self._arguments
         model = HERE / "llama_1b" if part == "1b" else self._model
         shape = Shape(json.loads((model / "config.json").read_text()))
-        ceilings = [arguments.build / "tests/bench/ceilings", str(arguments.threads)]
-        # No cache holds a gigabyte, so a larger model is read no more slowly.
-        ceilings.append(str(min(shape.weight_bytes(precision), 1 << 30)))
-        speeds: dict[str, dict[Workload, list[float]]] = defaultdict(lambda: defaultdict(list))
-        reads, sustained, operations = [], [], []
         with contextlib.ExitStack() as stack:
             contenders = self._start(part, model, precision, stack)
-            for contender in contenders.values():
-                for workload in workloads:
-                    contender.prepare(workload)
-            for round_number in range(1, arguments.rounds + 1):
-                for workload in workloads:
-                    machine = json.loads(subprocess.check_output(ceilings))
-                    reads.append(machine["bytes_per_s"])
-                    sustained.append(machine["sustained_bytes_per_s"])
-                    operations.append(machine["operations_per_s"])
-                    found = {name: each.measure(workload) for name, each in contenders.items()}
-                    limits = {
-                        name: shape.ceiling(workload, rates[-1], operations[-1], precision)
-                        for name, rates in [("Ceiling", reads), ("Ceiling, sustained", sustained)]
-                    }
-                    for name, speed in ({"Troupe": 0} | limits | found).items():
-                        speeds[name][workload].append(speed)
-                    summary = "; ".join(f"{n} {s[workload][-1]:.1f}" for n, s in speeds.items())
-                    print(
-                        f"round {round_number}, {precision}, {workload.name}: {summary}", flush=True
-                    )
+            return self._race(
+                contenders, workloads, precision, shape, shape.weight_bytes(precision)
+            )
+
+    def gguf(self, workloads: list[Workload], recipe: str) -> str:
+        """All read one file, but for Troupe's int8, which shows what unpacking costs."""
+        arguments, threads = self._arguments, self._arguments.threads
+        model = servers.model_folder(self._troupe, arguments.model or GGUF_MODEL)
+        path = gguf_files.whole_model(model, recipe, self._cache(model), arguments.llama_source)
+        shape = Shape(json.loads((model / "config.json").read_text()))
+        with contextlib.ExitStack() as stack:
+            started: dict[str, Contender] = {}
+
+            def add(name: str, contender: Contender) -> None:
+                started[name] = stack.enter_context(contextlib.closing(contender))
+
+            add("Troupe", servers.Troupe(self._troupe, path, "stored", threads))
+            if recipe.startswith("Q4"):
+                add("Troupe, int8", servers.Troupe(self._troupe, model, "int8", threads))
+            if not arguments.no_peer:
+                add("llama.cpp", llama_peer.Peer(path, threads))
+                if arguments.ik:
+                    add("ik_llama.cpp", ik_peer.Peer(arguments.ik, path, threads))
+            return self._race(started, workloads, recipe, shape, gguf_files.step_bytes(path))
+
+    def _race(
+        self,
+        contenders: dict[str, Contender],
+        workloads: list[Workload],
+        precision: str,
+        shape: Shape,
+        weight_bytes: int,
+    ) -> str:
+        arguments = self._arguments
+        ceilings = [arguments.build / "tests/bench/ceilings", str(arguments.threads)]
+        # No cache holds a gigabyte, so a larger model is read no more slowly.
+        ceilings.append(str(min(weight_bytes, 1 << 30)))
+        arithmetic = "operations_per_s" if precision == "bf16" else "byte_operations_per_s"
+        speeds: dict[str, dict[Workload, list[float]]] = defaultdict(lambda: defaultdict(list))
+        reads, sustained, operations = [], [], []
+        for contender in contenders.values():
+            for workload in workloads:
+                contender.prepare(workload)
+        for round_number in range(1, arguments.rounds + 1):
+            for workload in workloads:
+                machine = json.loads(subprocess.check_output(ceilings))
+                reads.append(machine["bytes_per_s"])
+                sustained.append(machine["sustained_bytes_per_s"])
+                operations.append(machine[arithmetic])
+                found = {name: each.measure(workload) for name, each in contenders.items()}
+                if "ik_llama.cpp" in found:
+                    found["The faster peer"] = max(found["llama.cpp"], found["ik_llama.cpp"])
+                limits = {
+                    name: shape.ceiling(workload, weight_bytes, rates[-1], operations[-1])
+                    for name, rates in [("Ceiling", reads), ("Ceiling, sustained", sustained)]
+                }
+                for name, speed in ({"Troupe": 0} | limits | found).items():
+                    speeds[name][workload].append(speed)
+                summary = "; ".join(f"{n} {s[workload][-1]:.1f}" for n, s in speeds.items())
+                print(f"round {round_number}, {precision}, {workload.name}: {summary}", flush=True)
         notes = [
             f"Ceilings with {machine['target']}: {spread([r / 1e9 for r in reads], '.1f')} GB/s,"
             f" {spread([r / 1e9 for r in sustained], '.1f')} sustained,"
-            f" {spread([o / 1e9 for o in operations], '.0f')} GFLOP/s",
+            f" {spread([o / 1e9 for o in operations], '.0f')} billion operations/s",
             *(contender.description for contender in contenders.values()),
         ]
         return "\n".join([table(f"{precision}, tokens/s", speeds), "", *notes])
@@ -148,7 +207,8 @@ class Comparison:
             loaded: dict[str, mixed.Server] = {f"Troupe, {precision}": troupe}
             if not arguments.no_peer:
                 cache = self._cache(self._model)
-                peer = llama_peer.Peer(self._model, precision, arguments.threads, cache)
+                path = gguf_files.weights_alone(self._model, precision, cache)
+                peer = llama_peer.Peer(path, arguments.threads)
                 stack.callback(peer.close)
                 replayer = llama_replay.Replayer(peer, arguments.llama_step)
                 stack.callback(replayer.close)
@@ -162,13 +222,16 @@ class Comparison:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    add("model", nargs="?", help=f"by default, {GGUF_MODEL} for gguf, and else {SMALL_MODEL}")
     add("--build", type=Path, default=HERE.parents[1] / "build")
     add("--cache", type=Path, help="for the peers' converted models; by default, in the build")
     add("--threads", type=int, default=2)
     add("--rounds", type=int, default=3)
     add("--part", action="append", choices=PARTS, help="by default, all that can run")
     add("--precision", action="append", choices=WEIGHT_BYTES, help="by default, both")
+    add("--recipe", action="append", choices=RECIPES, help="for the gguf part; by default, all")
+    add("--llama-source", type=Path, help="llama.cpp's folder, whose converter the gguf part needs")
+    add("--ik", type=Path, metavar="PROGRAM", help="ik_llama.cpp's llama-batched-bench, as a peer")
     add("--workload", action="append", choices=[w.name for w in WORKLOADS], help="by default, all")
     add("--trace", type=Path, help="Azure's conversation trace, whose lengths the mixed part needs")
     add("--requests", type=int, default=24, help="at each rate of the mixed part")
@@ -184,7 +247,9 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.part and "mixed" in arguments.part and not arguments.trace:
         parser.error("--part mixed needs --trace")
     if not arguments.part:
-        arguments.part = ["standard"] if arguments.workload else list(PARTS)
+        arguments.part = ["gguf", "standard"] if arguments.workload else list(PARTS)
+    if "gguf" in arguments.part and not arguments.llama_source:
+        parser.error("--part gguf needs --llama-source")
     for program in ("troupe", "tests/bench/ceilings"):
         if not (arguments.build / program).exists():
             parser.error(f"{arguments.build / program} is missing; scripts/test builds it")
@@ -199,15 +264,21 @@ def main() -> None:
     comparison = Comparison(arguments)
     for part in arguments.part:
         workloads = [w for w in PARTS[part] if w.name.endswith(names)]
-        for precision in arguments.precision or WEIGHT_BYTES:
-            if workloads:
+        for precision in (
+            (arguments.recipe or RECIPES)
+            if part == "gguf"
+            else (arguments.precision or WEIGHT_BYTES)
+        ):
+            if part == "gguf":
+                results.append(comparison.gguf(workloads, precision))
+            elif workloads:
                 results.append(comparison.steady(part, workloads, precision))
             elif part == "mixed" and arguments.trace:
                 results.append(comparison.mixed(precision))
             else:
                 continue
             print(results[-1], flush=True)
-    print(f"\n{arguments.model}, {arguments.threads} threads, {arguments.rounds} rounds")
+    print(f"\n{arguments.threads} threads, {arguments.rounds} rounds")
     print(*results, sep="\n\n")
 
 

@@ -1,120 +1,19 @@
-"""llama.cpp as a speed peer: the same weights in bf16 or Q8_0, through its batch API."""
+"""llama.cpp as a speed peer: a GGUF file, through its batch API."""
 
 import ctypes
 import dataclasses
-import json
 import platform
 import sys
 import time
-from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
-import gguf
 import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
-from workloads import LONG_STREAMS, Shape, Workload, random_prompt
+from workloads import LONG_STREAMS, Workload, random_prompt
 
-Tensor = tuple[str, NDArray[np.uint16]]
 #: A stream, a position, its tokens from there on, and how many of the last give logits.
 Piece = tuple[int, int, list[int], int]
-
-
-def read_bf16_tensors(path: Path) -> Iterator[Tensor]:
-    """NumPy has no bf16, so the values stay as their bits."""
-    data = np.memmap(path, np.uint8, "r")
-    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    header = json.loads(data[8:start].tobytes())
-    header.pop("__metadata__", None)
-    for name, entry in header.items():
-        if entry["dtype"] != "BF16":
-            sys.exit(f"{path}: {name} is {entry['dtype']}, and the comparison is made in bf16")
-        begin, end = entry["data_offsets"]
-        yield name, data[start + begin : start + end].view(np.uint16).reshape(entry["shape"])
-
-
-def random_tensors(shape: Shape) -> Iterator[Tensor]:
-    """Those of a tied model, with values that neither overflow nor vanish."""
-    queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    of_layer = {
-        "input_layernorm": [shape.hidden],
-        "self_attn.q_proj": [queries, shape.hidden],
-        "self_attn.k_proj": [keys, shape.hidden],
-        "self_attn.v_proj": [keys, shape.hidden],
-        "self_attn.o_proj": [shape.hidden, queries],
-        "post_attention_layernorm": [shape.hidden],
-        "mlp.gate_proj": [shape.feed_forward, shape.hidden],
-        "mlp.up_proj": [shape.feed_forward, shape.hidden],
-        "mlp.down_proj": [shape.hidden, shape.feed_forward],
-    }
-    sizes = {"embed_tokens": [shape.vocabulary, shape.hidden], "norm": [shape.hidden]}
-    for layer in range(shape.layers):
-        sizes |= {f"layers.{layer}.{name}": size for name, size in of_layer.items()}
-    for name, size in sizes.items():
-        strip = np.random.default_rng(0).normal(
-            0, 1 if len(size) == 1 else size[1] ** -0.5, 100_003
-        )
-        bits = (strip.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
-        yield f"model.{name}.weight", np.resize(bits, size)
-
-
-def write_gguf(config: dict[str, Any], tensors: Iterable[Tensor], path: Path) -> None:
-    """Leaves out the tokenizer, since prompts are token ids."""
-    if config["model_type"] != "llama":
-        sys.exit(f"only Llama models are converted for llama.cpp, not {config['model_type']}")
-    shape = Shape(config)
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(shape.layers)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(shape.hidden)
-    writer.add_feed_forward_length(shape.feed_forward)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.kv_heads)
-    writer.add_key_length(shape.head_size)
-    writer.add_value_length(shape.head_size)
-    writer.add_rope_dimension_count(shape.head_size)
-    writer.add_rope_freq_base(config.get("rope_theta", 10000.0))
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(shape.vocabulary)
-    writer.add_tokenizer_model("none")
-
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, shape.layers)
-    for name, bits in tensors:
-        gguf_name = names.get_name(name, try_suffixes=[".weight"])
-        if gguf_name is None:
-            sys.exit(f"llama.cpp has no place for {name}")
-        if bits.ndim == 1:
-            writer.add_tensor(gguf_name, (bits.astype(np.uint32) << 16).view(np.float32))
-            continue
-        if name.endswith(("q_proj.weight", "k_proj.weight")):
-            # llama.cpp rotates neighbouring values, where the checkpoint pairs a head's halves.
-            halves = bits.reshape(-1, 2, shape.head_size // 2, shape.hidden)
-            bits = halves.swapaxes(1, 2).reshape(bits.shape)
-        writer.add_tensor(gguf_name, bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def convert(model: Path, precision: str, cache: Path) -> Path:
-    """A model with no weights gets random ones."""
-    path, partial = cache / f"{precision}.gguf", cache / "partial.gguf"
-    if path.exists():
-        return path
-    if precision == "bf16":
-        config = json.loads((model / "config.json").read_text())
-        files = sorted(model.glob("model*.safetensors"))
-        stored = (tensor for file in files for tensor in read_bf16_tensors(file))
-        write_gguf(config, stored if files else random_tensors(Shape(config)), partial)
-    else:
-        parameters = llama_cpp.llama_model_quantize_default_params()
-        parameters.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0
-        source = convert(model, "bf16", cache)
-        if llama_cpp.llama_model_quantize(bytes(source), bytes(partial), ctypes.byref(parameters)):
-            sys.exit(f"llama.cpp cannot quantise {source}")
-    return partial.rename(path)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,10 +114,9 @@ class Runner:
 
 
 class Peer:
-    def __init__(self, model: Path, precision: str, threads: int, cache: Path) -> None:
+    def __init__(self, path: Path, threads: int) -> None:
         self.threads = threads
-        self.cache = cache
-        self.vocabulary = Shape(json.loads((model / "config.json").read_text())).vocabulary
+        self.cache = path.parent
         llama_cpp._logger.set_verbose(False)
         llama_cpp.llama_backend_init()
         system_info: str = llama_cpp.llama_print_system_info().decode()
@@ -226,12 +124,14 @@ class Peer:
         self.description = f"llama-cpp-python {self.version}, without HTTP: {system_info}"
         if platform.machine() == "x86_64" and "AVX2 = 1" not in system_info:
             sys.exit(f"this llama.cpp has no AVX2, so it is no fair peer: {system_info}")
-        path = convert(model, precision, cache)
         parameters = llama_cpp.llama_model_default_params()
         parameters.n_gpu_layers = 0
         self.model = llama_cpp.llama_model_load_from_file(bytes(path), parameters)
         if not self.model:
             sys.exit(f"llama.cpp cannot load {path}")
+        self.vocabulary: int = llama_cpp.llama_vocab_n_tokens(
+            llama_cpp.llama_model_get_vocab(self.model)
+        )
         self._runners: dict[Workload, Runner] = {}
 
     def candidates(self, workload: Workload) -> list[Runner]:

@@ -18,7 +18,10 @@ def test_a_step_reads_the_published_parameters_less_the_norms():
 
 
 def test_memory_bounds_one_stream_and_arithmetic_bounds_the_rest():
-    single, batched, prefill = (SMOLLM2_135M.ceiling(w, 20e9, 72e9) for w in WORKLOADS)
+    weight_bytes = SMOLLM2_135M.weight_bytes()
+    single, batched, prefill = (
+        SMOLLM2_135M.ceiling(w, weight_bytes, 20e9, 72e9) for w in WORKLOADS
+    )
     assert single == pytest.approx(20e9 / (269.0e6 + 4.4e6), rel=1e-3)
     assert batched == pytest.approx(72e9 / (269.0e6 + 13.3e6), rel=1e-3)
     assert prefill == pytest.approx(72e9 / (212.3e6 + 35.4e6), rel=1e-3)

@@ -47,6 +47,11 @@ LARGE_WORKLOADS = [
     Workload("1B, single", 1, 16, 16, "decode_tokens_per_s"),
     Workload("1B, batched", 16, 16, 12, "batched_tokens_per_s"),
 ]
+GGUF_WORKLOADS = [
+    Workload("single", 1, 32, 32, "decode_tokens_per_s"),
+    Workload("batched", 16, 16, 16, "batched_tokens_per_s"),
+    Workload("prefill", 1, 512, 1, "prefill_tokens_per_s"),
+]
 LONG_STREAMS = 8
 LONG_WORKLOADS = [
     Workload("4,096, single", 1, 4096, 48, "decode_tokens_per_s", keeps_prompts=True),
@@ -79,11 +84,7 @@ class Shape:
         return round(WEIGHT_BYTES[precision] * (self.layer_weights + self.output_weights))
 
     def ceiling(
-        self,
-        workload: Workload,
-        bytes_per_s: float,
-        operations_per_s: float,
-        precision: str = "bf16",
+        self, workload: Workload, weight_bytes: int, bytes_per_s: float, operations_per_s: float
     ) -> float:
         """Tokens a second, if a step took only its reads or its arithmetic, whichever is slower."""
         if workload.is_prefill:
@@ -94,5 +95,5 @@ class Shape:
         operations = tokens * (2 * self.layer_weights + attention)
         operations += workload.streams * 2 * self.output_weights
         kv_values = workload.streams * context * 2 * self.layers * self.kv_heads * self.head_size
-        bytes_read = self.weight_bytes(precision) + KV_VALUE_BYTES * kv_values
+        bytes_read = weight_bytes + KV_VALUE_BYTES * kv_values
         return tokens / max(bytes_read / bytes_per_s, operations / operations_per_s)
