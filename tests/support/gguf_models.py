@@ -43,15 +43,20 @@ def _add_keys(writer: Any) -> None:
     writer.add_unk_token_id(0)
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
-    writer.add_chat_template(TEMPLATE)
     writer.add_sampling_temp(0.0)
 
 
-def write_gguf(path: Path, tensors_per_part: int = 0, decoded: bool = False) -> Path:
-    """Returns the file, or its first part. With `decoded`, it holds the same values as f32."""
+def write_gguf(path: Path, tensors_per_part: int = 0, decoded: bool = False, **keys: Any) -> Path:
+    """Returns the file, or its first part. With `decoded`, it holds the same values as f32.
+
+    Each of `keys` goes to the writer's `add_` method of that name, unless it is None.
+    """
     path.parent.mkdir(exist_ok=True)
     writer = gguf.GGUFWriter(path, "llama", split_max_tensors=tensors_per_part)
     _add_keys(writer)
+    for name, value in {"chat_template": TEMPLATE, **keys}.items():
+        if value is not None:
+            getattr(writer, f"add_{name}")(value)
     random = np.random.default_rng(0)
 
     def add_matrix(name: str, kind: Any, rows: int, columns: int) -> None:

@@ -3,6 +3,7 @@
 #include "base/utf8.hpp"
 #include "model/formats/card_files.hpp"
 #include "model/formats/gguf/gguf_tokenizer.hpp"
+#include "model/formats/gguf/template_bos.hpp"
 
 #include <boost/json/value_from.hpp>
 #include <fmt/core.h>
@@ -54,8 +55,10 @@ model_card read_gguf_card(const gguf_metadata& metadata, card_text text) {
                                    : "";
   model_card card(std::move(text));
   if (!built_in.empty())
-    card.chat_problem = fmt::format("its file has no chat template, only the name {}",
-                                    to_valid_utf8(json_excerpt(json::string(built_in))));
+    card.chat_problem =
+        fmt::format("its file has only the name {}, so {}",
+                    to_valid_utf8(json_excerpt(json::string(built_in))), card.chat_problem);
+  begin_chats_with_bos(card);
   return card;
 }
 
