@@ -44,9 +44,9 @@ struct part_name {
   }
 };
 
-/// A whole file, or all the parts of a split one.
+/// A whole file, all the parts of a split one, or both under one name.
 struct gguf_model {
-  /// One of its files.
+  /// The whole file if there is one, or else one of the parts.
   std::string file;
   /// Its path without a part's number or the ending, as it is spelt and in lower case.
   std::string stem;
@@ -54,10 +54,14 @@ struct gguf_model {
 };
 using gguf_models = std::vector<gguf_model>;
 
+std::string without_folder(const std::string& path) {
+  return path.substr(path.rfind('/') + 1);
+}
+
 /// Whether the file goes with a model and is none: a projector, an importance matrix or a draft.
 /// The capitals of a model's own name, as in Qwen-MTP-Q8_0.gguf, set it apart from its draft.
 bool is_companion(const std::string& file) {
-  const std::string name = file.substr(file.rfind('/') + 1);
+  const std::string name = without_folder(file);
   return boost::icontains(name, "mmproj") ||
          std::ranges::any_of(
              std::initializer_list<const char*>{"imatrix", "mtp-", "dflash-", "dspark-", "eagle3-"},
@@ -66,18 +70,28 @@ bool is_companion(const std::string& file) {
 
 /// The models among the files, in the order of their names; or else their companions.
 gguf_models models_among(const std::vector<std::string>& files, bool companions = false) {
-  std::map<std::string, std::string> by_first_part;
-  for (const std::string& file : files)
-    if (is_gguf_name(file) && is_companion(file) == companions) {
-      const auto part = part_name::parse(file);
-      by_first_part.emplace(part ? part->numbered(1) : file, file);
-    }
-  gguf_models models;
-  for (const auto& [first, file] : by_first_part) {
-    std::string stem = unsplit_name(file);
-    stem.resize(stem.size() - ending.size());
-    models.push_back({file, stem, boost::to_lower_copy(stem)});
+  const std::set<std::string> present(files.begin(), files.end());
+  const auto is_complete = [&](const part_name& part) {
+    for (int number = 1; number <= part.count; ++number)
+      if (!present.contains(part.numbered(number)))
+        return false;
+    return true;
+  };
+  // By stem, each way that the model is stored: complete ones first, then those in fewer parts.
+  std::map<std::string, std::map<std::pair<bool, int>, std::string>> forms;
+  std::set<std::string> first_parts;
+  for (const std::string& file : present) {
+    const auto part = part_name::parse(file);
+    if (!is_gguf_name(file) || is_companion(file) != companions)
+      continue;
+    if (!part)
+      forms[file.substr(0, file.size() - ending.size())].emplace(std::pair{false, 0}, file);
+    else if (first_parts.insert(part->numbered(1)).second)
+      forms[part->stem].emplace(std::pair{!is_complete(*part), part->count}, file);
   }
+  gguf_models models;
+  for (const auto& [stem, stored] : forms)
+    models.push_back({stored.begin()->second, stem, boost::to_lower_copy(stem)});
   return models;
 }
 
@@ -94,12 +108,22 @@ bool has_token(std::string_view text, std::string_view token) {
   return false;
 }
 
+/// The models that have the tag. Of m-Q4_K_M and m-UD-Q4_K_M, only the first has Q4_K_M.
 std::vector<const gguf_model*> matching(const gguf_models& models, const std::string& tag) {
   const std::string token = boost::to_lower_copy(tag);
   std::vector<const gguf_model*> found;
   for (const gguf_model& model : models)
     if (has_token(model.folded, token))
       found.push_back(&model);
+  std::set<std::string> plain_names;
+  for (const gguf_model* model : found)
+    if (!is_ud_variant(model->file, tag))
+      plain_names.insert(without_folder(model->folded));
+  std::erase_if(found, [&](const gguf_model* model) {
+    return is_ud_variant(model->file, tag) &&
+           plain_names.contains(
+               boost::replace_last_copy(without_folder(model->folded), "ud-" + token, token));
+  });
   return found;
 }
 
@@ -126,7 +150,7 @@ std::string tag_of(const gguf_model& model, const gguf_models& models) {
   for (const std::string& tag : possible_tags(model.stem))
     // A revision follows an @, "latest" is Ollama's, and a tag with the ending is a path.
     if (tag.find('@') == tag.npos && tag != "latest" && !is_gguf_name(tag) &&
-        matching(models, tag).size() == 1)
+        matching(models, tag) == std::vector{&model})
       return tag;
   return model.file;
 }
@@ -174,6 +198,10 @@ std::string pick_file(const std::vector<std::string>& files, const std::string& 
 
 bool is_gguf_name(std::string_view name) {
   return boost::iends_with(name, ending);
+}
+
+bool is_ud_variant(const std::string& name, const std::string& tag) {
+  return has_token(boost::to_lower_copy(name), "ud-" + boost::to_lower_copy(tag));
 }
 
 std::string unsplit_name(const std::string& name) {

@@ -11,6 +11,9 @@ namespace troupe {
 /// Whether the name ends in .gguf, in any case.
 bool is_gguf_name(std::string_view name);
 
+/// Whether UD- comes before `tag` in the name. The tag then prefers the same name without it.
+bool is_ud_variant(const std::string& name, const std::string& tag);
+
 /// Turns the name of a part, such as m-00002-of-00003.gguf, into m.gguf. Other names stay.
 std::string unsplit_name(const std::string& name);
 
@@ -24,6 +27,7 @@ bool has_safetensors_model(const std::function<bool(const std::string&)>& has);
 
 /// Returns the parts of the one model among `files` that `tag` names, or of the default model if
 /// `tag` is empty. A tag is a whole token of a file's path in any case, or else the path itself.
+/// A whole file is preferred to parts of the same name.
 /// Otherwise throws std::runtime_error with `list_gguf_choices`.
 std::vector<std::string> choose_gguf(const std::vector<std::string>& files, const std::string& tag,
                                      const std::string& source);

@@ -115,8 +115,11 @@ std::string hub_client::resolve(const std::string& revision) {
   persist([&] {
     const net::http_head reply = head(revision, usual_file, patient_timeout());
     commit = reply.header("x-repo-commit");
-    if (reply.status == 404 && commit.empty() && reply.header("x-error-code").empty())
+    if (reply.status == 404 && commit.empty() && reply.header("x-error-code").empty()) {
       commit = look_up_commit(revision); // A mirror says nothing of a file that it lacks.
+      if (is_hex(commit, sha1_digits) && !confirm_absence(commit, usual_file, patient_timeout()))
+        commit.clear();
+    }
     if (reply.status >= 400 && (reply.status != 404 || commit.empty()))
       throw_refusal(reply);
   });
@@ -141,6 +144,8 @@ file_facts hub_client::describe_if_reachable(const std::string& commit, const st
 }
 
 std::vector<std::string> hub_client::list(const std::string& commit, if_away then) {
+  if (const auto known = listings_.find(commit); known != listings_.end())
+    return known->second;
   const std::string path = fmt::format("api/models/{}/tree/{}", repository_, commit);
   std::vector<std::string> files;
   std::optional<std::string> query = "?recursive=true";
@@ -161,7 +166,7 @@ std::vector<std::string> hub_client::list(const std::string& commit, if_away the
     }
     query = next_page_query(page);
   }
-  return files;
+  return listings_[commit] = std::move(files);
 }
 
 void hub_client::download(const hub_cache& cache, const std::string& commit,
@@ -312,6 +317,27 @@ net::http_response hub_client::get_page(const std::string& path, if_away then) {
   return page;
 }
 
+bool hub_client::confirm_absence(const std::string& commit, const std::string& file,
+                                 duration timeout) {
+  // Of a mirror that lists nothing, the most that can be known is that it serves the commit.
+  const auto serves_commit = [&] { return head(commit, usual_file, timeout).status < 400; };
+  std::vector<std::string> files;
+  try {
+    files = list(commit, if_away::give_up);
+  } catch (const net::http_error&) {
+    if (!serves_commit())
+      throw;
+    return true;
+  } catch (const std::runtime_error&) {
+    return serves_commit();
+  }
+  if (std::ranges::find(files, file) != files.end())
+    throw std::runtime_error(
+        fmt::format("{} lists {}, but answered 404 for it; try again later, or check HF_ENDPOINT",
+                    settings_.endpoint, file));
+  return !files.empty() || serves_commit();
+}
+
 file_facts hub_client::describe_once(const std::string& commit, const std::string& file,
                                      duration timeout) {
   const net::http_head reply = head(commit, file, timeout);
@@ -319,8 +345,7 @@ file_facts hub_client::describe_once(const std::string& commit, const std::strin
   if (code == "EntryNotFound")
     return {};
   // Mirrors leave the code out. Absence is recorded for ever, so it must be the file's alone.
-  if (reply.status == 404 && code.empty() &&
-      (head(commit, usual_file, timeout).status < 400 || look_up_commit(commit) == commit))
+  if (reply.status == 404 && code.empty() && confirm_absence(commit, file, timeout))
     return {};
   if (reply.status >= 400)
     throw_refusal(reply);

@@ -4,6 +4,8 @@
 #include "model/hub/hub_settings.hpp"
 #include "net/http_client.hpp"
 
+#include <map>
+
 namespace troupe::hub {
 
 class open_file;
@@ -48,6 +50,8 @@ private:
   /// The commit of a revision by the hub's API, or an empty string if that does not know it.
   std::string look_up_commit(const std::string& revision);
   net::http_response get_page(const std::string& path, if_away then);
+  /// Whether a bare 404 means that the commit lacks the file. Throws if its listing has the file.
+  bool confirm_absence(const std::string& commit, const std::string& file, duration timeout);
   file_facts describe_once(const std::string& commit, const std::string& file, duration timeout);
   [[noreturn]] void throw_refusal(const net::http_head& reply) const;
   void download_rest(const std::string& commit, const std::string& file, const file_facts& facts,
@@ -65,6 +69,8 @@ private:
   std::string repository_;
   std::stop_token stop_;
   net::http_client http_;
+  /// What `list` has returned, by commit.
+  std::map<std::string, std::vector<std::string>> listings_;
 };
 
 } // namespace troupe::hub

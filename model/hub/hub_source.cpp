@@ -82,7 +82,8 @@ public:
     };
     if (name_.tag.empty() && !cache_.listing(commit_) && has_safetensors_model(may_have))
       return {};
-    return choose_among_listed(held.empty() ? listing_for_new_model() : listing_beside(held));
+    return prefer_held(
+        choose_among_listed(held.empty() ? listing_for_new_model() : listing_beside(held)), held);
   }
 
   fs::path fetch(const std::string& file) override {
@@ -109,7 +110,8 @@ private:
     if (auto known = cache_.listing(commit_))
       return std::move(*known);
     std::vector<std::string> files = client_.list(commit_, then);
-    cache_.remember_listing(commit_, files);
+    if (!files.empty()) // A mirror may not have caught up.
+      cache_.remember_listing(commit_, files);
     return files;
   }
 
@@ -127,7 +129,8 @@ private:
   }
 
   /// With the hub away, the GGUF files that another tool has cached stand in for the listing. A tag
-  /// that picks one of them can pick no other on the hub; but the default depends on the rest.
+  /// that picks one of them picks the same with the hub in reach, unless that is a UD variant; and
+  /// the default depends on the rest.
   std::vector<std::string> listing_beside(const std::vector<std::string>& held) {
     const std::optional<std::string> problem = problem_choosing_among(held);
     try {
@@ -146,7 +149,10 @@ private:
     if (name_.tag.empty())
       return "the default is unknown. Name one:" + list_gguf_choices(held, name_.without_tag());
     try {
-      choose_gguf(held, name_.tag, name_.without_tag());
+      const std::string file = choose_gguf(held, name_.tag, name_.without_tag()).front();
+      if (is_ud_variant(file, name_.tag))
+        return fmt::format("{} may mean another file than {}. To serve that, name {}", name_.tag,
+                           file, shell_quoted(name_.without_tag() + ":UD-" + name_.tag));
       return std::nullopt;
     } catch (const std::runtime_error& error) {
       return error.what();
@@ -169,6 +175,22 @@ private:
       throw std::runtime_error(
           fmt::format("{} (the cache keeps to commit {}; for a newer file, name {}@COMMIT)",
                       error.what(), commit_, name_.repository));
+    }
+  }
+
+  /// Spares the download of a whole file if the cache holds all its parts, unless it is named by
+  /// path.
+  [[nodiscard]] std::vector<std::string> prefer_held(std::vector<std::string> chosen,
+                                                     std::vector<std::string> held) const {
+    if (chosen.empty() || is_gguf_name(name_.tag))
+      return chosen;
+    std::erase_if(held, [model = unsplit_name(chosen.front())](const std::string& file) {
+      return unsplit_name(file) != model;
+    });
+    try {
+      return choose_gguf(held, "", name_.without_tag());
+    } catch (const std::runtime_error&) {
+      return chosen;
     }
   }
 

@@ -66,6 +66,30 @@ TEST_CASE("without a tag the choice is Q4_K_M, Q8_0 or a lone model") {
                         !mentions("Q8_0"));
 }
 
+TEST_CASE("a whole file and parts of the same name are one model") {
+  const names halves{"m-q4_k_m-00001-of-00002.gguf", "m-q4_k_m-00002-of-00002.gguf"};
+  names files{halves[0], halves[1], "m-q4_k_m-00001-of-00001.gguf", "m-q4_k_m.gguf", "m-q8_0.gguf"};
+  for (const char* tag : {"", "Q4_K_M"})
+    CHECK(choose_gguf(files, tag, "o/r") == names{"m-q4_k_m.gguf"});
+  CHECK(choose_gguf(files, halves[1], "o/r") == halves);
+  CHECK(list_gguf_choices(files, "o/r") == " o/r:q4_k_m, o/r:q8_0");
+  const names thirds{"m-00001-of-00003.gguf", "m-00002-of-00003.gguf", "m-00003-of-00003.gguf"};
+  files = thirds;
+  files.emplace_back("m-00001-of-00002.gguf");
+  CHECK(choose_gguf(files, "", "o/r") == thirds);
+}
+
+TEST_CASE("a tag prefers a file to its UD variant") {
+  const std::string variant = GENERATE("M-UD-Q4_K_M.gguf", "UD-Q4_K_M/M-UD-Q4_K_M.gguf");
+  const names files{variant, "M-Q4_K_M.gguf"};
+  for (const char* tag : {"", "q4_k_m"})
+    CHECK(choose_gguf(files, tag, "o/r") == names{"M-Q4_K_M.gguf"});
+  CHECK(choose_gguf(files, "UD-Q4_K_M", "o/r") == names{variant});
+  CHECK(list_gguf_choices(files, "o/r") == " o/r:Q4_K_M, o/r:UD-Q4_K_M");
+  CHECK_THROWS_WITH(choose_gguf(files, "M", "o/r"), mentions("several"));
+  CHECK_THROWS_WITH(choose_gguf({variant, "Other-Q4_K_M.gguf"}, "", "o/r"), mentions("several"));
+}
+
 TEST_CASE("a choice that cannot be made says why") {
   for (const char* tag : {"Q4", "K_M", "Q4_.", "gguf", "00001", "m-Q5_0.gguf"})
     CHECK_THROWS_WITH(choose_gguf(repository, tag, "o/r"),
@@ -85,11 +109,14 @@ TEST_CASE("every listed choice, once pasted, picks a model of its own") {
   const unsigned seed = GENERATE(range(0U, 200U));
   CAPTURE(seed);
   std::mt19937 random(seed);
+  std::set<std::string> stems;
   std::set<names> models;
   while (models.size() < 8) {
     std::string stem = tokens[random() % tokens.size()];
     while (random() % 3 != 0)
       stem += "--./"[random() % 4] + tokens[random() % tokens.size()];
+    if (!stems.insert(stem).second)
+      continue;
     models.insert(random() % 4 != 0
                       ? names{stem + ".gguf"}
                       : names{stem + "-00001-of-00002.gguf", stem + "-00002-of-00002.gguf"});

@@ -132,6 +132,72 @@ TEST_CASE_METHOD(gguf_hub, "another tool's GGUF files start by their tag with th
   CHECK_THROWS_WITH(load(":Q8_0"), mentions("missing: " + split_parts[1]));
 }
 
+TEST_CASE_METHOD(gguf_hub, "cached parts spare the whole file, if they are all there") {
+  const std::string whole = files.emplace_back("Q8_0/m-Q8_0.gguf");
+  cache_alone(split_parts[0]);
+  SECTION("one is missing") {
+    CHECK(load(":Q8_0") == names{whole});
+  }
+  SECTION("all are there") {
+    cache_alone(split_parts[1]);
+    for (const char* offline_by : {"HF_HUB_OFFLINE", "", "HF_HUB_OFFLINE"}) {
+      settings.offline_by = offline_by;
+      CHECK(load(":Q8_0") == split_parts);
+    }
+    settings.offline_by.clear();
+    CHECK(load(":" + whole) == names{whole});
+    CHECK(load(":Q8_0") == names{whole});
+  }
+}
+
+TEST_CASE_METHOD(gguf_hub, "a cached UD variant does not stand in for the plain file") {
+  cache_alone(files.emplace_back("m-UD-Q4_K_M.gguf"));
+  settings.offline_by = "HF_HUB_OFFLINE";
+  CHECK_THROWS_WITH(load(":Q4_K_M"), mentions("name owner/tiny:UD-Q4_K_M"));
+  CHECK(load(":UD-Q4_K_M") == names{"m-UD-Q4_K_M.gguf"});
+  settings.offline_by.clear();
+  CHECK(load(":Q4_K_M") == names{"m-Q4_K_M.gguf"});
+}
+
+TEST_CASE_METHOD(gguf_hub, "a mirror's outage is not recorded as the absence of a file") {
+  is_mirror = true;
+  files = {"config.json", "model.safetensors"};
+  const auto [lost, lists_nothing] = GENERATE(table<std::string, bool>(
+      {{"/resolve/", false}, {"/resolve/", true}, {"/model.safetensors", false}}));
+  const bool is_pinned = GENERATE(false, true);
+  CAPTURE(lost, lists_nothing, is_pinned);
+  if (is_pinned)
+    open();
+  const mishap in_order = at_hub;
+  at_hub = [&](mock_exchange& exchange) {
+    if (exchange.request.path.find(lost) != std::string::npos)
+      exchange.reply(404);
+    else if (lists_nothing && exchange.request.path.starts_with(tree))
+      exchange.reply(200, {}, "[]");
+    else
+      in_order(exchange);
+    return true;
+  };
+  CHECK_THROWS_WITH(load(), mentions("answered 404"));
+  CHECK_FALSE(fs::exists(folder / ".no_exist"));
+  if (!is_pinned && lost == "/resolve/")
+    CHECK_FALSE(fs::exists(folder));
+  at_hub = in_order;
+  CHECK(contents(fetch_weights()) == "model.safetensors");
+  CHECK_FALSE(open()->has("chat_template.jinja"));
+  CHECK(fs::exists(folder / ".no_exist" / first_commit / "chat_template.jinja"));
+}
+
+TEST_CASE_METHOD(gguf_hub, "a mirror without listings still tells that a file is absent") {
+  is_mirror = true;
+  files = {"config.json"};
+  at_tree = [status = GENERATE(404, 501)](mock_exchange& exchange) {
+    exchange.reply(status);
+    return true;
+  };
+  CHECK_FALSE(open()->has("chat_template.jinja"));
+}
+
 TEST_CASE_METHOD(gguf_hub, "the default is settled by the hub, or by huggingface_hub's list") {
   cache_alone("m-Q4_K_M.gguf");
   if (GENERATE(true, false))
