@@ -22,6 +22,8 @@ struct block_products {
   using input = input_block;
 
   struct header {
+    HWY_INLINE header() {} // NOLINT(modernize-use-equals-default): that would lack NEON's target.
+
     vector factor[2];
     /// The min, divided by `input::zero`.
     vector min[2];
@@ -71,6 +73,8 @@ struct superblock_products {
   static constexpr unsigned groups = input::size / Group;
 
   struct header {
+    HWY_INLINE header() {} // NOLINT(modernize-use-equals-default): that would lack NEON's target.
+
     int_vector multipliers[groups][2];
     int_vector min_pairs[groups / 2][2];
     vector factor[2];
