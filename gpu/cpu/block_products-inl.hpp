@@ -10,8 +10,8 @@
 #include "gpu/cpu/quantized_inputs.hpp"
 
 // Each struct reads a block's `header` once, and then `add`s its products to the totals of `Rows`
-// rows at a time. `Levels` unpacks the slices, which are `SliceBytes` apart, and `fetch` is called
-// before each. The arguments of a struct are all that its arithmetic needs to know of a format, so
+// rows at a time. `levels` is as for `sum_group`, and `fetch` is called before each slice.
+// The arguments of a struct are all that its arithmetic needs to know of a format, so
 // formats that agree on them share their code.
 HWY_BEFORE_NAMESPACE();
 namespace troupe::gpu::cpu::HWY_NAMESPACE {
@@ -39,12 +39,12 @@ struct block_products {
     }
   }
 
-  template <std::size_t Rows, auto Levels, std::size_t SliceBytes, class Fetch>
-  static HWY_INLINE void add(const std::byte* codes, const header& block, const input* in,
+  template <std::size_t Rows, class Levels, class Fetch>
+  static HWY_INLINE void add(Levels levels, const header& block, const input* in,
                              vector (*totals)[2], Fetch fetch) {
     fetch(0);
     int_vector sums[Rows][2];
-    sum_group<Dot, Levels, slice_steps>(codes, 0, in, 0, sums);
+    sum_group<Dot, slice_steps>(levels, 0, 0, in, sums);
 #pragma GCC unroll 8
     for (std::size_t r = 0; r < Rows; ++r) {
       const vector scale = hn::Set(tag, in[r].scale);
@@ -102,8 +102,8 @@ struct superblock_products {
     }
   }
 
-  template <std::size_t Rows, auto Levels, std::size_t SliceBytes, class Fetch>
-  static HWY_INLINE void add(const std::byte* codes, const header& block, const input* in,
+  template <std::size_t Rows, class Levels, class Fetch>
+  static HWY_INLINE void add(Levels levels, const header& block, const input* in,
                              vector (*totals)[2], Fetch fetch) {
     constexpr unsigned in_slice = slice_inputs / Group;
     int_vector scaled[Rows][2];
@@ -118,8 +118,7 @@ struct superblock_products {
         if constexpr (Rows > 1)
           asm volatile("" : "+m"(scaled));
         int_vector sums[Rows][2];
-        sum_group<Dot, Levels, Group / 4>(codes + slice * SliceBytes, group * Group / 4, in,
-                                          slice * slice_inputs, sums);
+        sum_group<Dot, Group / 4>(levels, slice, group * Group / 4, in, sums);
         const auto& multipliers = block.multipliers[slice * in_slice + group];
 #pragma GCC unroll 16
         for (std::size_t i = 0; i < 2 * Rows; ++i)

@@ -9,7 +9,7 @@
 #include "gpu/cpu/product_tiles-inl.hpp"
 
 // Products with weights in blocks. A few rows multiply a block's levels as they are unpacked, and
-// many rows share a block that has been unpacked once. Either way a block's sums are exact
+// leave them unpacked for any further rows. Either way a block's sums are exact
 // integers, which the same operations then add to an output, so the two give the same bits.
 //
 // The lambdas that only fetch must be inlined: GCC sees no effect in them, and would drop the
@@ -25,11 +25,29 @@ constexpr std::size_t streaming_rows = TROUPE_DOT_INSTRUCTION ? 4 : 1;
 /// The most rows that share an unpacked block.
 constexpr std::size_t tallest_tile = 128;
 
-constexpr std::size_t unpacked_slice_bytes = slice_steps * 2 * sizeof(int_vector);
+/// Reads levels that need no unpacking.
+struct plain_levels {
+  const std::byte* rows;
 
-HWY_INLINE int_vector load_levels(const std::byte* slice, unsigned step, std::size_t half) {
-  return load_words(slice, step, half);
-}
+  HWY_INLINE int_vector operator()(std::size_t slice, unsigned step, std::size_t half) const {
+    return load_words(rows, slice * slice_steps + step, half);
+  }
+};
+
+/// Unpacks a block's levels, and with `Keeps` leaves them in `kept` as `plain_levels` reads them.
+template <class Unpacking, bool Keeps>
+struct packed_levels {
+  const std::byte* block;
+  int_vector (*kept)[2];
+
+  HWY_INLINE int_vector operator()(std::size_t slice, unsigned step, std::size_t half) const {
+    const int_vector levels = Unpacking::levels(
+        block + Unpacking::layout.codes + slice * Unpacking::layout.slice_bytes, step, half);
+    if constexpr (Keeps)
+      kept[slice * slice_steps + step][half] = levels;
+    return levels;
+  }
+};
 
 /// Adds a block of unpacked levels to `rows` totals: `Rows` at a time, and then what is left.
 template <class Products, std::size_t Rows = rows_at_once>
@@ -39,8 +57,9 @@ HWY_NOINLINE void add_to_rows(const std::byte* levels, const typename Products::
   for (; rows >= Rows; rows -= Rows, in += Rows, totals += Rows) {
     // Left to itself, GCC would copy the levels to the stack, having no registers to keep them in.
     asm("" : "+r"(levels), "+r"(header));
-    Products::template add<Rows, load_levels, unpacked_slice_bytes>(
-        levels, *header, in, totals, [&](std::size_t slice) __attribute__((always_inline)) {
+    Products::template add<Rows>(
+        plain_levels{levels}, *header, in, totals,
+        [&](std::size_t slice) __attribute__((always_inline)) {
           ahead.proceed();
           // The inputs are too many for the first-level cache.
           constexpr std::size_t pace = Rows * sizeof(*in) / (Products::input::size / slice_inputs);
@@ -79,11 +98,11 @@ struct tiles {
         typename products::header header;
         products::template read<unpacking>(own, header);
         asm("" : "+r"(in)); // The panels have no registers to share the inputs in.
-        products::template add<Rows, unpacking::levels, layout.slice_bytes>(
-            own + layout.codes, header, in, totals + p * Rows,
-            [&](std::size_t slice) __attribute__((always_inline)) {
-              fetch_streams(block, apart, p * layout.slices + slice);
-            });
+        products::template add<Rows>(packed_levels<unpacking, false>{own}, header, in,
+                                     totals + p * Rows,
+                                     [&](std::size_t slice) __attribute__((always_inline)) {
+                                       fetch_streams(block, apart, p * layout.slices + slice);
+                                     });
       }
     finish_tile(job, {0, Rows}, group, totals);
   }
@@ -98,17 +117,17 @@ struct tiles {
          --left, block += layout.bytes, in += job.rows) {
       typename products::header header;
       products::template read<unpacking>(block, header);
-      const std::byte* levels = block + layout.codes;
-      int_vector unpacked[layout.slices][2 * slice_steps];
-      if constexpr (!unpacking::is_unpacked)
-        for (std::size_t slice = 0; slice < layout.slices; ++slice)
-#pragma GCC unroll 16
-          for (unsigned i = 0; i < 2 * slice_steps; ++i)
-            unpacked[slice][i] =
-                unpacking::levels(levels + slice * layout.slice_bytes, i / 2, i % 2);
-      add_to_rows<products>(unpacking::is_unpacked ? levels
-                                                   : reinterpret_cast<const std::byte*>(unpacked),
-                            &header, in, totals, rows.count, ahead);
+      if constexpr (unpacking::is_unpacked) {
+        add_to_rows<products>(block + layout.codes, &header, in, totals, rows.count, ahead);
+      } else { // Unpacking by itself would wait for its stores, with the multipliers idle.
+        int_vector kept[layout.slices * slice_steps][2];
+        products::template add<streaming_rows>(
+            packed_levels<unpacking, true>{block, kept}, header, in, totals,
+            [&](std::size_t) __attribute__((always_inline)) { ahead.proceed(); });
+        add_to_rows<products>(reinterpret_cast<const std::byte*>(kept), &header,
+                              in + streaming_rows, totals + streaming_rows,
+                              rows.count - streaming_rows, ahead);
+      }
     }
     finish_tile(job, rows, group, totals);
   }

@@ -176,18 +176,19 @@ private:
 };
 #endif
 
-/// Sums the products of `Steps` steps of a slice from `first` on, for `Rows` rows. `Levels` unpacks
-/// the slice, and `offset` is where it starts among an input's values.
-template <class Dot, auto Levels, unsigned Steps, std::size_t Rows, class Input>
-HWY_INLINE void sum_group(const std::byte* slice, unsigned first, const Input* in,
-                          std::size_t offset, int_vector (&sums)[Rows][2]) {
+/// Sums the products of `Steps` steps of a slice from `first` on, for `Rows` rows. `levels(slice,
+/// step, half)` gives the weights.
+template <class Dot, unsigned Steps, class Levels, std::size_t Rows, class Input>
+HWY_INLINE void sum_group(Levels levels, std::size_t slice, unsigned first, const Input* in,
+                          int_vector (&sums)[Rows][2]) {
 #pragma GCC unroll 8
   for (unsigned step = 0; step < Steps; ++step) {
-    const int_vector weights[2] = {Levels(slice, first + step, 0), Levels(slice, first + step, 1)};
+    const int_vector weights[2] = {levels(slice, first + step, 0), levels(slice, first + step, 1)};
 #pragma GCC unroll 8
     for (std::size_t r = 0; r < Rows; ++r) {
       std::int32_t four = 0;
-      std::memcpy(&four, in[r].values + offset + std::size_t{4} * (first + step), sizeof four);
+      std::memcpy(&four, in[r].values + slice * slice_inputs + std::size_t{4} * (first + step),
+                  sizeof four);
       const int_vector inputs = hn::Set(integers, four);
       if (step == 0) {
         sums[r][0] = Dot::products(weights[0], inputs);
