@@ -19,12 +19,17 @@ decoder::decoder(gpu::backend& device, decoder_config config, decoder_weights we
   if (weights_.projection) {
     selected_ = device.allocate_buffer(limits.sequences, config_.width, general);
     logits_ = device.allocate_buffer(limits.sequences, config_.vocabulary, general);
-    head_ = device.prepare(
-        {gpu::gather_rows{hidden_.get(), selected_.get()},
-         gpu::rms_norm{selected_.get(), weights_.final_norm.get(), config_.norm_epsilon,
-                       normed_.get()},
-         gpu::linear{normed_.get(), weights_.projection.get(), nullptr, false, logits_.get()}},
-        {.rows = limits.sequences});
+    selected_attention_ =
+        device.allocate_buffer(limits.sequences, config_.query_heads * head, product_input);
+    // Once the last layer has stored its keys and values, only the rows that give logits matter.
+    std::vector<gpu::operation> list{gpu::gather_rows{hidden_.get(), selected_.get()},
+                                     gpu::gather_rows{attended_.get(), selected_attention_.get()}};
+    add_after_attention(weights_.layers.back(), *selected_attention_, *selected_, list);
+    list.insert(list.end(), {gpu::rms_norm{selected_.get(), weights_.final_norm.get(),
+                                           config_.norm_epsilon, normed_.get()},
+                             gpu::linear{normed_.get(), weights_.projection.get(), nullptr, false,
+                                         logits_.get()}});
+    head_ = device.prepare(std::move(list), {.rows = limits.sequences});
   }
 }
 
@@ -33,7 +38,10 @@ std::uint64_t decoder::activation_bytes(const decoder_config& config, layer_rang
   const std::uint64_t width = config.width;
   const std::uint64_t heads = 2ULL * (config.query_heads + config.kv_heads) + 1;
   const std::uint64_t per_row = 2 * width + heads * config.head_size + config.feed_forward_width;
-  const std::uint64_t per_sequence = layers.end == config.layers ? width + config.vocabulary : 0;
+  const std::uint64_t per_sequence =
+      layers.end == config.layers
+          ? width + std::uint64_t{config.query_heads} * config.head_size + config.vocabulary
+          : 0;
   return (limits.rows * per_row + limits.sequences * per_sequence) * sizeof(float);
 }
 
@@ -63,14 +71,21 @@ std::vector<gpu::operation> decoder::operations(layer_range range) const {
                                layer.key_norm.get(), epsilon, config_.query_heads, cache_.get(),
                                held},
          gpu::attend{qkv_.get(), config_.query_heads, cache_.get(), held, config_.windows[index],
-                     attended_.get()},
-         gpu::linear{attended_.get(), layer.output.get(), layer.output_bias.get(), true,
-                     hidden_.get()},
-         gpu::rms_norm{hidden_.get(), layer.feed_forward_norm.get(), epsilon, normed_.get()},
-         gpu::gated_linear{normed_.get(), layer.gate_and_up.get(), gated_.get()},
-         gpu::linear{gated_.get(), layer.down.get(), nullptr, true, hidden_.get()}});
+                     attended_.get()}});
+    if (index + 1 < config_.layers)
+      add_after_attention(layer, *attended_, *hidden_, list);
   }
   return list;
+}
+
+void decoder::add_after_attention(const layer_weights& layer, const gpu::buffer& attended,
+                                  gpu::buffer& hidden, std::vector<gpu::operation>& list) const {
+  list.insert(
+      list.end(),
+      {gpu::linear{&attended, layer.output.get(), layer.output_bias.get(), true, &hidden},
+       gpu::rms_norm{&hidden, layer.feed_forward_norm.get(), config_.norm_epsilon, normed_.get()},
+       gpu::gated_linear{normed_.get(), layer.gate_and_up.get(), gated_.get()},
+       gpu::linear{gated_.get(), layer.down.get(), nullptr, true, &hidden}});
 }
 
 void decoder::run(layer_range range, const gpu::batch& input) {

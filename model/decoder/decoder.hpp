@@ -28,7 +28,8 @@ public:
   /// Allocates the KV pool, once and before any run. `context` replaces the constructor's limit.
   void allocate_cache(std::uint32_t pages, std::uint32_t context);
 
-  /// A row for each token: the input of a range that starts past layer 0, and the output of any.
+  /// A row for each token: the input of a range that starts past layer 0, and the output of one
+  /// that ends before the last.
   [[nodiscard]] gpu::buffer& activations() { return *hidden_; }
 
   [[nodiscard]] gpu::kv_cache& cache() { return *cache_; }
@@ -36,19 +37,21 @@ public:
   /// Runs any part of the layers that it holds. From layer 0, `input.indices` are the token ids.
   void run(layer_range range, const gpu::batch& input);
 
-  /// The logits for some `rows` of the last layer's activations, in that order.
+  /// Finishes the last layer for some `rows` of its batch, and gives their logits in that order.
   gpu::buffer& project(std::span<const std::int32_t> rows);
 
 private:
   [[nodiscard]] gpu::kv_shape cache_shape() const;
   [[nodiscard]] std::vector<gpu::operation> operations(layer_range range) const;
+  void add_after_attention(const layer_weights& layer, const gpu::buffer& attended,
+                           gpu::buffer& hidden, std::vector<gpu::operation>& list) const;
 
   gpu::backend* device_;
   decoder_config config_;
   decoder_weights weights_;
   gpu::batch_limits limits_;
   std::unique_ptr<gpu::buffer> hidden_, normed_, angles_, qkv_, attended_, gated_;
-  std::unique_ptr<gpu::buffer> selected_, logits_;
+  std::unique_ptr<gpu::buffer> selected_, selected_attention_, logits_;
   std::unique_ptr<gpu::kv_cache> cache_;
   std::map<layer_range, std::unique_ptr<gpu::program>> bodies_;
   std::unique_ptr<gpu::program> head_;
