@@ -250,13 +250,18 @@ private:
       start_placer();
       self_->send(wiring_.updater, peer_lost{device.claims});
     }
-    if (std::ranges::all_of(devices_,
-                            [](const auto& each) { return each.life.is(phase::given_up); }) ||
-        std::ranges::none_of(own_services_, std::bind_front(&node::may_serve, this),
-                             &service_plan::name))
-      end(failure_of(device));
-    else
+    if (has_work_left())
       spdlog::error("{}; carrying on without it", failure_of(device));
+    else
+      end(failure_of(device));
+  }
+
+  [[nodiscard]] bool has_work_left() const {
+    const auto is_given_up = [](const device_slot& each) { return each.life.is(phase::given_up); };
+    return !plan_.upstreams.empty() ||
+           (!std::ranges::all_of(devices_, is_given_up) &&
+            std::ranges::any_of(own_services_, std::bind_front(&node::may_serve, this),
+                                &service_plan::name));
   }
 
   /// Whether the devices that are left have all of a service's layers, or may come to.
