@@ -345,6 +345,8 @@ void self_test(backend& device) {
     compare_products(
         device,
         {.type = tensor_type::int8, .inputs = 455, .outputs = 29, .sequences = {{0, rows}}});
+  // A GPU divides both these rows and these outputs among its blocks.
+  compare_products(device, {.type = tensor_type::q4_0, .outputs = 131, .sequences = {{0, 65}}});
   compare_sampling(device, 1001, 1);
 }
 
