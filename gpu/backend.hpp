@@ -40,6 +40,8 @@ public:
   [[nodiscard]] virtual std::string description() const = 0;
   /// Bytes that could be allocated now.
   [[nodiscard]] virtual std::uint64_t free_memory() const = 0;
+  /// An allocation may take its size rounded up to a multiple of this.
+  [[nodiscard]] virtual std::uint64_t allocation_granule() const { return 1; }
   /// Bytes that one weight of a matrix of this type takes here.
   [[nodiscard]] virtual double weight_bytes(tensor_type type) const = 0;
   [[nodiscard]] virtual std::uint64_t page_bytes(const kv_shape& shape) const = 0;

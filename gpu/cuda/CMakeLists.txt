@@ -46,7 +46,7 @@ if(CMAKE_CUDA_ARCHITECTURES STREQUAL architectures AND CUDAToolkit_VERSION VERSI
 endif()
 enable_language(CUDA)
 
-add_library(troupe_cuda MODULE attention.cu packed_kernels.cu row_kernels.cu sampling.cu)
+add_library(troupe_cuda MODULE attention.cu malloc_granule.cpp packed_kernels.cu row_kernels.cu sampling.cu)
 target_link_libraries(troupe_cuda PRIVATE troupe_cuda_sources CUDA::cublas CUDA::cudart_static)
 target_compile_options(troupe_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-lineinfo>)
 if(TROUPE_WARNINGS_AS_ERRORS)

@@ -49,6 +49,8 @@ public:
     return std::max(device_.free_bytes(), reserve) - reserve;
   }
 
+  [[nodiscard]] std::uint64_t allocation_granule() const override { return malloc_granule(); }
+
   [[nodiscard]] double weight_bytes(tensor_type type) const override {
     return is_float(type) ? sizeof(bf16) : packed_weight_bytes(type);
   }

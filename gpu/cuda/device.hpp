@@ -22,6 +22,9 @@ using owned = std::unique_ptr<std::remove_pointer_t<Handle>, releaser<Handle, Re
 /// Counts the GPUs, or throws std::runtime_error with the reason if there is none.
 int count_devices();
 
+/// What cudaMalloc rounds a large allocation up to a multiple of. Small ones share such a granule.
+std::size_t malloc_granule();
+
 class device;
 
 /// Frees what `device` made, once no queued work can use it.

@@ -89,7 +89,8 @@ struct packed_product_arguments {
 cudaError_t queue_packed_product(cudaStream_t stream, const packed_product_arguments& arguments);
 
 /// The splits that give a product as many blocks as the GPU runs at once.
-unsigned product_splits(unsigned rows, unsigned inputs, unsigned outputs, unsigned multiprocessors);
+unsigned product_splits(unsigned layout, unsigned rows, unsigned inputs, unsigned outputs,
+                        const cudaDeviceProp& card);
 
 /// Adds a product's splits in their order, and then finishes a `linear` or a `gated_linear`.
 struct split_sum_arguments {

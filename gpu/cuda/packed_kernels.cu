@@ -18,8 +18,8 @@ constexpr unsigned band_rows = 8;
 constexpr unsigned chunk_bytes = 16;
 constexpr unsigned most_splits = 16;
 
-/// The blocks that a multiprocessor is to hold, which bounds their registers.
-constexpr unsigned resident_blocks(unsigned block_rows) {
+/// The blocks that a multiprocessor's registers are to hold. Its shared memory may hold fewer.
+constexpr unsigned most_resident_blocks(unsigned block_rows) {
   return block_rows == few_product_rows ? 4 : 3;
 }
 
@@ -30,7 +30,7 @@ struct product_shape {
   static constexpr packed_layout layout = packed_layouts[Layout];
   static constexpr unsigned rows = Rows;
   static constexpr unsigned bands = Rows / band_rows;
-  static constexpr unsigned resident = resident_blocks(Rows);
+  static constexpr unsigned most_resident = most_resident_blocks(Rows);
   static constexpr unsigned piece_row_bytes = piece_columns * sizeof(bf16);
   /// The spare row puts the pieces of a row into different banks.
   static constexpr unsigned piece_bytes = (Rows + 1) * piece_row_bytes;
@@ -201,7 +201,7 @@ __device__ __forceinline__ void for_totals(const packed_product_arguments& job,
 
 /// The grid is rows by outputs by splits. Blocks that run together thus read the same weights.
 template <class Shape>
-__global__ void __launch_bounds__(product_threads, Shape::resident)
+__global__ void __launch_bounds__(product_threads, Shape::most_resident)
     product_kernel(packed_product_arguments job) {
   constexpr unsigned block_rows = Shape::rows;
   const unsigned first_row = blockIdx.x * block_rows;
@@ -253,6 +253,12 @@ product_variant variant_for(unsigned layout, std::integer_sequence<unsigned, Lay
       {product_kernel<product_shape<Layout, Rows>>,
        product_shape<Layout, Rows>::stages * product_shape<Layout, Rows>::stage_bytes}...};
   return all[layout];
+}
+
+product_variant variant_for(unsigned layout, unsigned block_rows) {
+  constexpr std::make_integer_sequence<unsigned, std::size(packed_layouts)> layouts;
+  return block_rows == few_product_rows ? variant_for<few_product_rows>(layout, layouts)
+                                        : variant_for<many_product_rows>(layout, layouts);
 }
 
 /// Loads every split before it adds any, so that the loads overlap.
@@ -316,24 +322,24 @@ __global__ void lookup_kernel(lookup_job job) {
 
 } // namespace
 
-unsigned product_splits(unsigned rows, unsigned inputs, unsigned outputs,
-                        unsigned multiprocessors) {
+unsigned product_splits(unsigned layout, unsigned rows, unsigned inputs, unsigned outputs,
+                        const cudaDeviceProp& card) {
   const unsigned block_rows = product_block_rows(rows);
   const unsigned blocks = divide_up(rows, block_rows) * divide_up(outputs, block_outputs);
+  const std::size_t shared_bytes =
+      variant_for(layout, block_rows).shared_bytes + card.reservedSharedMemPerBlock;
+  const unsigned resident =
+      std::min(most_resident_blocks(block_rows),
+               static_cast<unsigned>(card.sharedMemPerMultiprocessor / shared_bytes));
+  const unsigned at_once = static_cast<unsigned>(card.multiProcessorCount) * resident;
   // A shorter split would spend more on its sums than on its weights.
   const unsigned least_columns = block_rows == few_product_rows ? 256 : 512;
-  return std::clamp(
-      std::min(multiprocessors * resident_blocks(block_rows) / blocks, inputs / least_columns), 1U,
-      most_splits);
+  return std::clamp(std::min(at_once / blocks, inputs / least_columns), 1U, most_splits);
 }
 
 cudaError_t queue_packed_product(cudaStream_t stream, const packed_product_arguments& arguments) {
-  constexpr std::make_integer_sequence<unsigned, std::size(packed_layouts)> layouts;
   const unsigned block_rows = product_block_rows(arguments.rows);
-  const product_variant variant =
-      block_rows == few_product_rows
-          ? variant_for<few_product_rows>(arguments.weights.layout, layouts)
-          : variant_for<many_product_rows>(arguments.weights.layout, layouts);
+  const product_variant variant = variant_for(arguments.weights.layout, block_rows);
   const dim3 grid(arguments.experts != nullptr ? arguments.expert_entries
                                                : divide_up(arguments.rows, block_rows),
                   divide_up(arguments.outputs, block_outputs), arguments.splits);

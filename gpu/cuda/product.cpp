@@ -12,7 +12,8 @@ product::product(const device& owner, const table& in, unsigned rows, const devi
   };
   if (!std::ranges::all_of(weights.parts, is_packed))
     return;
-  splits_ = product_splits(rows, in.columns, weights.rows, owner.properties().multiProcessorCount);
+  const unsigned layout = std::get<packed_table>(weights.parts.front().weights).view().layout;
+  splits_ = product_splits(layout, rows, in.columns, weights.rows, owner.properties());
   while (splits_ > 1 && splits_ * split_stride() * sizeof(float) + rows * rounded_row_bytes() >
                             owner.scratch_bytes())
     --splits_;

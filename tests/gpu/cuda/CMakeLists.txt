@@ -34,7 +34,7 @@ add_dependencies(test_cuda_stand_in troupe_cuda_sanitized)
 add_test(NAME "cuda_stand_in: every kernel, with its threads in the other order"
   COMMAND ${CMAKE_COMMAND} -E env TROUPE_STAND_IN_REVERSED=1 $<TARGET_FILE:test_cuda_stand_in> [gpu])
 
-troupe_test(cuda_experts expert_test.cpp $<TARGET_OBJECTS:troupe_cuda_host>
+troupe_test(cuda_experts expert_test.cpp split_test.cpp $<TARGET_OBJECTS:troupe_cuda_host>
   LINK troupe_gpu troupe_stand_in_threads BLAS::BLAS)
 target_include_directories(test_cuda_experts PRIVATE stand_in)
 

@@ -33,6 +33,8 @@ struct cudaDeviceProp {
   int major;
   int minor;
   int multiProcessorCount;
+  std::size_t sharedMemPerMultiprocessor;
+  std::size_t reservedSharedMemPerBlock;
 };
 
 const char* cudaGetErrorName(cudaError_t error);

@@ -6,17 +6,20 @@
 // The environment describes the machine, in variables that start with TROUPE_STAND_IN_:
 //   DEVICES             how many GPUs there are [2]
 //   MEMORY              the memory of each, or a list such as 24MiB,8MiB [256MiB]
+//   GRANULE             an allocation of over half these bytes takes a multiple of them [1]
 //   CAPABILITY          the major compute capability [8]
 //   DRIVER              the driver's CUDA version, 0 for no driver [13000]
 //   REVERSED            1 runs blocks, warps and lanes from last to first
 //   NO_GRAPHS           1 makes every capture fail
 //   SPOILED_OUTPUTS     products with so many outputs give NaN
+//   NO_LARGE_PRODUCTS   1 skips packed products with several blocks of both rows and outputs
 //   FAIL_AFTER_SAMPLES  GPU 0 fails for good when it has sampled so many batches
 //   FAIL_CALL           this one call, counted from when the variable changed, fails
 
 #include "base/units.hpp"
 #include "cublas_v2.h"
 #include "cuda_runtime.h"
+#include "gpu/cuda/device.hpp"
 
 #include <cblas.h>
 
@@ -119,15 +122,21 @@ bool lies_in(int place, const void* address, std::size_t bytes) {
          start + bytes <= found->first + found->second.bytes;
 }
 
+std::size_t taken_by(std::size_t bytes) {
+  const std::size_t granule = gpu::cuda::malloc_granule();
+  return bytes > granule / 2 ? (bytes + granule - 1) / granule * granule : bytes;
+}
+
 std::size_t free_bytes() {
   std::size_t used = 0;
   for (const auto& [address, held] : allocations)
-    used += held.place == current_device ? held.bytes : 0;
+    used += held.place == current_device ? taken_by(held.bytes) : 0;
   return memory_of(current_device) - used;
 }
 
 cudaError_t allocate(void** address, std::size_t bytes, int place) {
-  if ((place != pinned && bytes > free_bytes()) || posix_memalign(address, 256, bytes) != 0)
+  if ((place != pinned && taken_by(bytes) > free_bytes()) ||
+      posix_memalign(address, 256, bytes) != 0)
     return cudaErrorMemoryAllocation;
   std::memset(*address, 0xFF, bytes);
   allocations[static_cast<std::byte*>(*address)] = {bytes, place};
@@ -209,6 +218,9 @@ cudaError_t queue_kernel(const void* kernel, std::string_view argument_type,
       return cudaErrorInvalidValue;
     if (current_device == 0 && argument_type.find("sample_arguments") != std::string_view::npos)
       samples.past(1);
+    if (argument_type.find("packed_product_arguments") != std::string_view::npos &&
+        shape.grid.x > 1 && shape.grid.y > 1 && setting("NO_LARGE_PRODUCTS", 0) != 0)
+      return cudaSuccess;
     return enqueue(stream, [=] { run_grid(shape, setting("REVERSED", 0) != 0, thread); });
   });
 }
@@ -216,6 +228,10 @@ cudaError_t queue_kernel(const void* kernel, std::string_view argument_type,
 } // namespace troupe::stand_in
 
 using namespace troupe::stand_in;
+
+std::size_t troupe::gpu::cuda::malloc_granule() {
+  return static_cast<std::size_t>(setting("GRANULE", 1));
+}
 
 const char* cudaGetErrorName(cudaError_t error) {
   constexpr std::array names{"cudaSuccess",
@@ -253,8 +269,13 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {"Stand-in GPU", memory_of(device), static_cast<int>(setting("CAPABILITY", 8)), 0,
-                 8};
+  *properties = {.name = "Stand-in GPU",
+                 .totalGlobalMem = memory_of(device),
+                 .major = static_cast<int>(setting("CAPABILITY", 8)),
+                 .minor = 0,
+                 .multiProcessorCount = 8,
+                 .sharedMemPerMultiprocessor = std::size_t{164} * 1024,
+                 .reservedSharedMemPerBlock = 1024};
   return cudaSuccess;
 }
 
