@@ -8,6 +8,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 
 namespace troupe {
@@ -156,19 +157,64 @@ std::unique_ptr<engine> add_pool(const std::shared_ptr<gpu::backend>& device, de
                              static_cast<std::uint32_t>(pages), context);
 }
 
+const checkpoint& outline_of(const model_files& model) {
+  return model.outline ? *model.outline : *model.weights;
+}
+
+/// Adds up what rounding each matrix that is asked about to whole granules would waste. Matrices
+/// that are joined waste no more than that.
+class rounding_meter final : public checkpoint {
+public:
+  rounding_meter(const gpu::backend& device, const engine_request& request)
+      : device_(device), source_(outline_of(request.model)),
+        as_int8_(request.settings.quantize == quantization::int8) {}
+
+  [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::vector<std::string> names() const override { return source_.names(); }
+  [[nodiscard]] held_tensor read(const tensor_spec& spec) const override {
+    return source_.read(spec);
+  }
+
+  [[nodiscard]] gpu::tensor_type type_of(const tensor_spec& spec) const override {
+    const gpu::tensor_type type = source_.type_of(spec);
+    if (spec.shape.size() == 1)
+      return type;
+    const double size =
+        device_.weight_bytes(as_int8_ && is_float(type) ? gpu::tensor_type::int8 : type) *
+        static_cast<double>(spec.rows() * spec.shape.back());
+    const auto granule = static_cast<double>(device_.allocation_granule());
+    bytes_ += static_cast<std::uint64_t>(std::ceil(size / granule) * granule - size);
+    return type;
+  }
+
+private:
+  const gpu::backend& device_;
+  const checkpoint& source_;
+  bool as_int8_;
+  mutable std::uint64_t bytes_ = 0;
+};
+
 } // namespace
 
 std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
                                     layer_range layers) {
-  const model_files& model = request.model;
-  return measure_decoder_weights(device, model.config,
-                                 model.outline ? *model.outline : *model.weights, layers,
+  return measure_decoder_weights(device, request.model.config, outline_of(request.model), layers,
                                  request.settings.quantize);
+}
+
+std::uint64_t expected_rounding_bytes(gpu::backend& device, const engine_request& request,
+                                      layer_range layers) {
+  const rounding_meter meter(device, request);
+  measure_decoder_weights(device, request.model.config, meter, layers, request.settings.quantize);
+  return meter.bytes();
 }
 
 std::uint64_t expected_activation_bytes(const gpu::backend& device, const engine_request& request,
                                         layer_range layers) {
-  return decoder::activation_bytes(request.model.config, layers, batch_limits_of(device, request));
+  // Nine buffers and the KV pool are rounded up, and small allocations leave a granule part used.
+  constexpr std::uint64_t roundings = 11;
+  return decoder::activation_bytes(request.model.config, layers, batch_limits_of(device, request)) +
+         roundings * (device.allocation_granule() - 1);
 }
 
 double default_kv_share(const gpu::backend& device) {

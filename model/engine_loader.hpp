@@ -34,6 +34,10 @@ inline layer_range layers_of(const engine_request& request) {
 std::uint64_t expected_weight_bytes(gpu::backend& device, const engine_request& request,
                                     layer_range layers);
 
+/// The most that `device` adds to those weights by rounding allocations up.
+std::uint64_t expected_rounding_bytes(gpu::backend& device, const engine_request& request,
+                                      layer_range layers);
+
 /// The most that the activations of some layers of a decoder would take on `device`.
 std::uint64_t expected_activation_bytes(const gpu::backend& device, const engine_request& request,
                                         layer_range layers);

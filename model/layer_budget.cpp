@@ -47,15 +47,14 @@ std::string size(double bytes) {
 }
 
 /// The roomiest GPU goes first, as the last layer comes with the output projection.
-template <class Fits>
-layer_spill pack_from_the_end(std::span<const layer_budget> gpus, std::uint32_t layers, Fits fits) {
+layer_spill pack_from_the_end(std::span<const layer_budget> gpus, std::uint32_t layers) {
   std::vector<std::size_t> order(gpus.size());
   std::iota(order.rbegin(), order.rend(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return gpus[i].room(); });
   layer_spill parts{{0, layers}, std::vector<layer_range>(gpus.size())};
   for (const std::size_t i : order) {
     layer_range& part = parts.on_gpus[i] = parts.on_cpu;
-    while (part.begin < part.end && !fits(gpus[i], part))
+    while (part.begin < part.end && !gpus[i].holds(part))
       ++part.begin;
     parts.on_cpu.end = part.begin;
   }
@@ -78,8 +77,12 @@ layer_budget::layer_budget(gpu::backend& device, const engine_request& request,
     return static_cast<double>(expected_weight_bytes(device, request, layers));
   };
   whole_bytes_ = measure({0, config.layers});
-  for (std::uint32_t layer = 0; layer < config.layers; ++layer)
-    bytes_before_.push_back(bytes_before_.back() + measure({layer, layer + 1}));
+  for (std::uint32_t layer = 0; layer < config.layers; ++layer) {
+    const layer_range one{layer, layer + 1};
+    bytes_before_.push_back(bytes_before_.back() + measure(one));
+    rounding_before_.push_back(rounding_before_.back() +
+                               static_cast<double>(expected_rounding_bytes(device, request, one)));
+  }
 }
 
 layer_budget::neighbours layer_budget::measure_neighbours(gpu::backend& device,
@@ -96,6 +99,7 @@ layer_budget::neighbours layer_budget::measure_neighbours(gpu::backend& device,
     }
     const layer_range layers = layers_of(other);
     found.room -= static_cast<double>(expected_weight_bytes(device, other, layers) +
+                                      expected_rounding_bytes(device, other, layers) +
                                       expected_activation_bytes(device, other, layers) +
                                       other.settings.kv_memory.value_or(0));
     if (other.settings.kv_memory)
@@ -131,7 +135,9 @@ double layer_budget::needed_bytes(layer_range layers) const {
           ? pool + others_.shared_pools * others_.neediest_pool / kv_share_
           : (others_.shared_pools + 1) * std::max(others_.neediest_pool, pool) / kv_share_;
   const bool is_last = layers.end + 1 == bytes_before_.size();
-  return weight_bytes(layers) + (is_last ? last_activation_bytes_ : activation_bytes_) + pools;
+  const double rounding = rounding_before_[layers.end] - rounding_before_[layers.begin];
+  return weight_bytes(layers) + rounding + (is_last ? last_activation_bytes_ : activation_bytes_) +
+         pools;
 }
 
 bool layer_budget::holds(layer_range layers) const {
@@ -220,17 +226,8 @@ std::vector<layer_range> divide_layers(std::span<const layer_budget> devices, la
 
 layer_spill spill_layers(std::span<const layer_budget> gpus, const layer_budget& cpu,
                          std::uint32_t layers) {
-  const auto works = [&](const layer_spill& parts) {
-    return parts.on_cpu.end == 0 || cpu.holds(parts.on_cpu);
-  };
-  layer_spill parts =
-      pack_from_the_end(gpus, layers, [](const layer_budget& gpu, layer_range part) {
-        return gpu.holds(part) && gpu.fill(part) <= 1;
-      });
-  // The margin, which goes to longer contexts, is given up if there is no other way.
-  if (parts.on_cpu.end == layers || !works(parts))
-    parts = pack_from_the_end(gpus, layers, std::mem_fn(&layer_budget::holds));
-  if (!works(parts))
+  layer_spill parts = pack_from_the_end(gpus, layers);
+  if (parts.on_cpu.end > 0 && !cpu.holds(parts.on_cpu))
     throw std::runtime_error(fmt::format(
         "it does not fit this machine: the GPU memory holds {} of its {} layers; the other {} {}; "
         "try smaller weights, a smaller --max-context or --kv-memory, or --layers on several "

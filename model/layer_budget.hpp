@@ -19,7 +19,7 @@ public:
   /// The share of the memory that `layers` would take; they fit up to 1.
   [[nodiscard]] double fill(layer_range layers) const;
   /// Whether `layers` would load, and leave every KV pool on the device its least context. Unlike
-  /// `fill`, this keeps no margin.
+  /// `fill`, this keeps no margin for longer contexts.
   [[nodiscard]] bool holds(layer_range layers) const;
   /// Why it does not hold `layers`, as in "need 3 GiB with their KV, and cpu has 2 GiB to spare".
   [[nodiscard]] std::string describe_shortage(layer_range layers) const;
@@ -63,6 +63,8 @@ private:
   double whole_bytes_;
   /// The weights' bytes in the layers before each, with the model's ends.
   std::vector<double> bytes_before_{0};
+  /// The same for what the device adds to them by rounding allocations up.
+  std::vector<double> rounding_before_{0};
 };
 
 /// The share of a device's memory that an encoder would take beside `others`; it fits up to 1.

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from support.engines import MockEngine
 from support.nodes import (
     BINARY,
     ENCODERS,
@@ -79,6 +80,11 @@ def test_a_gpu_that_cannot_record_graphs_serves_without_them(tiny_f32, start_nod
     node = start_node(*LLAMA, env=machine(devices=1, no_graphs=1))
     assert served(node) == {"cuda:0": 0} and "without graphs" in node.log
     assert node.complete(**REQUEST)["choices"] == tiny_f32.complete(**REQUEST)["choices"]
+
+
+def test_a_gpu_that_gets_only_large_packed_products_wrong_is_refused():
+    env = machine(devices=1, no_large_products=1)
+    assert "reference" in refusal(*LLAMA, "--device", "cuda", env=env)
 
 
 def test_status_says_why_a_gpu_is_unused(start_node):
@@ -201,7 +207,7 @@ def test_the_cpu_runs_the_first_layers_of_a_model_that_its_gpu_cannot_hold(
     ("memory", "flags", "wanted"),
     [
         ("50MiB", [], {"cuda:0": [0, 12]}),
-        ("50MiB", ["--kv-memory", "24MiB"], {"cpu": [0, 7], "cuda:0": [7, 12]}),
+        ("50MiB", ["--kv-memory", "24MiB"], {"cpu": [0, 6], "cuda:0": [6, 12]}),
         ("256MiB", ["--max-memory", "30MiB"], {"cpu": [0, 4], "cuda:0": [4, 12]}),
         ("26MiB", ["--max-memory", "24MiB"], {"cpu": [0, 6], "cuda:0": [6, 12]}),
         ("24MiB", ["--kv-memory", "20MiB"], {"cpu": [0, 12]}),
@@ -225,7 +231,7 @@ def test_a_long_context_moves_layers_to_the_cpu(start_node, larger_model):
     file = larger_model[0] / "config.json"
     file.write_text(json.dumps({**json.loads(file.read_text()), "max_position_embeddings": 8192}))
     node = start_node(*larger_model, "--max-context", 8192, env=machine(devices=1, memory="72MiB"))
-    assert spans(node) == {"cpu": [0, 5], "cuda:0": [5, 12]}
+    assert spans(node) == {"cpu": [0, 4], "cuda:0": [4, 12]}
     assert {each["max_model_len"] for each in node.instances()} == {8192}
 
 
@@ -238,6 +244,52 @@ def test_of_several_models_the_largest_makes_way(start_node, larger_model, tmp_p
     node = start_node("--config", tmp_path / "both.json", *LLAMA[3:], env=SMALL_GPU)
     assert spans(node) == {"cuda:0": [0, 3]}
     assert spans(node, "large") == {"cpu": [0, 9], "cuda:0": [9, 12]}
+
+
+@pytest.fixture
+def serve_together(start_node, larger_model, tmp_path):
+    """Starts a node with models of 3.4 MiB a layer, each given as its layers and its settings."""
+    config = json.loads((larger_model[0] / "config.json").read_text())
+
+    def start(env, **models):
+        services = []
+        for name, (layers, settings) in models.items():
+            (tmp_path / name).mkdir()
+            text = json.dumps({**config, "num_hidden_layers": layers})
+            (tmp_path / name / "config.json").write_text(text)
+            source = {"source": str(tmp_path / name), "alias": name, "random_weights": True}
+            services.append(source | settings)
+        (tmp_path / "all.json").write_text(json.dumps({"services": services}))
+        return start_node("--config", tmp_path / "all.json", *LLAMA[3:], env=env)
+
+    return start
+
+
+@pytest.mark.parametrize("order", ["ab", "ba"])
+@pytest.mark.parametrize("gpus", [2, 3])
+def test_spare_replicas_make_way_before_the_cpu_is_used(serve_together, order, gpus):
+    models = {"a": (7, {}), "b": (8, {})}
+    env = machine(devices=gpus, memory="38MiB")
+    node = serve_together(env, **{name: models[name] for name in order})
+    a, b = spans(node, "a"), spans(node, "b")
+    assert set(map(tuple, a.values())) == {(0, 7)} and set(map(tuple, b.values())) == {(0, 8)}
+    assert sorted([*a, *b]) == [f"cuda:{index}" for index in range(gpus)]
+
+
+@pytest.mark.parametrize("settings", [{}, {"scheduler": "fifo"}], ids=str)
+def test_a_model_leaves_only_the_gpu_that_another_was_given(serve_together, settings):
+    env = machine(devices=3, memory="38MiB")
+    node = serve_together(env, a=(7, settings), b=(8, {"device": "cuda:2"}))
+    assert spans(node, "a") == {"cuda:0": [0, 7], "cuda:1": [0, 7]}
+    assert spans(node, "b") == {"cuda:2": [0, 8]} and unused(node) == {}
+
+
+@pytest.mark.parametrize("memory", [50, 62])
+def test_a_model_spills_if_rounded_allocations_would_not_fit(start_node, larger_model, memory):
+    # These weights take 40 MiB, and 59 MiB in granules of 1.5 MiB.
+    node = start_node(*larger_model, env=machine(devices=1, memory=f"{memory}MiB", granule=3 << 19))
+    assert spans(node).keys() == {"cpu", "cuda:0"}
+    assert {each["max_model_len"] for each in node.instances()} == {512}
 
 
 @pytest.mark.parametrize(
@@ -288,3 +340,17 @@ def test_a_lone_node_ends_when_the_layers_of_its_gpu_are_lost(larger_model):
         reply.close()
     finally:
         node.process.kill()
+
+
+@pytest.mark.parametrize("memory", ["24MiB", "72MiB"], ids=["spilled", "whole"])
+def test_a_lone_node_outlives_its_gpu_for_its_upstream_engine(start_node, larger_model, memory):
+    env = machine(devices=1, memory=memory, fail_after_samples=16)
+    with MockEngine() as engine:
+        node = start_node(*larger_model, "--upstream", engine.url, env=env)
+        wait_for(lambda: len(node.ask("/v1/models").body["data"]) == 2, "both models")
+        lost = node.ask("/v1/completions", {**SHORT, "max_tokens": 32, "ignore_eos": True})
+        assert lost.status == 503
+        node.wait_for_log("gave up on cuda:0.*carrying on without it")
+        chat = {"model": "mock", "messages": [{"role": "user", "content": "Hi"}]}
+        assert node.ask("/v1/chat/completions", chat).status == 200
+        assert "gave up on cuda:0" in str(node.ask("/v1/completions", SHORT).body)
