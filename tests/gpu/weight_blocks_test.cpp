@@ -129,10 +129,13 @@ TEST_CASE("blocks are multiplied as stored, and a row gets the same bits in any 
     const auto team = gpu::make_cpu_backend(3);
     for (const gpu::tensor_type type : block_types) {
       INFO(format_of(type).name);
-      const made_up_tensor tensor(type, 37, columns);
+      const made_up_tensor tensor(type, 35, columns);
       const std::vector<float> all = multiply(*team, tensor.view, inputs);
-      CHECK(count_inexact(tensor.view, inputs, all) == 0);
-      for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 15}) {
+      CHECK(count_inexact(tensor.view, std::span(inputs).last(15 * columns),
+                          std::span(all).last(15 * tensor.view.rows)) == 0);
+      CHECK(std::ranges::equal(multiply(*alone, tensor.view, std::span(inputs).first(columns)),
+                               std::span(all).first(tensor.view.rows)));
+      for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 19}) {
         CAPTURE(rows);
         CHECK(std::ranges::equal(
             multiply(*alone, tensor.view, std::span(inputs).last(rows * columns)),
