@@ -74,6 +74,41 @@ HWY_NOINLINE void add_to_rows(const std::byte* levels, const typename Products::
       add_to_rows<Products, Rows / 2>(levels, header, in, totals, rows, ahead);
 }
 
+/// Reads levels as `packed_levels` does, and fetches as many bytes ahead as it reads, line by line.
+template <class Unpacking>
+class streamed_levels {
+public:
+  /// Takes one block of the panel at `index` in a group, whose panels' blocks are `apart`.
+  ///
+  /// In a full group each panel fetches its part of every stream, so that all move at an even pace.
+  /// The first panel is needed soonest, so its stream is furthest ahead.
+  HWY_INLINE streamed_levels(const std::byte* first_block, std::size_t apart, std::size_t index,
+                             bool is_full)
+      : levels_{first_block + index * apart},
+        ahead_(is_full ? first_block + (memory_streams - 1 + index) * lead : levels_.block),
+        gap_(is_full ? apart - lead : part), pace_(is_full ? part : memory_streams * part) {}
+
+  HWY_INLINE int_vector operator()(std::size_t slice, unsigned step, std::size_t half) const {
+    if (half == 0)
+#pragma GCC unroll 4
+      for (std::size_t line = step / memory_streams; line < lines;
+           line += slice_steps / memory_streams)
+        fetch_stream(ahead_ + slice * pace_ + step % memory_streams * gap_ + line * cache_line);
+    return levels_(slice, step, half);
+  }
+
+private:
+  static constexpr std::size_t lead = Unpacking::layout.bytes / memory_streams;
+  /// What is fetched of one stream during one slice.
+  static constexpr std::size_t part = lead / Unpacking::layout.slices;
+  static constexpr std::size_t lines = divide_up(part, cache_line);
+
+  packed_levels<Unpacking, false> levels_;
+  const std::byte* ahead_;
+  std::size_t gap_;
+  std::size_t pace_;
+};
+
 template <tensor_type Type, class Dot>
 struct tiles {
   using unpacking = block_unpacking<Type>;
@@ -94,15 +129,12 @@ struct tiles {
     for (std::size_t left = job.weights->blocks(); left > 0;
          --left, block += layout.bytes, in += Rows)
       for (std::size_t p = 0; p < group.count; ++p) {
-        const std::byte* own = block + p * apart;
         typename products::header header;
-        products::template read<unpacking>(own, header);
+        products::template read<unpacking>(block + p * apart, header);
         asm("" : "+r"(in)); // The panels have no registers to share the inputs in.
-        products::template add<Rows>(packed_levels<unpacking, false>{own}, header, in,
-                                     totals + p * Rows,
-                                     [&](std::size_t slice) __attribute__((always_inline)) {
-                                       fetch_streams(block, apart, p * layout.slices + slice);
-                                     });
+        products::template add<Rows>(
+            streamed_levels<unpacking>(block, apart, p, group.count == memory_streams), header, in,
+            totals + p * Rows, [](std::size_t) {});
       }
     finish_tile(job, {0, Rows}, group, totals);
   }
@@ -119,7 +151,7 @@ struct tiles {
       products::template read<unpacking>(block, header);
       if constexpr (unpacking::is_unpacked) {
         add_to_rows<products>(block + layout.codes, &header, in, totals, rows.count, ahead);
-      } else { // Unpacking by itself would wait for its stores, with the multipliers idle.
+      } else { // The first rows multiply as they unpack, which keeps the multipliers busy.
         int_vector kept[layout.slices * slice_steps][2];
         products::template add<streaming_rows>(
             packed_levels<unpacking, true>{block, kept}, header, in, totals,
@@ -130,21 +162,6 @@ struct tiles {
       }
     }
     finish_tile(job, rows, group, totals);
-  }
-
-  /// Fetches a slice's worth for one stream, a different one at each `turn`. They thus all move at
-  /// an even pace, although the panels take a whole block each in order. The first panel is needed
-  /// soonest, so its stream is furthest ahead.
-  static HWY_INLINE void fetch_streams(const std::byte* first_block, std::size_t apart,
-                                       std::size_t turn) {
-    constexpr std::size_t pace = layout.bytes / layout.slices;
-    constexpr std::size_t lead = layout.slices > 1 ? layout.bytes / memory_streams : 0;
-    const std::size_t stream = turn % memory_streams;
-    const std::byte* at = first_block + stream * apart + (memory_streams - 1 - stream) * lead +
-                          turn / memory_streams * pace;
-#pragma GCC unroll 16
-    for (std::size_t line = 0; line < pace; line += cache_line)
-      fetch_stream(at + line);
   }
 
   static HWY_INLINE void clear(vector (*totals)[2], std::size_t rows) {

@@ -20,15 +20,21 @@ HWY_INLINE vector pair_sums(const float* block, std::size_t at) {
 #endif
 }
 
+HWY_INLINE int_vector magnitude_bits(vector values) {
+  return hn::BitCast(integers, hn::Abs(values));
+}
+
 /// Fills a block's values and scale, and returns the sum of each `Run` of values.
 template <std::size_t Run, class Block>
 HWY_INLINE std::array<std::int32_t, Block::size / Run> quantize(const float* in, Block& out) {
+  // As integers, a NaN is the largest magnitude, and so spreads to the results through the scale.
   // The floor keeps the inverse finite.
-  vector absmax = hn::Set(tag, 1e-20F);
+  int_vector largest = magnitude_bits(hn::Set(tag, 1e-20F));
 #pragma GCC unroll 4
   for (std::size_t i = 0; i < Block::size; i += lanes)
-    absmax = hn::Max(absmax, hn::Max(hn::Abs(hn::LoadU(tag, in + i)), hn::Abs(pair_sums(in, i))));
-  absmax = hn::MaxOfLanes(tag, absmax);
+    largest = hn::Max(
+        largest, hn::Max(magnitude_bits(hn::LoadU(tag, in + i)), magnitude_bits(pair_sums(in, i))));
+  const vector absmax = hn::BitCast(tag, hn::MaxOfLanes(integers, largest));
   out.scale = hn::GetLane(absmax) * (1.0F / 127);
   const vector inverse = hn::Div(hn::Set(tag, 127.0F), absmax);
   const hn::Rebind<std::int8_t, floats> bytes;

@@ -66,7 +66,7 @@ inline void check_backend(gpu::backend& device, float tolerance) {
       cases.push_back(product_case(type, type, rows));
   // Each way of taking an input follows each other way.
   constexpr std::array mixed{tensor_type::bf16, tensor_type::f16, tensor_type::q4_k,
-                             tensor_type::q6_k};
+                             tensor_type::q8_0};
   for (const tensor_type type : mixed)
     for (const tensor_type other : mixed)
       if (type != other)

@@ -71,13 +71,16 @@ std::size_t count_inexact(const gpu::host_tensor& tensor, std::span<const float>
   return wrong;
 }
 
-/// Integers that rounding to 8 bits leaves as they are: each block holds 127, and no pair passes
-/// it.
+/// Values that rounding to 8 bits leaves as they are: integers, of which each block holds 127 and
+/// no pair passes it, times a power of two that differs from one superblock to the next.
 std::vector<float> exact_inputs(std::size_t count) {
   std::mt19937 random(2);
   std::vector<float> inputs(count);
-  for (std::size_t i = 0; i < count; ++i)
-    inputs[i] = i % 32 == 0 ? 127 : static_cast<float>(i % 32 == 1 ? 0 : random() % 127) - 63;
+  for (std::size_t i = 0; i < count; ++i) {
+    const float whole =
+        i % 32 == 0 ? 127 : static_cast<float>(i % 32 == 1 ? 0 : random() % 127) - 63;
+    inputs[i] = std::ldexp(whole, -static_cast<int>(i / 256 % 5));
+  }
   return inputs;
 }
 
@@ -121,26 +124,58 @@ TEST_CASE("a table gives back exactly the weights that were packed") {
   });
 }
 
-TEST_CASE("blocks are multiplied as stored, and a row gets the same bits in any batch") {
+TEST_CASE("blocks are multiplied as stored") {
   constexpr std::size_t columns = 512;
-  const std::vector<float> inputs = exact_inputs(131 * columns);
+  const std::vector<float> inputs = exact_inputs(15 * columns);
+  on_each_target([&] {
+    const auto device = gpu::make_cpu_backend(1);
+    for (const gpu::tensor_type type : block_types) {
+      INFO(format_of(type).name);
+      const made_up_tensor tensor(type, 35, columns);
+      CHECK(count_inexact(tensor.view, inputs, multiply(*device, tensor.view, inputs)) == 0);
+    }
+  });
+}
+
+TEST_CASE("a row's product with blocks has the same bits in any batch, on any threads") {
+  constexpr std::size_t columns = 512;
+  constexpr std::size_t outputs = 35;
+  std::vector<float> inputs(131 * columns);
+  std::ranges::generate(inputs, [random = std::mt19937(3)]() mutable {
+    return std::normal_distribution<float>()(random);
+  });
   on_each_target([&] {
     const auto alone = gpu::make_cpu_backend(1);
     const auto team = gpu::make_cpu_backend(3);
     for (const gpu::tensor_type type : block_types) {
-      INFO(format_of(type).name);
-      const made_up_tensor tensor(type, 35, columns);
+      const made_up_tensor tensor(type, outputs, columns);
       const std::vector<float> all = multiply(*team, tensor.view, inputs);
-      CHECK(count_inexact(tensor.view, std::span(inputs).last(15 * columns),
-                          std::span(all).last(15 * tensor.view.rows)) == 0);
-      CHECK(std::ranges::equal(multiply(*alone, tensor.view, std::span(inputs).first(columns)),
-                               std::span(all).first(tensor.view.rows)));
       for (const std::size_t rows : {1, 2, 3, 4, 5, 6, 7, 19}) {
-        CAPTURE(rows);
-        CHECK(std::ranges::equal(
-            multiply(*alone, tensor.view, std::span(inputs).last(rows * columns)),
-            std::span(all).last(rows * tensor.view.rows)));
+        CAPTURE(format_of(type).name, rows);
+        const std::size_t first = rows * 23 % 110;
+        CHECK(
+            std::ranges::equal(multiply(*alone, tensor.view,
+                                        std::span(inputs).subspan(first * columns, rows * columns)),
+                               std::span(all).subspan(first * outputs, rows * outputs)));
       }
+    }
+  });
+}
+
+TEST_CASE("an input that is not finite leaves no product with blocks finite") {
+  constexpr std::size_t columns = 256;
+  const float bad = GENERATE(NAN, INFINITY);
+  std::vector<float> inputs(columns * columns, 1.0F);
+  for (std::size_t row = 0; row < columns; ++row)
+    inputs[row * columns + row] = bad;
+  on_each_target([&] {
+    const auto device = gpu::make_cpu_backend(1);
+    for (const auto type :
+         {gpu::tensor_type::int8, gpu::tensor_type::q4_1, gpu::tensor_type::q4_k}) {
+      INFO(format_of(type).name);
+      const made_up_tensor tensor(type, 3, columns);
+      CHECK(std::ranges::none_of(multiply(*device, tensor.view, inputs),
+                                 [](float sum) { return std::isfinite(sum); }));
     }
   });
 }
