@@ -8,7 +8,7 @@ from pathlib import Path
 from workloads import Workload
 
 #: Repacking at load, and attention without the flash kernel, each help some formats and workloads.
-CHOICES = [["-rtr"], ["-rtr", "-no-fa"], []]
+CHOICES = [["-rtr"], ["-rtr", "-no-fa"], [], ["-no-fa"]]
 PROMPT_SPEED, DECODE_SPEED = 6, 8  # Columns of its table.
 
 
@@ -41,11 +41,17 @@ class Peer:
         return float(rows[-1][PROMPT_SPEED if workload.is_prefill else DECODE_SPEED])
 
     def prepare(self, workload: Workload) -> None:
-        """Keeps the flags that are fastest on a short run."""
-        short = dataclasses.replace(workload, output_tokens=min(workload.output_tokens, 16))
+        """Keeps the flags that are fastest on short runs, which take turns."""
+        short = workload
         if workload.streams > 1:
-            short = dataclasses.replace(workload, input_tokens=4, output_tokens=6)
-        speeds = [self._run(short, flags) for flags in CHOICES]
+            short = dataclasses.replace(workload, input_tokens=2, output_tokens=6)
+        elif not workload.is_prefill:
+            short = dataclasses.replace(workload, input_tokens=4, output_tokens=12)
+        trials = [
+            [self._run(short, flags) for flags in CHOICES]
+            for _ in range(1 if workload.is_prefill else 2)
+        ]
+        speeds = [max(each) for each in zip(*trials, strict=True)]
         for flags, speed in zip(CHOICES, speeds, strict=True):
             print(f"ik_llama.cpp, {workload.name}: {flags}: {speed:.1f}")
         self._flags[workload] = CHOICES[speeds.index(max(speeds))]

@@ -24,4 +24,4 @@ def test_memory_bounds_one_stream_and_arithmetic_bounds_the_rest():
     )
     assert single == pytest.approx(20e9 / (269.0e6 + 4.4e6), rel=1e-3)
     assert batched == pytest.approx(72e9 / (269.0e6 + 13.3e6), rel=1e-3)
-    assert prefill == pytest.approx(72e9 / (212.3e6 + 35.4e6), rel=1e-3)
+    assert prefill == pytest.approx(72e9 / (212.3e6 - 6.0e6 + 35.4e6), rel=1e-3)

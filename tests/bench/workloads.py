@@ -93,6 +93,9 @@ class Shape:
             tokens, context = workload.streams, workload.input_tokens + workload.output_tokens / 2
         attention = 4 * self.layers * self.heads * self.head_size * context
         operations = tokens * (2 * self.layer_weights + attention)
+        # After its attention, the last layer works only on the rows that give logits.
+        spared = self.hidden * (self.heads * self.head_size + 3 * self.feed_forward)
+        operations -= (tokens - workload.streams) * 2 * spared
         operations += workload.streams * 2 * self.output_weights
         kv_values = workload.streams * context * 2 * self.layers * self.kv_heads * self.head_size
         bytes_read = weight_bytes + KV_VALUE_BYTES * kv_values
