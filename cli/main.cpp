@@ -64,7 +64,7 @@ void add_serve(command_line& line) {
               setting.flag(), [store](std::int64_t on) { store({on > 0 ? "true" : "false"}); },
               help)
           ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
-    else if (setting.value_name.starts_with('['))
+    else if (!setting.takes_next_word())
       add_flag_with_optional_value(command, setting.flag(), help,
                                    [store](const std::string& value) { store({value}); });
     else

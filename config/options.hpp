@@ -20,6 +20,10 @@ struct option {
   void (*clear_list)(node_settings&) = nullptr;
 
   [[nodiscard]] std::string flag() const;
+  /// Whether the word after the flag is its value. Other flags take one only after "=".
+  [[nodiscard]] bool takes_next_word() const {
+    return !value_name.empty() && !value_name.starts_with('[');
+  }
 };
 
 std::span<const option> all_options();

@@ -43,7 +43,7 @@ node_arguments read_arguments(const std::vector<std::string>& words) {
     std::string value = "true";
     if (equals != std::string::npos)
       value = word->substr(equals + 1);
-    else if (is_config || !setting->value_name.empty())
+    else if (is_config || setting->takes_next_word())
       value = ++word != words.end() ? *word : throw std::runtime_error(flag + " needs a value");
     if (is_config && !read.serve.config_file.empty())
       throw std::runtime_error("--config is given more than once; keep one");
