@@ -11,6 +11,11 @@ std::uint32_t word_at(const void* from) {
   return word;
 }
 
+/// The scales of a block's groups are its first fields, and their mins the rest.
+std::uint8_t& field_of(weight_block& block, const tensor_format& format, unsigned field) {
+  return field < format.groups() ? block.scales[field] : block.mins[field - format.groups()];
+}
+
 /// A template, so that the loops over bits unfold: a model has billions of weights.
 template <tensor_type Type>
 void pack_row(const host_tensor& from, std::size_t row, const panel_matrix& to, std::size_t panel,
@@ -34,8 +39,7 @@ void pack_row(const host_tensor& from, std::size_t row, const panel_matrix& to, 
 #pragma GCC unroll 32
       for (unsigned field = 0; field < shape.fields; ++field) {
         const unsigned bit = field * shape.format.scale_bits;
-        const auto& values = field < shape.format.groups() ? block.scales : block.mins;
-        const std::uint64_t placed = std::uint64_t{values[field % shape.format.groups()]}
+        const std::uint64_t placed = std::uint64_t{field_of(block, shape.format, field)}
                                      << bit % 32;
         words[bit / 32] |= static_cast<std::uint32_t>(placed);
         words[bit / 32 + 1] |= static_cast<std::uint32_t>(placed >> 32);
@@ -74,8 +78,7 @@ weight_block unpack_block(const block_layout& layout, const std::byte* at, std::
     const unsigned bit = field * format.scale_bits;
     const std::uint64_t two =
         word(layout.scales, bit / 32) | std::uint64_t{word(layout.scales, bit / 32 + 1)} << 32;
-    auto& values = field < format.groups() ? block.scales : block.mins;
-    values[field % format.groups()] =
+    field_of(block, format, field) =
         static_cast<std::uint8_t>(two >> bit % 32 & ((1U << format.scale_bits) - 1));
   }
   for (std::size_t first = 0; first < format.block; first += 4) {
