@@ -103,6 +103,21 @@ TEST_CASE("keys that change the arithmetic are applied") {
       "llama.use_parallel_residual": true, "split.count": 0, "quantize.imatrix.file": "a.dat"})"));
 }
 
+TEST_CASE("Mistral 7B v0.1 gets the window that its files leave out") {
+  const auto window = [](std::string_view changes) {
+    gguf_source source(std::vector{small_gguf()
+                                       .set_keys(R"({"llama.embedding_length": 4096,
+      "llama.feed_forward_length": 14336, "llama.block_count": 32, "llama.context_length": 32768,
+      "llama.attention.head_count": 32, "llama.attention.head_count_kv": 8})")
+                                       .set_keys(changes)});
+    return read_model(source, true).config.windows.at(31);
+  };
+  CHECK(window(R"({"llama.rope.freq_base": 1e4})") == 4096);
+  CHECK(window(R"({"llama.rope.freq_base": 1e6})") == 0);
+  CHECK(window(R"({"llama.context_length": 8192})") == 0);
+  CHECK(window(R"({"llama.attention.sliding_window": 0})") == 0);
+}
+
 TEST_CASE("a GGUF model that cannot be run rightly is refused by its key") {
   for (const auto& [keys, cause] : cases{
            {R"({"general.architecture": "mamba"})",

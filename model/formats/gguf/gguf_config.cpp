@@ -81,6 +81,18 @@ void refuse_other_arithmetic(const gguf_metadata& metadata, architecture_keys& k
   key.refuse_unknown();
 }
 
+/// llama.cpp's converter leaves out the window of Mistral 7B v0.1 and its fine-tunes. They are
+/// known by their sizes and context, and by a rotary base that later versions, which have no
+/// window, raised.
+std::uint32_t unwritten_window(const gguf_metadata& metadata) {
+  const bool is_first_mistral = metadata.real("llama.embedding_length", 0) == 4096 &&
+                                metadata.real("llama.feed_forward_length", 0) == 14336 &&
+                                metadata.real("llama.block_count", 0) == 32 &&
+                                metadata.real("llama.context_length", 0) == 32768 &&
+                                metadata.real("llama.rope.freq_base", 1e4) == 1e4;
+  return is_first_mistral ? 4096 : 0;
+}
+
 void divide_frequencies(const located_tensor& tensor, std::vector<float>& frequencies) {
   if (tensor.shape != std::vector{frequencies.size()})
     refuse_file(tensor.file, fmt::format("must have {} values in {}", frequencies.size(),
@@ -106,7 +118,8 @@ decoder_config read_gguf_config(const gguf_metadata& metadata,
   const std::uint32_t heads = metadata.count(key("attention.head_count"));
   const std::uint32_t head_size = metadata.count(key("attention.key_length"), width / heads);
   const std::uint32_t context = metadata.count(key("context_length"));
-  const auto window = metadata.whole(key("attention.sliding_window"), 0, UINT32_MAX).value_or(0);
+  const auto window = metadata.whole(key("attention.sliding_window"), 0, UINT32_MAX)
+                          .value_or(unwritten_window(metadata));
   const bool has_window = window > 0 && window < context;
   if (has_window && !architecture.has_window)
     metadata.refuse(key("attention.sliding_window"), not_implemented);
