@@ -1,7 +1,9 @@
 #pragma once
 
+#include "messages/bulk.hpp"
 #include "messages/deployment.hpp"
 #include "messages/leases.hpp"
+#include "messages/links.hpp"
 #include "messages/membership.hpp"
 #include "messages/node_state.hpp"
 #include "messages/replies.hpp"
@@ -92,6 +94,7 @@ struct registry_call {
 struct cluster_view {
   std::vector<instance_record> records;
   peer_list peers;
+  link_table links;
 };
 
 /// All the records of one address, in place of its earlier ones.
@@ -162,19 +165,20 @@ using updater_actor =
                      takes<peer_lost>,
                      // From the link, whenever a node comes or goes.
                      takes<peer_list>,
+                     // From the link, whenever any node's links change.
+                     takes<link_table>,
                      // Sends the view to the catalog, the placer and the gateway, and to each
                      // balancer its own service's part. Many of these cause one refresh.
                      takes<refresh>,
                      // The view, as of now.
                      answers<survey, cluster_view>, takes<tick>>;
 
-using catalog_actor =
-    caf::typed_actor<takes<wiring>, takes<service_table>,
-                     // Chooses the model for each name that this node does not load itself, and
-                     // gives it to the node.
-                     takes<cluster_view>,
-                     // From other catalogs: tokenizers and templates, a chunk at a time.
-                     takes<card_request>, takes<card_chunk>>;
+using catalog_actor = caf::typed_actor<takes<wiring>, takes<service_table>,
+                                       // Chooses the model for each name that this node does not
+                                       // load itself, and gives it to the node.
+                                       takes<cluster_view>,
+                                       // From other catalogs: tokenizers and templates.
+                                       takes<card_request>, takes<card_reply>>;
 
 using placer_actor = caf::typed_actor<takes<wiring>,
                                       // Chooses the layers of `--layers auto`, and tells the node,
@@ -241,12 +245,15 @@ using link_actor =
                           // Gives an actor its address. When it ends, the other side hears
                           // `peer_lost`.
                           takes<attach_instance>, takes<attach_dispatcher>,
-                          // Delivered in order, or else the sender hears `peer_lost`.
+                          // Delivered, in order for each lease, or else the sender hears
+                          // `peer_lost`. Ending a lease drops what it still has queued.
                           takes<orders>, takes<step_report>, takes<instance_traffic>,
                           // To every other node's registry.
                           takes<record_news>,
                           // To the catalog of node `to`, if it can be reached.
-                          takes<card_request>, takes<card_chunk>,
+                          takes<card_request>, takes<card_reply>,
+                          // Tells the node `drained` once it has delivered all that it holds.
+                          takes<drain>, answers<survey, link_backlog>,
                           // The nodes that etcd names.
                           takes<endpoint_list>, takes<tick>>;
 
@@ -306,8 +313,8 @@ struct wiring {
   std::uint64_t incarnation = 0;
   std::string name;
   draining phase = draining::no;
-  /// Whether the node holds part of a model, or may come to.
-  bool has_spans = false;
+  /// Whether the node has a span or a role, or may come to; see `link_report`.
+  bool sends_bulk = false;
 
   bool operator==(const wiring&) const = default;
 };
@@ -358,6 +365,8 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::hang_up)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::http_call)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::lease_changes)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::lease_grants)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::link_backlog)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::link_table)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::list_records)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::look_up)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::peer_list)

@@ -49,6 +49,9 @@ struct lease_end {
   std::string reason;
   /// On failure, the instance at fault; unset for the first stage.
   address culprit;
+  /// The instance that lost touch with the culprit, if the front door did not. Their link is then
+  /// at fault.
+  address witness;
 };
 
 /// The ends apply first, so that a replay avoids the instance that has just failed it.
@@ -87,8 +90,10 @@ struct service_capacity {
   std::uint32_t instances = 0;
   /// The tightest terms among a batch service's instances.
   batch_terms terms;
-  /// If layers are missing, a sentence that names them.
+  /// If layers are missing, or their holders cannot reach each other, a sentence that says so.
   std::string shortage;
+  /// Whether cuts between nodes have left no route for so long that new requests are refused.
+  bool is_severed = false;
 
   bool operator==(const service_capacity&) const = default;
 };

@@ -6,7 +6,7 @@
 namespace troupe {
 
 /// Raised with any change to a struct that crosses machines. Nodes that differ do not mix.
-inline constexpr std::uint32_t protocol_version = 6;
+inline constexpr std::uint32_t protocol_version = 7;
 
 /// The first message from each end of a connection.
 struct node_hello {
@@ -47,32 +47,29 @@ struct farewell {
 };
 TROUPE_INSPECT(farewell, actor, bounced)
 
-/// Asks for a model's card from `offset` on, which acknowledges all before it.
+/// Asks for a model's card. It is repeated while the card is on its way, which adds nothing.
 struct card_request {
   std::uint64_t from = 0;
   std::uint64_t to = 0;
   std::string fingerprint;
-  std::uint64_t offset = 0;
+  /// Whether it takes an earlier request back.
+  bool cancels = false;
 };
-TROUPE_INSPECT(card_request, from, to, fingerprint, offset)
+TROUPE_INSPECT(card_request, from, to, fingerprint, cancels)
 
-struct card_chunk {
+struct card_reply {
   std::uint64_t from = 0;
   std::uint64_t to = 0;
   std::string fingerprint;
-  std::uint64_t offset = 0;
   std::string bytes;
-  bool last = false;
 };
-TROUPE_INSPECT(card_chunk, from, to, fingerprint, offset, bytes, last)
+TROUPE_INSPECT(card_reply, from, to, fingerprint, bytes)
 
 struct peer_list {
   /// The other nodes that are connected.
   std::vector<node_hello> connected;
   /// Why others are not, one sentence each.
   std::vector<std::string> problems;
-  /// Round trips are measured only by a node that holds part of a model.
-  std::vector<round_trip_time> round_trips;
 };
 
 /// Names a connection. A wire never reuses one.
@@ -88,6 +85,8 @@ struct dial {
 struct send_frame {
   connection_id connection = 0;
   std::string bytes;
+  /// The zeros that follow the bytes in the frame. A simulated wire only takes their time.
+  std::size_t padding = 0;
 };
 
 struct hang_up {

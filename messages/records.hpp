@@ -74,15 +74,6 @@ TROUPE_INSPECT(instance_load, running, waiting, served, kv_used_tokens, backlogs
                batched, transfers, transfer_bytes, transfer_ns, computed_tokens, generated_tokens,
                batch_sizes)
 
-/// The time that a packet takes to another node and back.
-struct round_trip_time {
-  std::uint64_t node = 0;
-  std::uint32_t microseconds = 0;
-
-  bool operator==(const round_trip_time&) const = default;
-};
-TROUPE_INSPECT(round_trip_time, node, microseconds)
-
 enum class instance_state : std::uint8_t {
   online,
   /// It finishes what it has, and should get no more.
@@ -117,13 +108,13 @@ struct generator_details {
   std::vector<std::uint32_t> span_limits;
   /// The phase of a record that is `joining`.
   claim_phase claim = claim_phase::loading;
-  /// The round trips from its node to the others, if it holds only some of the layers.
-  std::vector<round_trip_time> round_trips;
+  /// The size of one token's activations between two stages.
+  std::uint32_t row_bytes = 0;
 
   bool operator==(const generator_details&) const = default;
 };
 TROUPE_INSPECT(generator_details, role, model_layers, kv_total_tokens, groups, page_tokens,
-               page_bytes, page_form, takes_stages, span_limits, claim, round_trips)
+               page_bytes, page_form, takes_stages, span_limits, claim, row_bytes)
 
 struct batcher_details {
   service_kind kind = service_kind::encoder;

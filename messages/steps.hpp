@@ -41,6 +41,12 @@ struct engine_limits {
   page_groups groups;
   /// That of the whole model.
   troupe::layer_table layer_table;
+  /// The bytes of a token's activations that a simulated engine leaves out of its `width`.
+  std::uint32_t row_padding = 0;
+
+  [[nodiscard]] std::uint32_t row_bytes() const {
+    return width * static_cast<std::uint32_t>(sizeof(float)) + row_padding;
+  }
 };
 
 /// Consecutive tokens of one sequence. It carries all that the engine needs, which therefore keeps

@@ -6,8 +6,8 @@
 /// keys and values of a prompt.
 namespace troupe {
 
-/// Bulk data is cut to about this size, so that tokens and heartbeats get through between.
-inline constexpr std::size_t bulk_frame_bytes = 256 << 10;
+/// Bulk data is cut to about this size, so that its receiver can begin before it has all.
+inline constexpr std::size_t bulk_piece_bytes = 256 << 10;
 
 /// Names one attempt at one sequence on every instance that has a part in it.
 struct sequence_key {
@@ -58,8 +58,17 @@ struct stage_rows {
   std::uint32_t position = 0;
   std::vector<token_id> tokens;
   wire_floats activations;
+  /// The sender's `row_padding`, which takes its time on the link like the rest of each row.
+  std::uint32_t row_padding = 0;
 };
-TROUPE_INSPECT(stage_rows, key, position, tokens, activations)
+TROUPE_INSPECT(stage_rows, key, position, tokens, activations, row_padding)
+
+/// To the stage before: the rows up to `position` have gone into steps, so more may come.
+struct rows_taken {
+  sequence_key key;
+  std::uint32_t position = 0;
+};
+TROUPE_INSPECT(rows_taken, key, position)
 
 /// From the last stage to the first: the token that it has drawn.
 struct drawn_token {
@@ -109,8 +118,9 @@ struct instance_traffic {
   std::vector<kv_offer> offers;
   std::vector<kv_chunk> chunks;
   std::vector<kv_receipt> receipts;
+  std::vector<rows_taken> taken;
 };
 TROUPE_INSPECT(instance_traffic, from, to, ends, pauses, starts, ready, rows, drawn, offers, chunks,
-               receipts)
+               receipts, taken)
 
 } // namespace troupe

@@ -43,10 +43,16 @@ struct machine {
 /// Applies the worst of a machine's slow-downs, and notes until when it works.
 class machine_engine final : public engine {
 public:
-  machine_engine(std::unique_ptr<engine> inner, machine& host, const virtual_world& world)
-      : inner_(std::move(inner)), host_(host), world_(world) {}
+  machine_engine(std::unique_ptr<engine> inner, machine& host, const virtual_world& world,
+                 std::uint64_t activation_bytes)
+      : inner_(std::move(inner)), host_(host), world_(world),
+        row_bytes_(static_cast<std::uint32_t>(activation_bytes)) {}
 
-  [[nodiscard]] engine_limits limits() const override { return inner_->limits(); }
+  [[nodiscard]] engine_limits limits() const override {
+    engine_limits padded = inner_->limits();
+    padded.row_padding += row_bytes_ - std::min(row_bytes_, padded.row_bytes());
+    return padded;
+  }
 
   step_result run(const step& work) override {
     constexpr double longest_seconds = 1e8;
@@ -64,6 +70,8 @@ private:
   std::unique_ptr<engine> inner_;
   machine& host_;
   const virtual_world& world_;
+  /// The real size of a token's activations, which need not be copied about.
+  std::uint32_t row_bytes_;
 };
 
 bool shares_work(const scenario& cluster) {
@@ -85,7 +93,7 @@ struct simulated_cluster::state {
   state(const scenario& cluster, cluster_options chosen)
       : described(cluster), options(std::move(chosen)), random(options.seed),
         one_node(cluster.faults.empty() && cluster.link.delay == 0s && !cluster.link.bytes_per_s),
-        network(world, cluster.link, cluster.activation_bytes) {
+        network(world, cluster.link) {
     for (scenario_pool& pool : described.pools)
       pool.device.transfer_bytes_per_s = described.link.bytes_per_s;
     for (std::size_t pool = 0; pool < described.pools.size(); ++pool)
@@ -134,8 +142,8 @@ struct simulated_cluster::state {
     const auto load = [this, &host, &pool](layer_range layers) {
       host.layers = layers;
       std::vector<std::unique_ptr<engine>> engines;
-      engines.push_back(
-          std::make_unique<machine_engine>(options.make_engine(pool.device, layers), host, world));
+      engines.push_back(std::make_unique<machine_engine>(options.make_engine(pool.device, layers),
+                                                         host, world, described.activation_bytes));
       return engines;
     };
     const std::string& model = described.model_name;

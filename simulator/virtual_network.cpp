@@ -10,8 +10,6 @@
 
 namespace troupe {
 
-using namespace std::chrono_literals;
-
 /// The network's state, shared with the wires and the world's events, which may outlast it.
 struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   struct end {
@@ -28,8 +26,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     std::optional<std::string> frame;
   };
 
-  fabric(virtual_world& host, const scenario_link& limits, std::uint64_t row_bytes)
-      : world(host), line(limits), activation_bytes(row_bytes) {}
+  fabric(virtual_world& host, const scenario_link& limits) : world(host), line(limits) {}
 
   template <class Message>
   static bool holds(const std::string& bytes) {
@@ -40,18 +37,6 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   [[nodiscard]] bool is_cut(const std::string& one, const std::string& other) const {
     return !cuts.empty() && (cuts.contains({one, ""}) || cuts.contains({other, ""}) ||
                              cuts.contains({one, other}) || cuts.contains({other, one}));
-  }
-
-  /// What a frame's activations lack of their real size.
-  [[nodiscard]] double missing_bytes(const std::string& bytes) const {
-    if (activation_bytes == 0 || !holds<instance_traffic>(bytes))
-      return 0;
-    const frame message = decode_frame(bytes);
-    double missing = 0;
-    for (const stage_rows& rows : std::get<instance_traffic>(message).rows)
-      missing += static_cast<double>(rows.tokens.size() * activation_bytes) -
-                 static_cast<double>(std::span(rows.activations.values).size_bytes());
-    return std::max(missing, 0.0);
   }
 
   template <class Event>
@@ -79,21 +64,15 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     });
   }
 
-  void carry(connection_id id, std::optional<std::string> bytes) {
+  void carry(connection_id id, std::optional<std::string> bytes, std::size_t padding = 0) {
     const auto found = ends.find(id);
     if (found == ends.end())
       return;
     end& sender = found->second;
     sender.sent_by = std::max(sender.sent_by, world.now());
-    if (bytes && line.bytes_per_s) {
-      const instant start = sender.sent_by;
-      const double missing = missing_bytes(*bytes);
+    if (bytes && line.bytes_per_s)
       sender.sent_by +=
-          from_seconds((static_cast<double>(bytes->size()) + missing) / *line.bytes_per_s);
-      // At their real size they would go in pieces, each a sign of life.
-      for (instant time = start + 1s; missing > 0 && time < sender.sent_by; time += 1s)
-        post(time, {sender.endpoint, id ^ 1, sign_of_life});
-    }
+          from_seconds(static_cast<double>(bytes->size() + padding) / *line.bytes_per_s);
     post(sender.sent_by, {sender.endpoint, id ^ 1, std::move(bytes)});
   }
 
@@ -108,7 +87,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
       return;
     if (is_cut(sent.from, to->second.endpoint))
       held.push_back(std::move(sent));
-    else if (sent.frame && holds<record_news>(*sent.frame) && spared.contains(to->second.endpoint))
+    else if (sent.frame && (holds<record_news>(*sent.frame) || holds<link_report>(*sent.frame)) &&
+             spared.contains(to->second.endpoint))
       caf::anon_send(to->second.link, frame_received{sent.to, sign_of_life});
     else if (sent.frame)
       caf::anon_send(to->second.link, frame_received{sent.to, std::move(*sent.frame)});
@@ -131,7 +111,6 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
 
   virtual_world& world;
   scenario_link line;
-  std::uint64_t activation_bytes;
   /// The two ends of a connection have ids 2n and 2n + 1.
   std::map<connection_id, end> ends;
   connection_id next_id = 2;
@@ -164,7 +143,9 @@ public:
 
   handle::behavior_type make_behavior() {
     return {[this](const dial& call) { fabric_->dial(endpoint_, link_, call.endpoint); },
-            [this](send_frame& frame) { fabric_->carry(frame.connection, std::move(frame.bytes)); },
+            [this](send_frame& frame) {
+              fabric_->carry(frame.connection, std::move(frame.bytes), frame.padding);
+            },
             [this](hang_up order) { fabric_->close(order.connection); }};
   }
 
@@ -176,9 +157,8 @@ private:
 
 } // namespace
 
-virtual_network::virtual_network(virtual_world& world, const scenario_link& link,
-                                 std::uint64_t activation_bytes)
-    : fabric_(std::make_shared<fabric>(world, link, activation_bytes)) {}
+virtual_network::virtual_network(virtual_world& world, const scenario_link& link)
+    : fabric_(std::make_shared<fabric>(world, link)) {}
 
 virtual_network::~virtual_network() {
   fabric_->ends.clear();

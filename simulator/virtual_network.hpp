@@ -11,10 +11,8 @@ class virtual_world;
 /// and bandwidth to itself.
 class virtual_network {
 public:
-  /// `world` must outlive it. A token's activations take as long as `activation_bytes` would, if
-  /// they are fewer, so that the bytes themselves need not be copied about.
-  explicit virtual_network(virtual_world& world, const scenario_link& link = {},
-                           std::uint64_t activation_bytes = 0);
+  /// `world` must outlive it.
+  explicit virtual_network(virtual_world& world, const scenario_link& link = {});
   virtual_network(const virtual_network&) = delete;
   virtual_network& operator=(const virtual_network&) = delete;
   ~virtual_network();
@@ -28,8 +26,8 @@ public:
   void cut_off(const std::string& endpoint, const std::string& other = {});
   void heal(const std::string& endpoint, const std::string& other = {});
 
-  /// That node has no use for others' records, so from now on they reach it as mere signs of life.
-  /// Otherwise each of N nodes goes through N records for each of N announcements.
+  /// That node has no use for others' records and links, so from now on they reach it as mere signs
+  /// of life. Otherwise each of N nodes goes through N records for each of N announcements.
   void spare_records(const std::string& endpoint);
 
   /// Closes its connections without a last word, as the death of a process does.

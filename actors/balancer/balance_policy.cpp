@@ -1,4 +1,6 @@
 #include "actors/balancer/balance_policy.hpp"
+
+#include "actors/balancer/transfer_cost.hpp"
 #include "messages/kv_room.hpp"
 #include "messages/layer_coverage.hpp"
 
@@ -7,6 +9,9 @@
 
 namespace troupe {
 namespace {
+
+/// Nodes that have just joined, or have just lost each other, connect within this time.
+constexpr duration connecting_time = std::chrono::seconds(10);
 
 bool is_usable(const instance_record& record, const balanced_service& service) {
   if (record.id.service != service.name || record.fingerprint != service.fingerprint ||
@@ -25,7 +30,8 @@ balance_policy::balance_policy(balanced_service service, const admission_setting
     : service_(std::move(service)), kind_(settings.balancer), node_(node), random_(seed),
       pools_(settings.prefill_queue_tokens) {}
 
-void balance_policy::refresh(const std::vector<instance_record>& records) {
+void balance_policy::refresh(const std::vector<instance_record>& records, link_table links) {
+  links_ = std::move(links);
   std::optional<double> lowest_clock;
   for (const auto& [instance, known] : members_)
     if (known.announced && known.record.state == instance_state::online &&
@@ -60,6 +66,7 @@ void balance_policy::refresh(const std::vector<instance_record>& records) {
                                                  record.generator().role != instance_role::mixed)));
   }
   members_ = std::move(live);
+  link_bans_.keep_among(members_);
 }
 
 void balance_policy::apply(const lease_changes& changes, instant now) {
@@ -109,13 +116,22 @@ void balance_policy::end(const lease_end& ending, instant now) {
     return;
   lease& held = ended.mapped();
   const address culprit = ending.culprit.is_set() ? ending.culprit : held.holdings.front().instance;
+  const bool blames_link = ending.outcome == lease_outcome::failure && ending.witness.is_set() &&
+                           ending.witness.node != culprit.node;
+  if (blames_link) {
+    link_bans_.fail(ending.witness, culprit, now);
+    routes_.reset();
+  }
+  address before = held.holdings.back().instance;
   for (holding& part : held.holdings) {
     set_share(part, {});
+    if (ending.outcome == lease_outcome::success)
+      link_bans_.succeed(std::exchange(before, part.instance), part.instance);
     const auto holder = members_.find(part.instance);
     if (holder == members_.end())
       continue;
     member& used = holder->second;
-    if (ending.outcome == lease_outcome::failure && part.instance == culprit)
+    if (ending.outcome == lease_outcome::failure && part.instance == culprit && !blames_link)
       used.fail(ending.reason, now);
     if (ending.outcome != lease_outcome::success)
       continue;
@@ -155,30 +171,43 @@ balance_policy::whole_candidates(const lease_request& request, instant now) {
   return {std::move(candidates), best.first};
 }
 
-route_choice& balance_policy::routes() {
+route_choice& balance_policy::routes(instant now) {
   if (routes_)
     return *routes_;
   std::vector<member*> generators;
   generators.reserve(members_.size());
   for (auto& [instance, known] : members_)
     generators.push_back(&known);
-  return routes_.emplace(std::move(generators), service_.layers.end, service_.table);
+  return routes_.emplace(std::move(generators), service_.layers.end, service_.table, links_,
+                         link_bans_, now);
+}
+
+/// Splitwise's own rule knows nothing of bandwidth.
+bool balance_policy::can_send(const member& sender, const member& receiver,
+                              const lease_request& request, instant now) const {
+  const address from = sender.record.instance;
+  const address to = receiver.record.instance;
+  return !links_.is_cut(from.node, to.node) && !link_bans_.contains(from, to, now) &&
+         (kind_ == balancer_kind::mixed_pool ||
+          is_worth_sending(sender, receiver, request.prompt_tokens, links_));
 }
 
 std::optional<lease_grant> balance_policy::try_grant(const lease_request& request, instant now) {
   const auto [candidates, best] = whole_candidates(request, now);
   const bool weighs_routes = kind_ == balancer_kind::earliest_finish && !has_pools_;
   if (has_spans_ && (weighs_routes || best != standing::good))
-    if (const auto stages = routes().choose(request, node_, now, random_); stages.size() > 1)
+    if (const auto stages = routes(now).choose(request, node_, now, random_); stages.size() > 1)
       return start(stages, request, now);
   if (candidates.empty())
     return std::nullopt;
   route_choice::chosen_stage whole{nullptr, service_.layers};
-  if (has_pools_) {
-    const mixed_pool::sides sides = pools_.choose(candidates, request);
-    if (sides.decode != sides.prefill)
-      return start(sides, request, now);
-    whole.holder = sides.prefill;
+  const auto will_do = [&](const member& sender, const member& receiver) {
+    return can_send(sender, receiver, request, now);
+  };
+  if (const auto sides = has_pools_ ? pools_.choose(candidates, request, will_do) : std::nullopt) {
+    if (sides->decode != sides->prefill)
+      return start(*sides, request, now);
+    whole.holder = sides->prefill;
   } else {
     whole.holder = choose(candidates, request);
     if (kind_ == balancer_kind::virtual_time)
@@ -225,7 +254,8 @@ lease_grant balance_policy::start(mixed_pool::sides sides, const lease_request& 
             {.work = {node_, 0, request.prompt_tokens, 0},
              .leases = 1,
              .booked_tokens = kv_tokens_of(first, std::uint64_t{request.prompt_tokens} + 1),
-             .tasks = 1});
+             .tasks = 1,
+             .transfer_bytes = transfer_bytes_of(first, request.prompt_tokens)});
   set_share(held.holdings.back(),
             {.work = {node_, 1, 0, request.reply_tokens},
              .leases = 1,
@@ -246,7 +276,7 @@ std::vector<lease_grant> balance_policy::grant(instant now) {
   return grants;
 }
 
-service_capacity balance_policy::capacity(instant now) const {
+service_capacity balance_policy::capacity(instant now) {
   service_capacity offered;
   bool any = false;
   std::vector<layer_range> serving;
@@ -271,6 +301,11 @@ service_capacity balance_policy::capacity(instant now) const {
     offered.shortage = describe_missing(missing_layers(std::move(serving), service_.layers.end));
     any = any || offered.shortage.empty();
   }
+  const std::string cuts =
+      has_spans_ && offered.shortage.empty() ? routes(now).describe_cuts() : "";
+  severed_since_ = cuts.empty() ? std::nullopt : std::optional(severed_since_.value_or(now));
+  offered.is_severed = severed_since_ && now >= *severed_since_ + connecting_time;
+  offered.shortage += cuts;
   offered.instances = std::max(offered.instances, any ? 1U : 0U);
   return offered;
 }

@@ -26,7 +26,7 @@ public:
                  std::uint64_t seed);
 
   /// Instances that are not among `records` are dropped.
-  void refresh(const std::vector<instance_record>& records);
+  void refresh(const std::vector<instance_record>& records, link_table links = {});
   void apply(const lease_changes& changes, instant now);
   /// Forgets every lease, as when their dispatcher has died.
   void drop_leases();
@@ -34,7 +34,7 @@ public:
   /// Grants what can be granted; the other requests go on waiting.
   std::vector<lease_grant> grant(instant now);
   [[nodiscard]] bool has_waiting() const { return !waiting_.empty(); }
-  [[nodiscard]] service_capacity capacity(instant now) const;
+  [[nodiscard]] service_capacity capacity(instant now);
   [[nodiscard]] std::vector<ban> bans(instant now) const;
 
 private:
@@ -55,7 +55,9 @@ private:
   std::pair<std::vector<member*>, standing> whole_candidates(const lease_request& request,
                                                              instant now);
   std::optional<lease_grant> try_grant(const lease_request& request, instant now);
-  route_choice& routes();
+  route_choice& routes(instant now);
+  [[nodiscard]] bool can_send(const member& sender, const member& receiver,
+                              const lease_request& request, instant now) const;
   member* choose(const std::vector<member*>& candidates, const lease_request& request);
   member* finishing_first(const std::vector<member*>& candidates, const lease_request& request);
   member* next_in_turn(const std::vector<member*>& candidates);
@@ -82,7 +84,11 @@ private:
   bool has_spans_ = false;
   bool has_pools_ = false;
   mixed_pool pools_;
-  /// Made when first needed after a refresh.
+  link_table links_;
+  link_bans link_bans_;
+  /// Since when cuts have left no route, if they have.
+  std::optional<instant> severed_since_;
+  /// Made when first needed after a refresh or a ban of a link.
   std::optional<route_choice> routes_;
 };
 

@@ -27,7 +27,7 @@ public:
               decide(true);
             },
             [this](const cluster_view& live) {
-              policy_.refresh(live.records);
+              policy_.refresh(live.records, live.links);
               node_names_.clear();
               for (const instance_record& record : live.records)
                 node_names_.try_emplace(record.instance.node, record.node_name);

@@ -30,6 +30,11 @@ void commitment::add(const commitment& part, int sign) {
   add_count(expected_tokens, part.expected_tokens, sign);
   add_count(booked_tokens, part.booked_tokens, sign);
   add_count(tasks, part.tasks, sign);
+  add_count(transfer_bytes, part.transfer_bytes, sign);
+}
+
+duration ban_after(std::uint32_t streak) {
+  return std::min(shortest_ban * (1 << std::min(streak, 5U)), longest_ban);
 }
 
 void member::update(const instance_record& announcement, std::uint64_t node) {
@@ -45,8 +50,7 @@ void member::fail(const std::string& reason, instant now) {
   // One fault fails all of an instance's leases; only the first counts towards the streak.
   if (!announced)
     return;
-  const unsigned doublings = std::min(failure_streak++, 5U);
-  banned_until = now + std::min(shortest_ban * (1 << doublings), longest_ban);
+  banned_until = now + ban_after(failure_streak++);
   announced = false;
   last_failure = reason;
   pace = {};

@@ -17,10 +17,15 @@ struct commitment {
   std::uint64_t booked_tokens = 0;
   /// Prompts and decodes that are there by now. A decode waits behind its own prompt.
   std::uint32_t tasks = 0;
+  /// The KV pages that it has yet to send to decode instances.
+  std::uint64_t transfer_bytes = 0;
 
   /// `sign` is 1 or -1.
   void add(const commitment& part, int sign);
 };
+
+/// The length of a ban that follows so many others in a row.
+[[nodiscard]] duration ban_after(std::uint32_t streak);
 
 /// Instances of a later standing are used only if there is none of an earlier.
 enum class standing : std::uint8_t { good, full, probed, draining_here, unusable };

@@ -76,14 +76,15 @@ member* mixed_pool::prefill_side(const std::vector<member*>& candidates,
   return nullptr;
 }
 
-mixed_pool::sides mixed_pool::choose(const std::vector<member*>& candidates,
-                                     const lease_request& request) {
+std::optional<mixed_pool::sides> mixed_pool::choose(const std::vector<member*>& candidates,
+                                                    const lease_request& request,
+                                                    const link_test& can_send) {
   const bool has_decode = longest_length(request) > request.prompt_tokens + 1;
   if (request.keeps_together || !has_decode) {
     member* alone =
         has_decode ? decode_side(candidates, request) : prefill_side(candidates, request);
     alone = alone != nullptr ? alone : least_loaded_of_all(candidates);
-    return {alone, alone};
+    return sides{alone, alone};
   }
 
   sides chosen{prefill_side(candidates, request)};
@@ -93,7 +94,13 @@ mixed_pool::sides mixed_pool::choose(const std::vector<member*>& candidates,
   std::erase_if(receivers, [sender](const member* each) {
     return sender != nullptr && !can_exchange_pages(each->record, sender->record);
   });
+  const bool has_room = decode_side(receivers, request) != nullptr;
+  std::erase_if(receivers, [&](const member* each) {
+    return sender != nullptr && each != sender && !can_send(*sender, *each);
+  });
   chosen.decode = decode_side(receivers, request);
+  if (has_room && chosen.decode == nullptr)
+    return std::nullopt;
   if (chosen.prefill == nullptr)
     chosen.prefill = borrow(least(candidates, decode, load_of));
   if (chosen.decode == nullptr)

@@ -2,6 +2,8 @@
 
 #include "actors/balancer/member.hpp"
 
+#include <functional>
+
 namespace troupe {
 
 /// Splitwise's rule: prompts go to a prefill list and decodes to a decode list. When one list is
@@ -17,8 +19,13 @@ public:
     member* decode = nullptr;
   };
 
-  /// `candidates` are whole generators, and at least one.
-  sides choose(const std::vector<member*>& candidates, const lease_request& request);
+  /// Whether the link between two instances will do for a transfer.
+  using link_test = std::function<bool(const member& sender, const member& receiver)>;
+
+  /// `candidates` are whole generators, and at least one. There are no sides if a decode instance
+  /// has room but its link will not do, so that the roles mean nothing for this request.
+  std::optional<sides> choose(const std::vector<member*>& candidates, const lease_request& request,
+                              const link_test& can_send);
   /// Sends it back to its own list if it is borrowed and has no request left.
   void return_if_idle(member& lent);
 

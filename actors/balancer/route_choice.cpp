@@ -2,8 +2,11 @@
 #include "messages/kv_room.hpp"
 #include "messages/layer_coverage.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 namespace troupe {
 namespace {
@@ -24,7 +27,8 @@ std::uint32_t shared_hit(const std::vector<cached_prefix>& hits, std::uint32_t l
 
 } // namespace
 
-route_choice::route_choice(std::vector<member*> members, std::uint32_t layers, layer_table table)
+route_choice::route_choice(std::vector<member*> members, std::uint32_t layers, layer_table table,
+                           const link_table& links, const link_bans& bans, instant now)
     : members_(std::move(members)), layers_(layers), table_(std::move(table)) {
   std::vector<const instance_record*> records;
   for (const member* span : members_) {
@@ -34,7 +38,32 @@ route_choice::route_choice(std::vector<member*> members, std::uint32_t layers, l
     fastest_ = {std::min(fastest_.step_seconds, load.step_seconds / work),
                 std::min(fastest_.token_seconds, load.token_seconds / work)};
   }
-  hops_ = hop_table(records);
+  hops_ = hop_table(records, links);
+  for (std::size_t one = 0; one < records.size(); ++one)
+    for (std::size_t other = 0; other < one; ++other)
+      if (bans.contains(records[one]->instance, records[other]->instance, now))
+        hops_.cut(one, other);
+}
+
+std::string route_choice::describe_cuts() const {
+  std::vector<span_offer> offers;
+  std::set<std::string> pairs;
+  for (std::size_t index = 0; index < members_.size(); ++index) {
+    const instance_record& record = members_[index]->record;
+    if (!record.serves_layers())
+      continue;
+    for (const span_offer& other : offers)
+      if (hops_.is_cut(index, other.instance)) {
+        const auto [first, second] =
+            std::minmax(record.node_name, members_[other.instance]->record.node_name);
+        pairs.insert(fmt::format("{} and {}", first, second));
+      }
+    offers.push_back({index, record.layers, record.layers});
+  }
+  if (pairs.empty() || !cheapest_route(std::move(offers), layers_, table_, hops_, 1).stages.empty())
+    return {};
+  return fmt::format("No route runs all the layers, since {} cannot reach each other{}.",
+                     *pairs.begin(), pairs.size() > 1 ? ", among other pairs" : "");
 }
 
 /// Between spans of one speed, every cut has the same latency. Even stages keep them all busy, and
@@ -77,7 +106,8 @@ span_offer route_choice::price(std::size_t index, const lease_request& request,
   const double held = record.layers.end - record.layers.begin;
   cost.token_seconds *= (span.own.layers / held + span.others.sequences + 1) /
                         (span.own.leases + span.others.sequences + 1);
-  const double work_seconds = predict_finish(record, cost, span.work(), request, cached) / work;
+  const backlog ahead = span.work();
+  const double work_seconds = predict_finish(record, cost, ahead, request, cached) / work;
   // Waiting for memory holds up the whole route, however few layers it runs here.
   const bool has_room = std::max(record.load.kv_used_tokens, span.own.expected_tokens) +
                             kv_tokens_of(record, expected_length(request)) <=
@@ -87,7 +117,9 @@ span_offer route_choice::price(std::size_t index, const lease_request& request,
           .layers = record.layers,
           .fixed_seconds = has_room ? 0 : work_seconds * table_.work({0, layers_}),
           .work_seconds = work_seconds,
-          .takes_stages = record.generator().takes_stages};
+          .takes_stages = record.generator().takes_stages,
+          .rows = static_cast<double>(request.prompt_tokens - cached + ahead.prompt_tokens) +
+                  request.reply_tokens * (ahead.sequences + 1.0)};
 }
 
 std::vector<route_choice::chosen_stage> route_choice::choose(const lease_request& request,

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/balancer/link_bans.hpp"
 #include "actors/balancer/member.hpp"
 #include "actors/balancer/span_table.hpp"
 
@@ -11,7 +12,8 @@ namespace troupe {
 class route_choice {
 public:
   /// `members` must outlive it, and keep their records.
-  route_choice(std::vector<member*> members, std::uint32_t layers, layer_table table);
+  route_choice(std::vector<member*> members, std::uint32_t layers, layer_table table,
+               const link_table& links, const link_bans& bans, instant now);
 
   struct chosen_stage {
     member* holder = nullptr;
@@ -21,6 +23,9 @@ public:
   /// The route on which `request` would finish first; empty if there is none.
   [[nodiscard]] std::vector<chosen_stage> choose(const lease_request& request, std::uint64_t node,
                                                  instant now, std::mt19937_64& random) const;
+
+  /// If cuts between nodes leave the instances that are online no route, a sentence that names one.
+  [[nodiscard]] std::string describe_cuts() const;
 
 private:
   void even_out(std::vector<priced_stage>& stages) const;

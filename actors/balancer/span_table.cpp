@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
 namespace troupe {
 namespace {
 
-constexpr float handling_seconds = 1e-4F;
 constexpr std::size_t most_first_stages = 6;
 
 /// Shortest paths from every (span, layer) to the end of the model. Prices are linear in work, so
@@ -32,10 +30,9 @@ public:
       if (offers_[first].layers.begin == 0)
         bounds.emplace_back(price_from(first) + shortest_way_back(offers_[first]), first);
     std::ranges::sort(bounds);
-    bounds.resize(std::min(bounds.size(), most_first_stages));
     priced_route best{{}, HUGE_VAL};
-    for (const auto& [bound, first] : bounds) {
-      if (bound >= best.seconds)
+    for (std::size_t tried = 0; const auto& [bound, first] : bounds) {
+      if (bound >= best.seconds || (tried++ >= most_first_stages && !best.stages.empty()))
         break;
       solve(&offers_[first]);
       if (price_from(first) < best.seconds)
@@ -108,7 +105,9 @@ private:
         table_->last_cut_up_to(std::min(own.layers.end, other.layers.end - 1));
     if (earliest > latest || !other.takes_stages || own.held == other.held)
       return;
-    const double entry = hop(own, other) + other.fixed_seconds;
+    const double entry = hop(own, other) +
+                         own.rows * hops_->row_seconds(own.instance, other.instance) +
+                         other.fixed_seconds;
     for (const std::uint32_t cut : {latest, earliest})
       if (const double seconds = price_of(own, cut - 1) + entry + path_at(next, cut).seconds;
           seconds < path_at(span, cut - 1).seconds)
@@ -136,34 +135,6 @@ private:
 };
 
 } // namespace
-
-hop_table::hop_table(std::span<const instance_record* const> records)
-    : size_(records.size()), seconds_(size_ * size_) {
-  std::unordered_map<std::uint64_t, std::size_t> numbers;
-  std::vector<std::size_t> node_of;
-  node_of.reserve(size_);
-  for (const instance_record* record : records)
-    node_of.push_back(numbers.try_emplace(record->instance.node, numbers.size()).first->second);
-
-  const std::size_t nodes = numbers.size();
-  std::vector<float> one_way(nodes * nodes, HUGE_VALF);
-  float slowest = 0;
-  for (std::size_t from = 0; from < size_; ++from)
-    for (const round_trip_time& trip : records[from]->generator().round_trips)
-      if (const auto to = numbers.find(trip.node); to != numbers.end()) {
-        const float seconds = static_cast<float>(trip.microseconds) / 2e6F;
-        const auto [low, high] = std::minmax(node_of[from], to->second);
-        one_way[low * nodes + high] = std::min(one_way[low * nodes + high], seconds);
-        slowest = std::max(slowest, seconds);
-      }
-
-  for (std::size_t from = 0; from < size_; ++from)
-    for (std::size_t to = 0; to < size_; ++to) {
-      const auto [low, high] = std::minmax(node_of[from], node_of[to]);
-      const float travel = low == high ? 0 : std::min(one_way[low * nodes + high], slowest);
-      seconds_[from * size_ + to] = from == to ? 0 : travel + handling_seconds;
-    }
-}
 
 priced_route cheapest_route(std::vector<span_offer> offers, std::uint32_t layers,
                             const layer_table& table, const hop_table& hops, double laps) {

@@ -1,29 +1,9 @@
 #pragma once
 
+#include "actors/balancer/hop_table.hpp"
 #include "messages/layer_table.hpp"
-#include "messages/records.hpp"
-
-#include <span>
 
 namespace troupe {
-
-/// How long a packet takes between the nodes of a service's instances.
-class hop_table {
-public:
-  hop_table() = default;
-  explicit hop_table(std::span<const instance_record* const> records);
-
-  /// The time between the records at two positions: half the round trip, whichever end measured it,
-  /// and the work of passing a packet on. A pair that nobody has measured counts as the slowest
-  /// pair.
-  [[nodiscard]] double seconds(std::size_t from, std::size_t to) const {
-    return seconds_[from * size_ + to];
-  }
-
-private:
-  std::size_t size_ = 0;
-  std::vector<float> seconds_;
-};
 
 /// What one instance asks for a part in one route.
 struct span_offer {
@@ -38,6 +18,8 @@ struct span_offer {
   double work_seconds = 0;
   /// An instance that takes no stages is a route by itself or nothing.
   bool takes_stages = true;
+  /// The rows that the request would wait to see sent to the next stage: its own and others'.
+  double rows = 0;
 };
 
 struct priced_stage {
@@ -55,7 +37,7 @@ struct priced_route {
 
 /// The cheapest route through `layers` layers that goes round its stages `laps` times, the last
 /// passing each token back to the first. It changes stage only at the cuts of `table`. The search
-/// is exact for the six most promising first stages, and tries no others.
+/// is exact for the six most promising first stages, and tries others only to find a route at all.
 priced_route cheapest_route(std::vector<span_offer> offers, std::uint32_t layers,
                             const layer_table& table, const hop_table& hops, double laps);
 

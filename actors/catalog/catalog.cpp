@@ -22,11 +22,11 @@ public:
               act();
             },
             [this](const card_request& request) {
-              if (auto chunk = policy_.answer(request))
-                self_->send(wiring_.link, std::move(*chunk));
+              if (auto reply = policy_.answer(request))
+                self_->send(wiring_.link, std::move(*reply));
             },
-            [this](const card_chunk& chunk) {
-              policy_.collect(chunk, self_->clock().now());
+            [this](const card_reply& reply) {
+              policy_.collect(reply, self_->clock().now());
               act();
             }};
   }

@@ -9,12 +9,6 @@
 #include <set>
 
 namespace troupe {
-namespace {
-
-constexpr std::size_t max_card_bytes = 256 << 20;
-
-} // namespace
-
 /// An instance of the model to change to, for each name that needs a change.
 std::map<std::string, const instance_record*> catalog_policy::choose_models() const {
   std::map<std::string, const instance_record*> changes;
@@ -57,7 +51,9 @@ void catalog_policy::review(instant now) {
     if (card || !has_card(chosen->kind()))
       decisions_.services.push_back({service, card, settings_, chosen->kind()});
   }
-  downloads_ = std::move(wanted);
+  for (const auto& [fingerprint, unwanted] : std::exchange(downloads_, std::move(wanted)))
+    if (!unwanted.card && !unwanted.broken)
+      decisions_.requests.push_back({node_.incarnation, unwanted.source, fingerprint, true});
 }
 
 std::shared_ptr<const model_card> catalog_policy::find_card(const std::string& fingerprint) const {
@@ -69,61 +65,42 @@ std::shared_ptr<const model_card> catalog_policy::find_card(const std::string& f
 
 std::shared_ptr<const model_card> catalog_policy::fetch(const std::string& fingerprint,
                                                         download& state, instant now) {
-  if (state.card || state.broken || now < state.give_up)
+  if (state.card || state.broken)
     return state.card;
   std::vector<std::uint64_t> sources;
   for (const instance_record& record : records_)
     if (record.fingerprint == fingerprint)
       sources.push_back(record.instance.node);
-  state.source = sources[state.tries++ % sources.size()];
-  state.bytes.clear();
-  ask(fingerprint, state, now);
+  if (std::ranges::count(sources, state.source) == 0)
+    state = {sources[node_.incarnation % sources.size()]};
+  if (now >= state.next_request) {
+    state.next_request = now + request_period;
+    decisions_.requests.push_back({node_.incarnation, state.source, fingerprint});
+  }
   return nullptr;
 }
 
-void catalog_policy::ask(const std::string& fingerprint, download& state, instant now) {
-  state.give_up = now + chunk_timeout;
-  decisions_.requests.push_back({node_.incarnation, state.source, fingerprint, state.bytes.size()});
-}
-
-void catalog_policy::collect(const card_chunk& chunk, instant now) {
-  const auto found = downloads_.find(chunk.fingerprint);
-  if (found == downloads_.end())
+void catalog_policy::collect(const card_reply& reply, instant now) {
+  const auto found = downloads_.find(reply.fingerprint);
+  if (found == downloads_.end() || found->second.card)
     return;
   download& state = found->second;
-  if (state.card || chunk.from != state.source || chunk.offset != state.bytes.size())
-    return;
-  state.bytes += chunk.bytes;
-  if (!chunk.last && state.bytes.size() < max_card_bytes) {
-    ask(chunk.fingerprint, state, now);
-    return;
-  }
   try {
-    state.card = std::make_shared<const model_card>(decode_card(std::exchange(state.bytes, {})));
+    state.card = std::make_shared<const model_card>(decode_card(reply.bytes));
   } catch (const std::exception& error) {
-    spdlog::error("cannot use the tokenizer of model {:.12}: {}", chunk.fingerprint, error.what());
+    spdlog::error("cannot use the tokenizer of model {:.12}: {}", reply.fingerprint, error.what());
     state.broken = true;
   }
+  // A repeated request may have crossed the reply.
+  decisions_.requests.push_back({node_.incarnation, state.source, reply.fingerprint, true});
   review(now);
 }
 
-std::optional<card_chunk> catalog_policy::answer(const card_request& request) {
+std::optional<card_reply> catalog_policy::answer(const card_request& request) const {
   const auto card = find_card(request.fingerprint);
   if (!card)
     return std::nullopt;
-  std::string& bytes = uploads_[request.fingerprint];
-  if (bytes.empty())
-    bytes = encode_card(*card);
-  const std::size_t offset = std::min<std::size_t>(request.offset, bytes.size());
-  card_chunk chunk{request.to,
-                   request.from,
-                   request.fingerprint,
-                   offset,
-                   bytes.substr(offset, bulk_frame_bytes),
-                   offset + bulk_frame_bytes >= bytes.size()};
-  if (chunk.last)
-    uploads_.erase(request.fingerprint);
-  return chunk;
+  return card_reply{request.to, request.from, request.fingerprint, encode_card(*card)};
 }
 
 } // namespace troupe

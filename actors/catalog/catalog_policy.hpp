@@ -19,26 +19,24 @@ struct catalog_decisions {
 /// lowest fingerprint that is online.
 class catalog_policy {
 public:
-  /// A download that stands still for this long starts over, from the next node.
-  static constexpr duration chunk_timeout = std::chrono::seconds(2);
+  /// A request is lost with its connection, or with a catalog that crashes, so it is repeated.
+  static constexpr duration request_period = std::chrono::seconds(2);
 
   /// The services that it takes up get these `settings`.
   explicit catalog_policy(const admission_settings& settings) : settings_(settings) {}
 
   void set_node(node_state state) { node_ = std::move(state); }
   void review(std::vector<instance_record> records, instant now);
-  void collect(const card_chunk& chunk, instant now);
-  /// The part of a card that another node asks for, if this node has the card.
-  std::optional<card_chunk> answer(const card_request& request);
+  void collect(const card_reply& reply, instant now);
+  /// The card that another node asks for, if this node has it.
+  [[nodiscard]] std::optional<card_reply> answer(const card_request& request) const;
 
   catalog_decisions take_decisions() { return std::exchange(decisions_, {}); }
 
 private:
   struct download {
     std::uint64_t source = 0;
-    std::string bytes;
-    instant give_up{};
-    std::size_t tries = 0;
+    instant next_request{};
     /// The card is null until it is whole, and for good if it is `broken`.
     std::shared_ptr<const model_card> card;
     bool broken = false;
@@ -49,14 +47,12 @@ private:
   [[nodiscard]] std::shared_ptr<const model_card> find_card(const std::string& fingerprint) const;
   std::shared_ptr<const model_card> fetch(const std::string& fingerprint, download& state,
                                           instant now);
-  void ask(const std::string& fingerprint, download& state, instant now);
 
   admission_settings settings_;
   node_state node_;
   std::vector<instance_record> records_;
-  /// The cards on their way in and out, by fingerprint.
+  /// The cards on their way, by fingerprint.
   std::map<std::string, download> downloads_;
-  std::map<std::string, std::string> uploads_;
   /// The conflicts that have been logged.
   std::vector<std::string> conflicts_;
   catalog_decisions decisions_;

@@ -56,7 +56,7 @@ std::optional<request_failure> attempt_tracker::lose(const attempt_loss& loss,
                                                      std::span<const std::string> labels,
                                                      std::uint32_t& failures) {
   end({loss.lease, loss.bans ? lease_outcome::failure : lease_outcome::cancelled, 0, loss.reason,
-       loss.culprit});
+       loss.culprit, loss.witness});
   if (loss.bans)
     for (const std::string& label : labels)
       decisions_.failovers.push_back({label, loss.reason});

@@ -35,6 +35,8 @@ struct attempt_loss {
   bool bans = false;
   /// Whether the work may have been the cause, which costs it a retry.
   bool costs_retry = false;
+  /// The instance that lost touch with the culprit, if that is how the work was lost.
+  address witness;
 
   /// The loss of work that `culprit` has given back.
   static attempt_loss of(lease_id lease, requeue how, std::string reason, address culprit) {

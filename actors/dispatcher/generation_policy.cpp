@@ -10,6 +10,10 @@ using cause = request_failure::kind;
 
 void generation_policy::generate(submit_request&& submission, instant now) {
   const request_id id = submission.id;
+  if (capacity_.is_severed) {
+    submission.sink->fail({cause::unavailable, capacity_.shortage, std::chrono::seconds(5)});
+    return;
+  }
   const std::uint64_t copies = copied_bytes(submission.request);
   if (copied_bytes_ + copies > max_copied_bytes) {
     submission.sink->fail(
@@ -93,11 +97,12 @@ void generation_policy::follow(address from, sequence_update update, instant now
   const std::uint32_t choice = current.choice;
   request_state& state = *current.state;
   if (update.requeued != requeue::no) {
-    if (update.culprit.is_set()) // It may be alive, and know nothing of this.
+    attempt_loss loss = attempt_loss::of(update.lease, update.requeued, update.failure, from);
+    if (update.culprit.is_set()) { // It may be alive, and know nothing of this.
       attempts_.orders_for(update.culprit).cancels.push_back(update.lease);
-    retry(attempt_loss::of(update.lease, update.requeued, update.failure,
-                           update.culprit.is_set() ? update.culprit : from),
-          now);
+      loss.witness = std::exchange(loss.culprit, update.culprit);
+    }
+    retry(loss, now);
     return;
   }
   if (!update.failure.empty()) {

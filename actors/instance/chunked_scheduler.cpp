@@ -1,3 +1,4 @@
+#include "actors/instance/row_window.hpp"
 #include "actors/instance/scheduler.hpp"
 
 #include <algorithm>
@@ -111,8 +112,10 @@ private:
       piece given;
     };
     std::vector<prompt> prompts;
+    row_window window(limits_);
     for (const job_id id : running_) {
       job& each = jobs_.at(id);
+      window.count(each);
       if (each.split ? each.ready() < 2
                      : std::ranges::binary_search(in_flight_, id, {}, &piece::id))
         continue;
@@ -121,15 +124,21 @@ private:
       prompts.push_back(
           {each.ready(), std::min(each.ready(), memory_.longest_step(each.chain)), {id, 0}});
     }
+    const auto room_for = [&](const prompt& taker) {
+      return window.room_for(jobs_.at(taker.given.id), taker.given.tokens);
+    };
+    std::erase_if(prompts, [&](const prompt& each) { return room_for(each) == 0; });
     if (prompts.empty())
       return;
     std::uint32_t budget = prompt_budget(prompts.size());
-    const auto give = [&budget](prompt& taker, std::uint32_t most) {
-      const std::uint32_t tokens = std::min(taker.longest - taker.given.tokens, most);
+    const auto give = [&](prompt& taker, std::uint32_t most) {
+      const std::uint32_t tokens =
+          std::min({taker.longest - taker.given.tokens, most, room_for(taker)});
+      window.spend(jobs_.at(taker.given.id), tokens);
       taker.given.tokens += tokens;
       budget -= tokens;
     };
-    give(prompts.front(), (budget + 1) / 2);
+    give(prompts.front(), (std::min(budget, room_for(prompts.front())) + 1) / 2);
     std::ranges::stable_sort(prompts, {}, &prompt::gap);
     for (prompt& each : prompts) {
       give(each, budget);

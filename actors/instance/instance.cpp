@@ -31,6 +31,7 @@ instance_record describe(instance_record record, const engine_limits& limits,
   details.groups = limits.groups;
   details.page_tokens = limits.page_tokens;
   details.page_bytes = limits.page_bytes;
+  details.row_bytes = limits.row_bytes();
   details.role = scheduling.role;
   details.page_form = limits.page_form;
   details.takes_stages =

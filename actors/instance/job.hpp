@@ -26,11 +26,14 @@ struct stage_state {
   std::size_t taken = 0;
   /// The position up to which input has come.
   std::uint32_t supplied = 0;
+  /// The position up to which the next stage has taken its output into steps.
+  std::uint32_t taken_by_next = 0;
   /// Orders the jobs by when their input came.
   std::uint64_t ready_since = 0;
 
   [[nodiscard]] bool is_first() const { return stage_index == 0; }
   [[nodiscard]] bool is_last() const { return stage_index + 1 == stages.size(); }
+  [[nodiscard]] address next() const { return stages[stage_index + 1].instance; }
 };
 
 enum class transfer_side : std::uint8_t { none, sending, offered, receiving };

@@ -58,7 +58,7 @@ void kv_sender::send(std::map<address, instance_traffic>& mail, instant now) {
       mail[each.peer].chunks.push_back({each.key});
     }
     for (std::uint64_t& open = under_way[each.peer]; !each.slabs.empty() && open < window;) {
-      std::string bytes = each.slabs.front().substr(each.slab_sent, bulk_frame_bytes);
+      std::string bytes = each.slabs.front().substr(each.slab_sent, bulk_piece_bytes);
       const std::uint64_t offset = std::exchange(each.sent, each.sent + bytes.size());
       open += bytes.size();
       each.slab_sent += bytes.size();

@@ -110,8 +110,8 @@ struct sending_progress {
 
 class kv_sender : public kv_transfers<sending_progress> {
 public:
-  /// Bytes on their way to one instance, which is all that a token can queue behind.
-  static constexpr std::uint64_t window = 8 * bulk_frame_bytes;
+  /// The bytes that one instance may be sent ahead of its receipts, which bounds the link's queue.
+  static constexpr std::uint64_t window = 8 * bulk_piece_bytes;
 
   using kv_transfers::kv_transfers;
 

@@ -21,7 +21,7 @@ void pipeline::pass_start_on(job& admitted, route_ready offer) {
 /// writes the shared full pages with the values that they already have.
 void pipeline::take_ready(job& taker, const route_ready& ready) {
   stage_state& split = *taker.split;
-  taker.computed = split.supplied = ready.cached;
+  taker.computed = split.supplied = split.taken_by_next = ready.cached;
   split.flowing = true;
   split.ready_since = ++inputs_;
   // Without snapshots, the first rows say all that the later stages need to know.
@@ -31,8 +31,11 @@ void pipeline::take_ready(job& taker, const route_ready& ready) {
 
 void pipeline::pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made) {
   const auto end = source.work.tokens.begin() + source.computed;
-  to_next(source).rows.push_back(
-      {source.key, source.computed - tokens, {end - tokens, end}, {std::move(made)}});
+  to_next(source).rows.push_back({source.key,
+                                  source.computed - tokens,
+                                  {end - tokens, end},
+                                  {std::move(made)},
+                                  limits_.row_padding});
 }
 
 pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
@@ -42,7 +45,8 @@ pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
   if (!split.flowing && needs_snapshots(limits_))
     return rows_verdict::malformed;
   if (!std::exchange(split.flowing, true))
-    taker.computed = split.supplied = std::min(rows.position, taker.chain.position);
+    taker.computed = split.supplied = split.taken_by_next =
+        std::min(rows.position, taker.chain.position);
   const std::size_t end = rows.position + rows.tokens.size();
   // Only a decode brings a token that is new, and only one.
   const bool is_new =
@@ -52,8 +56,10 @@ pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
     return rows_verdict::malformed;
   if (end > limits_.context)
     return rows_verdict::too_long;
-  if (is_new)
+  if (is_new) {
     work.tokens.push_back(rows.tokens.front());
+    split.taken_by_next = taker.computed;
+  }
   if (split.rows.empty())
     split.rows = std::move(values);
   else
@@ -63,8 +69,11 @@ pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
   return rows_verdict::taken;
 }
 
-std::vector<float> pipeline::take_input(job& taker, std::uint32_t tokens) const {
+std::vector<float> pipeline::take_input(job& taker, std::uint32_t tokens) {
   stage_state& split = *taker.split;
+  if (taker.gap() > 1) // A decode needs no receipt, since its token comes round.
+    mail_[split.stages[split.stage_index - 1].instance].taken.push_back(
+        {taker.key, taker.computed + tokens});
   const std::size_t count = std::size_t{tokens} * limits_.width;
   if (count == split.rows.size())
     return std::exchange(split.rows, {});
@@ -88,6 +97,7 @@ bool pipeline::take_token(job& first, token_id token) {
     return false;
   first.work.tokens.push_back(token);
   first.work.reported = static_cast<std::uint32_t>(first.work.tokens.size());
+  first.split->taken_by_next = first.computed;
   first.split->ready_since = ++inputs_;
   return true;
 }

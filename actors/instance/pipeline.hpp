@@ -27,8 +27,8 @@ public:
   /// Passes on the output for the last `tokens` that the job has computed.
   void pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made);
   [[nodiscard]] rows_verdict take_rows(job& taker, stage_rows rows);
-  /// Gives up the input for the job's next `tokens`.
-  [[nodiscard]] std::vector<float> take_input(job& taker, std::uint32_t tokens) const;
+  /// Gives up the input for the job's next `tokens`, and lets the stage before send more.
+  [[nodiscard]] std::vector<float> take_input(job& taker, std::uint32_t tokens);
 
   void pass_token_back(const job& last);
   /// Returns whether the job has gained the token.
@@ -46,9 +46,7 @@ public:
 
 private:
   instance_traffic& to_first(const job& part) { return mail_[part.split->stages.front().instance]; }
-  instance_traffic& to_next(const job& part) {
-    return mail_[part.split->stages[part.split->stage_index + 1].instance];
-  }
+  instance_traffic& to_next(const job& part) { return mail_[part.split->next()]; }
 
   const engine_limits& limits_;
   std::map<address, instance_traffic>& mail_;

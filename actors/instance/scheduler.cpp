@@ -139,6 +139,9 @@ void scheduler::take_stage_traffic(instance_traffic& received) {
       else if (verdict == pipeline::rows_verdict::too_long)
         requeue_job(taker->id, requeue::moved, "");
     }
+  for (const rows_taken& taken : received.taken)
+    if (job* sender = find_stage(taken.key))
+      sender->split->taken_by_next = std::min(taken.position, sender->computed);
   for (const drawn_token& drawn : received.drawn)
     if (job* first = find_stage(drawn.key);
         first != nullptr && pipeline_.take_token(*first, drawn.token))

@@ -11,7 +11,7 @@ template <class... Fields>
 std::string encode(Fields&... fields) {
   std::vector<char> bytes;
   if constexpr ((std::is_same_v<Fields, instance_traffic> || ...))
-    bytes.reserve(bulk_frame_bytes + 4096); // Growing would copy a chunk once more.
+    bytes.reserve(bulk_piece_bytes + 4096); // Growing would copy a piece once more.
   caf::binary_serializer out(nullptr, bytes);
   if (out(fields...))
     throw std::logic_error("a message cannot be serialised");
@@ -20,7 +20,8 @@ std::string encode(Fields&... fields) {
 
 class reader {
 public:
-  explicit reader(std::string_view bytes) : in_(nullptr, bytes.data(), bytes.size()) {}
+  explicit reader(std::string_view bytes)
+      : bytes_(bytes), in_(nullptr, bytes.data(), bytes.size()) {}
 
   template <class Field>
   Field next() {
@@ -32,7 +33,8 @@ public:
   template <class Field>
   Field last() {
     auto field = next<Field>();
-    require(in_.remaining() == 0);
+    require(bytes_.find_first_not_of('\0', bytes_.size() - in_.remaining()) ==
+            std::string_view::npos);
     return field;
   }
 
@@ -42,6 +44,7 @@ public:
   }
 
 private:
+  std::string_view bytes_;
   caf::binary_deserializer in_;
 };
 

@@ -13,7 +13,8 @@ using namespace std::chrono_literals;
 constexpr duration longest_redial = 5s;
 constexpr std::ptrdiff_t most_dials = 3;
 constexpr duration usual_dial = 1s;
-constexpr std::size_t kept_round_trips = 4;
+/// A firewall forgets a connection that is idle for some minutes.
+constexpr duration keep_alive_period = 30s;
 constexpr std::size_t most_lost_members = 256;
 /// Outlasts the longest redial, so that a lasting problem is logged once.
 constexpr duration problem_lifetime = 20s;
@@ -49,28 +50,45 @@ void membership::forget_longest_lost() {
     targets_.erase(std::ranges::min(lost).second);
 }
 
+bool membership::is_connected(const target& known) const {
+  return known.node && (known.node == node_ || peers_.contains(*known.node));
+}
+
+/// Whether this node has dialled the only connection to a peer, at that endpoint.
+bool membership::lacks_second(const std::string& endpoint, const target& known) const {
+  const auto found = known.node ? peers_.find(*known.node) : peers_.end();
+  return found != peers_.end() && !found->second.bulk &&
+         connections_.at(found->second.sending).dialled == endpoint;
+}
+
 /// Handshakes cost CPU at both ends, so nodes that start together dial a few at a time. A dial that
-/// hangs soon stops counting, and addresses that have failed go last.
+/// hangs soon stops counting. Addresses that have failed go late, and second connections last.
 void membership::dial_due(instant now) {
   auto under_way = std::ranges::count_if(targets_, [now](const auto& each) {
     return each.second.dialling && now < each.second.next_dial;
   });
+  const auto dial = [&](const std::string& endpoint, target& state) {
+    if (under_way++ >= most_dials)
+      return;
+    state.dialling = true;
+    state.next_dial = now + usual_dial;
+    decisions_.dials.push_back(endpoint);
+  };
   for (const bool failed_before : {false, true})
     for (auto& [endpoint, state] : targets_) {
       if (state.failing_since.has_value() != failed_before || state.dialling ||
-          now < state.next_dial ||
-          (state.node && (state.node == node_ || peers_.contains(*state.node))))
+          now < state.next_dial || is_connected(state))
         continue;
       const auto advertiser = std::ranges::find(
           peers_, endpoint, [](const auto& each) -> auto& { return each.second.hello.endpoint; });
-      if (advertiser != peers_.end()) {
+      if (advertiser != peers_.end())
         state = {.node = advertiser->first, .named = state.named};
-      } else if (under_way++ < most_dials) {
-        state.dialling = true;
-        state.next_dial = now + usual_dial;
-        decisions_.dials.push_back(endpoint);
-      }
+      else
+        dial(endpoint, state);
     }
+  for (auto& [endpoint, state] : targets_)
+    if (!state.dialling && now >= state.next_dial && lacks_second(endpoint, state))
+      dial(endpoint, state);
 }
 
 void membership::open(const connection_opened& opened, instant now) {
@@ -98,8 +116,11 @@ void membership::greet(connection_id id, node_hello hello, instant now) {
                                                              : hello.endpoint);
   for (const std::string& place : {greeted.dialled, hello.endpoint})
     decisions_.changed |= problems_.erase(place) > 0;
-  if (!peers_.try_emplace(hello.node, peer{hello, id, now, now}).second)
+  if (const auto [known, is_new] = peers_.try_emplace(hello.node, peer{hello, id, now, now});
+      !is_new) {
+    known->second.bulk = known->second.bulk.value_or(id);
     return;
+  }
   decisions_.joined.push_back(hello);
   decisions_.changed = true;
   if (!gossip_)
@@ -180,6 +201,8 @@ void membership::fail_dial(const dial_failed& failure, instant now) {
   failed.dialling = false;
   failed.failing_since = failed.failing_since.value_or(now);
   failed.next_dial = now + std::min((now - *failed.failing_since) / 10, longest_redial);
+  if (is_connected(failed))
+    return;
   const std::string who = failed.lost_name.empty() ? "" : " (" + failed.lost_name + ")";
   forget_longest_lost();
   note_problem(
@@ -206,6 +229,10 @@ void membership::tick(instant now) {
       silent.push_back(each.sending);
     else if (now >= each.last_sent + heartbeat_period)
       decisions_.heartbeats.push_back(*route_to(node, now));
+    if (each.bulk && now >= each.next_keep_alive) {
+      each.next_keep_alive = now + keep_alive_period;
+      decisions_.heartbeats.push_back(*each.bulk);
+    }
   }
   for (const connection_id id : silent)
     close(id, fmt::format("it was silent for {}", format_duration(silence_limit)), now);
@@ -230,35 +257,15 @@ std::vector<connection_id> membership::route_to_all(instant now) {
   return routes;
 }
 
-std::vector<connection_id> membership::due_for_echo(instant now) {
-  std::vector<connection_id> due;
-  for (auto& [node, each] : peers_)
-    if (now >= each.next_echo) {
-      each.next_echo = now + (each.round_trips.size() < kept_round_trips ? tick_period : 5s);
-      due.push_back(*route_to(node, now));
-    }
-  return due;
-}
-
-void membership::note_round_trip(connection_id id, duration time) {
-  peer& other = peers_.at(*connections_.at(id).node);
-  if (other.round_trips.size() == kept_round_trips)
-    other.round_trips.erase(other.round_trips.begin());
-  other.round_trips.push_back(std::clamp<duration>(time, 0s, silence_limit));
-  const duration least = std::ranges::min(other.round_trips);
-  if (!other.distance || std::chrono::abs(least - *other.distance) > *other.distance / 4 + 200us) {
-    other.distance = least;
-    decisions_.changed = true;
-  }
+connection_id membership::bulk_route_to(std::uint64_t node) const {
+  const peer& other = peers_.at(node);
+  return other.bulk.value_or(other.sending);
 }
 
 peer_list membership::peers() const {
   peer_list list;
-  for (const auto& [node, each] : peers_) {
+  for (const auto& [node, each] : peers_)
     list.connected.push_back(each.hello);
-    if (each.distance)
-      list.round_trips.push_back({node, static_cast<std::uint32_t>(*each.distance / 1us)});
-  }
   for (const auto& [place, each] : problems_)
     list.problems.push_back(each.text);
   return list;

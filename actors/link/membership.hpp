@@ -25,8 +25,9 @@ struct membership_decisions {
 /// Which nodes this one is connected to, and whom it dials. There is no leader: every node
 /// connects to every other that it has heard of, and redials it for ever.
 ///
-/// Two nodes that dial each other keep both connections. Each sends on the first, which keeps its
-/// packets in order, and the end of either is the loss of the peer, on both sides.
+/// Two nodes have two connections, so that TCP holds up nothing behind bulk data. Unless each dials
+/// the other, the one that dialled does so again. The end of either is the loss of the peer, on
+/// both sides.
 class membership {
 public:
   /// `tick` must be called this often.
@@ -55,10 +56,8 @@ public:
   /// Where to send to that node, if it is connected. Counts as a heartbeat.
   std::optional<connection_id> route_to(std::uint64_t node, instant now);
   std::vector<connection_id> route_to_all(instant now);
-
-  /// The connections whose round trip should be measured now.
-  std::vector<connection_id> due_for_echo(instant now);
-  void note_round_trip(connection_id id, duration time);
+  /// Where to send bulk data to a connected node: its second connection, once it has one.
+  [[nodiscard]] connection_id bulk_route_to(std::uint64_t node) const;
 
   [[nodiscard]] peer_list peers() const;
   membership_decisions take_decisions();
@@ -76,10 +75,8 @@ private:
     connection_id sending = 0;
     instant last_heard;
     instant last_sent;
-    instant next_echo;
-    /// The latest few. The least of them is the distance; the rest is waiting behind data.
-    std::vector<duration> round_trips;
-    std::optional<duration> distance;
+    std::optional<connection_id> bulk;
+    instant next_keep_alive;
   };
 
   struct target {
@@ -101,6 +98,8 @@ private:
   };
 
   void forget_longest_lost();
+  [[nodiscard]] bool is_connected(const target& known) const;
+  [[nodiscard]] bool lacks_second(const std::string& endpoint, const target& known) const;
   void dial_due(instant now);
   void lose(std::uint64_t node, const std::string& reason);
   void note_problem(const std::string& place, std::string text, instant now);

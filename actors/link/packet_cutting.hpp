@@ -2,10 +2,11 @@
 
 #include "messages/traffic.hpp"
 
-/// One event's packet can hold a great deal. These cut it into packets that mean the same in turn,
-/// so that no frame passes its limit or keeps a connection silent for long.
+/// These cut the packet of one lease into packets that mean the same in turn, so that the receiver
+/// can begin on the first while the rest travel.
 namespace troupe {
 
+/// Work is begun whole, so this cuts nothing.
 std::vector<orders> cut_for_wire(orders packet);
 std::vector<step_report> cut_for_wire(step_report packet);
 std::vector<instance_traffic> cut_for_wire(instance_traffic packet);

@@ -185,6 +185,7 @@ private:
         device.claims = next_address();
       else
         start_device(device);
+    wiring_.sends_bulk = std::ranges::any_of(devices_, &address::is_set, &device_slot::claims);
     start_placer();
   }
 
@@ -360,7 +361,8 @@ private:
       instance_record record = describe_instance(device, service, at);
       const loaded_engine& loaded = device.life.engines()[engine];
       record.layers = loaded.limits.layers;
-      wiring_.has_spans = wiring_.has_spans || record.is_partial();
+      wiring_.sends_bulk = wiring_.sends_bulk || record.is_partial() ||
+                           device.plan.scheduling[service].role != instance_role::mixed;
       return spawn_instance(self_->system(), std::move(record), device.actor, engine, loaded,
                             device.plan.scheduling[service], device.plan.memory_shortfall);
     });
@@ -375,10 +377,14 @@ private:
 
   void go_on_draining() {
     const auto is_drained = [this](const auto& each) { return drained_.contains(each.second.at); };
-    const bool is_over =
-        drain_.advance(self_->clock().now(), std::ranges::all_of(instances_, is_drained) &&
-                                                 std::ranges::all_of(dispatchers_, is_drained));
-    if (is_over) {
+    const bool is_done = drain_.phase() != draining::no &&
+                         std::ranges::all_of(instances_, is_drained) &&
+                         std::ranges::all_of(dispatchers_, is_drained);
+    // Their last results may still be on their way over a slow link.
+    const bool is_delivered = is_done && drained_.contains({plan_.incarnation, 0});
+    if (is_done && !is_delivered)
+      self_->send(wiring_.link, drain{});
+    if (drain_.advance(self_->clock().now(), is_delivered)) {
       end("");
     } else if (drain_.phase() != wiring_.phase) {
       self_->delayed_send(self_, drain_.deadline() - self_->clock().now(), tick{});

@@ -15,6 +15,9 @@ constexpr double clear_gain = 0.25;
 /// A layer that is weaker by a tenth of the mean counts e times as much.
 constexpr double weakness_sharpness = 10;
 
+/// A span that is cut off from its neighbours is the weakest, though its layers are not missing.
+constexpr double stranded_share = 1e-3;
+
 bool has_layer(layer_range span, std::size_t layer) {
   return span.begin <= layer && layer < span.end;
 }
@@ -122,6 +125,7 @@ layer_map::layer_map(std::vector<holder> holders, std::uint32_t layers, layer_ta
     if (each.speed > 0)
       speeds.push_back(each.speed);
   std::ranges::sort(speeds);
+  weigh_links();
   for (std::size_t who = 0; who < holders_.size(); ++who) {
     if (holders_[who].speed <= 0)
       holders_[who].speed = speeds.empty() ? 1 : speeds[speeds.size() / 2];
@@ -129,8 +133,32 @@ layer_map::layer_map(std::vector<holder> holders, std::uint32_t layers, layer_ta
   }
 }
 
+void layer_map::weigh_links() {
+  if (holders_.empty() || holders_.front().link_rates.empty())
+    return;
+  const std::vector<double> none(throughputs_.size() + 1, -1);
+  links_.assign(holders_.size(), {none, none});
+  for (std::size_t who = 0; who < holders_.size(); ++who)
+    for (std::size_t other = 0; other < holders_.size(); ++other) {
+      const layer_range held = other != who ? holders_[other].layers : layer_range{};
+      for (std::uint32_t layer = held.begin; layer < held.end; ++layer) {
+        double& inward = links_[who].inward[layer + 1];
+        double& outward = links_[who].outward[layer];
+        inward = std::max(inward, holders_[other].link_rates[who]);
+        outward = std::max(outward, holders_[who].link_rates[other]);
+      }
+    }
+}
+
 double layer_map::throughput(std::size_t who, layer_range layers) const {
-  return holders_[who].speed / table_.work(layers);
+  const double computed = holders_[who].speed / table_.work(layers);
+  if (links_.empty())
+    return computed;
+  double passed = computed;
+  for (const double rate : {links_[who].inward[layers.begin], links_[who].outward[layers.end]})
+    if (rate >= 0)
+      passed = std::min(passed, rate > 0 ? rate : computed * stranded_share);
+  return passed;
 }
 
 /// Gives layers to a holder that does not count yet.

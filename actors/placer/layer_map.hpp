@@ -25,12 +25,16 @@ struct holder {
   double speed = 0;
   /// Whether it has loaded its layers.
   bool serves = false;
+  /// The rows a second that its link carries to each holder, or 0 where the two cannot reach each
+  /// other. It is empty if nothing is known of the links.
+  std::vector<double> link_rates;
 
   [[nodiscard]] bool is_placed() const { return layers.begin < layers.end; }
 };
 
 /// Who holds which of a model's layers, and where a device would do most good. A span gives each
-/// of its layers the tokens a second that it can pass through all of them.
+/// of its layers the tokens a second that it can pass through all of them, as far as its links can
+/// bring them and take them on.
 class layer_map {
 public:
   /// A holder that is not measured is taken to have the median speed.
@@ -54,6 +58,7 @@ private:
     double relief = 0;
   };
 
+  void weigh_links();
   [[nodiscard]] double throughput(std::size_t who, layer_range layers) const;
   void place(std::size_t who, layer_range layers);
   [[nodiscard]] bool is_covered() const;
@@ -63,6 +68,13 @@ private:
 
   std::vector<holder> holders_;
   layer_table table_;
+  /// For each holder, and each place where its span could begin or end, its best link to a holder
+  /// of the layer on the other side. It is negative where that layer has no other holder.
+  struct best_links {
+    std::vector<double> inward;
+    std::vector<double> outward;
+  };
+  std::vector<best_links> links_;
   /// Each layer's throughput counts holders that are still loading; its count of holders does not.
   std::vector<double> throughputs_;
   std::vector<std::uint32_t> servers_;

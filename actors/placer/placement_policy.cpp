@@ -1,6 +1,7 @@
 #include "actors/placer/placement_policy.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace troupe {
@@ -45,6 +46,14 @@ holder holder_of(const instance_record& record, const layer_table& table) {
   return made;
 }
 
+/// The rows a second between two nodes. A link that has not been measured sets no limit.
+double link_rate(std::uint64_t from, std::uint64_t to, std::uint32_t row_bytes,
+                 const link_table& links) {
+  if (links.is_cut(from, to))
+    return 0;
+  return row_bytes > 0 ? links.bytes_per_s(from, to).value_or(HUGE_VAL) / row_bytes : HUGE_VAL;
+}
+
 } // namespace
 
 placement_policy::placement_policy(placement_task task, std::uint64_t seed, instant now)
@@ -74,12 +83,18 @@ placement_policy::survey placement_policy::read(std::span<const instance_record>
   // Every node must see them in the same order.
   std::vector<std::pair<turn, const instance_record*>> ordered;
   ordered.reserve(counted.size());
-  for (const instance_record* record : counted)
+  std::uint32_t row_bytes = 0; // A claim does not know it.
+  for (const instance_record* record : counted) {
     ordered.emplace_back(turn_of(*record), record);
+    row_bytes = std::max(row_bytes, record->generator().row_bytes);
+  }
   std::ranges::sort(ordered);
   bool is_behind = true;
   for (const auto& [rank, record] : ordered) {
     holder& added = seen.holders.emplace_back(holder_of(*record, task_.table));
+    for (const auto& [other_rank, other] : ordered)
+      added.link_rates.push_back(
+          link_rate(record->instance.node, other->instance.node, row_bytes, links_));
     if (record == self) {
       seen.self = seen.holders.size() - 1;
       is_behind = false;

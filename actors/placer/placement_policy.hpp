@@ -2,6 +2,7 @@
 
 #include "actors/placer/layer_map.hpp"
 #include "base/units.hpp"
+#include "messages/links.hpp"
 #include "messages/records.hpp"
 
 #include <random>
@@ -29,6 +30,7 @@ class placement_policy {
 public:
   placement_policy(placement_task task, std::uint64_t seed, instant now);
 
+  void set_links(link_table links) { links_ = std::move(links); }
   /// Returns the layers to load now, in place of any that the device has. `peers` counts the other
   /// nodes that are connected.
   std::optional<layer_range> review(std::span<const instance_record> records, std::size_t peers,
@@ -63,6 +65,7 @@ private:
   void serve(instant next_look);
 
   placement_task task_;
+  link_table links_;
   std::mt19937_64 random_;
   phase phase_;
   layer_range claimed_;

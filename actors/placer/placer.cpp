@@ -42,6 +42,7 @@ private:
       return;
     for (device& each : devices_) {
       const placement_task& task = each.policy.task();
+      each.policy.set_links(view_.links);
       if (const auto layers =
               each.policy.review(view_.records, view_.peers.connected.size(), self_->clock().now()))
         self_->send(node_, place_layers{task.device, task.claim.id.service, *layers});

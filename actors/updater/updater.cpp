@@ -50,8 +50,10 @@ public:
 
   handle::behavior_type make_behavior() {
     return {[this](wiring& current) {
-              if (wiring_.link && current.link != wiring_.link)
+              if (wiring_.link && current.link != wiring_.link) {
                 peers_ = {};
+                links_ = {};
+              }
               wiring_ = std::move(current);
               declare();
               share_view();
@@ -67,6 +69,10 @@ public:
               if (wiring_.registry)
                 self_->send(wiring_.registry, peers_);
               declare_by(last_declared_ + load_period); // For the newcomers.
+              share_view();
+            },
+            [this](link_table& links) {
+              links_ = std::move(links);
               share_view();
             },
             [this](refresh) { share_view(); },
@@ -118,12 +124,8 @@ private:
     alarm_.set(self_, due_);
     declare_records declaration{{}, lifetime};
     for (const auto& [instance, records] : own_)
-      for (const instance_record& record : records) {
-        instance_record& declared = declaration.records.emplace_back(record);
-        declared.version = ++version_;
-        if (record.is_partial())
-          declared.generator().round_trips = peers_.round_trips;
-      }
+      for (const instance_record& record : records)
+        declaration.records.emplace_back(record).version = ++version_;
     if (mirror_)
       mirror_(declaration.records);
     // A refusal or a silence is mended by the next period's declaration.
@@ -153,7 +155,7 @@ private:
         .then(
             [this, use](record_list& live) mutable {
               std::erase_if(live.records, [this](const auto& each) { return !is_usable(each); });
-              use(cluster_view{std::move(live.records), peers_});
+              use(cluster_view{std::move(live.records), peers_, links_});
             },
             std::move(fail));
   }
@@ -167,11 +169,11 @@ private:
     }
     with_view(
         [this](const cluster_view& view) {
-          std::map<std::string_view, cluster_view> parts;
+          std::map<std::string_view, std::vector<instance_record>> parts;
           for (const instance_record& record : view.records)
-            parts[record.id.service].records.push_back(record);
+            parts[record.id.service].push_back(record);
           for (const auto& [service, actors] : services_)
-            self_->send(actors.balancer, std::move(parts[service]));
+            self_->send(actors.balancer, cluster_view{std::move(parts[service]), {}, view.links});
           self_->send(wiring_.catalog, view);
           if (wiring_.placer)
             self_->send(wiring_.placer, view);
@@ -193,6 +195,7 @@ private:
   wiring wiring_;
   std::map<std::string, service_wiring> services_;
   peer_list peers_;
+  link_table links_;
   std::map<address, std::vector<instance_record>> own_;
   std::set<address> malformed_;
   std::uint64_t version_;

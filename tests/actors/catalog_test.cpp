@@ -22,35 +22,38 @@ catalog_policy holder() {
 
 } // namespace
 
-TEST_CASE("a card comes a chunk at a time, and starts over from the next node if one goes silent") {
-  catalog_policy source = holder();
+TEST_CASE("a card is asked of one node for as long as that has it, and then of another") {
   catalog_policy door({});
   const std::vector records{record_at(1), record_at(2)};
   door.review(records, start);
   const card_request first = door.take_decisions().requests.at(0);
-  door.collect(source.answer(first).value(), start);
-  const card_request unanswered = door.take_decisions().requests.at(0);
-  CHECK((unanswered.to == first.to && unanswered.offset > 0));
-
-  door.review(records, start + catalog_policy::chunk_timeout - 1ms);
+  door.review(records, start + catalog_policy::request_period - 1ms);
   CHECK(door.take_decisions().requests.empty());
-  const instant later = start + catalog_policy::chunk_timeout;
+  const instant later = start + catalog_policy::request_period;
   door.review(records, later);
-  door.collect(source.answer(unanswered).value(), later);
-  catalog_decisions decided = door.take_decisions();
-  REQUIRE(decided.requests.size() == 1);
-  CHECK((decided.requests[0].to != first.to && decided.requests[0].offset == 0));
-  for (; !decided.requests.empty(); decided = door.take_decisions())
-    door.collect(source.answer(decided.requests[0]).value(), later);
-  CHECK(decided.services.at(0).card->tokenizer_json.size() ==
+  CHECK(door.take_decisions().requests.at(0).to == first.to);
+
+  door.review({record_at(3 - first.to)}, later);
+  const card_request second = door.take_decisions().requests.at(0);
+  CHECK(second.to == 3 - first.to);
+  door.collect(holder().answer(second).value(), later);
+  CHECK(door.take_decisions().services.at(0).card->tokenizer_json.size() ==
         test::scripted_card()->tokenizer_json.size());
+}
+
+TEST_CASE("a card that is no longer wanted is cancelled") {
+  catalog_policy door({});
+  door.review({record_at(1)}, start);
+  CHECK(!door.take_decisions().requests.at(0).cancels);
+  door.review({}, start);
+  CHECK(door.take_decisions().requests.at(0).cancels);
 }
 
 TEST_CASE("a card that cannot be read is not asked for again") {
   catalog_policy door({});
   door.review({record_at(1)}, start);
+  door.collect({.from = 1, .fingerprint = "scripted", .bytes = "junk"}, start);
   door.take_decisions();
-  door.collect({.from = 1, .fingerprint = "scripted", .bytes = "junk", .last = true}, start);
   door.review({record_at(1)}, start + 1h);
   const catalog_decisions decided = door.take_decisions();
   CHECK((decided.requests.empty() && decided.services.empty()));

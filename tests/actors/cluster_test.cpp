@@ -285,12 +285,15 @@ TEST_CASE("every kind of frame comes through whole, infinities included") {
   CHECK(round_trip(node_hello{1, "a", "b:1"}).endpoint == "b:1");
   CHECK(round_trip(introductions{{"a:1"}}).endpoints.at(0) == "a:1");
   CHECK(round_trip(farewell{{1, 2}, true}).bounced);
-  CHECK(round_trip(card_request{1, 2, "f", 3}).offset == 3);
-  CHECK(round_trip(card_chunk{1, 2, "f", 3, {'\0', '\xFF'}, true}).bytes.size() == 2);
+  CHECK(round_trip(card_request{1, 2, "f", true}).cancels);
+  CHECK(round_trip(card_reply{1, 2, "f", {'\0', '\xFF'}}).bytes.size() == 2);
+  CHECK((round_trip(link_report{{{1, 2, 3}}, true}) == link_report{{{1, 2, 3}}, true}));
+  CHECK(round_trip(bulk_chunk{1, 2, 3, parcel_state::whole, "x"}).state == parcel_state::whole);
+  CHECK(round_trip(bulk_receipt{-5}).arrived_ns == -5);
   CHECK(encode_frame(heartbeat{}).size() == 1);
 }
 
-TEST_CASE("a frame that is cut, padded or of another protocol version is refused") {
+TEST_CASE("a frame that is cut, lengthened or of another protocol version is refused") {
   std::string hello = encode_frame(node_hello{1, "a", "b:1"});
   for (std::size_t size = 0; size < hello.size(); ++size)
     CHECK_THROWS_WITH(decode_frame(hello.substr(0, size)), mentions("malformed"));

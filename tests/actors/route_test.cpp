@@ -4,6 +4,7 @@
 #include "tests/support/catch.hpp"
 
 #include <numeric>
+#include <set>
 
 using namespace troupe;
 using namespace std::chrono_literals;
@@ -44,7 +45,20 @@ struct spans {
   void announce() {
     for (instance_record& record : records)
       ++record.version;
-    policy.refresh(records);
+    link_table::reports reports;
+    for (std::uint64_t from = 0; from < records.size(); ++from) {
+      link_report report;
+      for (std::uint64_t to = 0; to < records.size(); ++to)
+        if (const auto known = links.find({from, to}); !cuts.contains({from, to}) && from != to)
+          report.links.push_back(known != links.end() ? known->second : link_quality{to});
+      reports[from] = std::make_shared<link_report>(report);
+    }
+    policy.refresh(records, link_table(reports));
+  }
+
+  void measure(std::uint64_t from, std::uint64_t to, duration round_trip, double megabits = 0) {
+    links[{from, to}] = {to, static_cast<std::uint64_t>(round_trip.count()),
+                         static_cast<std::uint64_t>(megabits * 125e3)};
   }
 
   /// Without stages if it was not granted.
@@ -71,6 +85,8 @@ struct spans {
 
   balance_policy policy;
   std::vector<instance_record> records;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, link_quality> links;
+  std::set<std::pair<std::uint64_t, std::uint64_t>> cuts;
   instant now{};
   lease_id last = 0;
 };
@@ -115,8 +131,10 @@ double price_of(const std::vector<priced_stage>& stages, const std::vector<span_
         (i + 1 < stages.size() &&
          std::pair(own.held.end, own.held.begin) >= std::pair(next.held.end, next.held.begin)))
       return HUGE_VAL;
-    seconds += own.fixed_seconds + table.work(layers) * own.work_seconds +
-               laps * hops.seconds(own.instance, next.instance);
+    seconds +=
+        own.fixed_seconds + table.work(layers) * own.work_seconds +
+        laps * hops.seconds(own.instance, next.instance) +
+        (i + 1 < stages.size() ? own.rows * hops.row_seconds(own.instance, next.instance) : 0);
   }
   return seconds;
 }
@@ -157,22 +175,27 @@ TEST_CASE("routes agree with a brute-force search on small random clusters") {
     std::vector<instance_record> records(count);
     std::vector<const instance_record*> pointers;
     std::vector<span_offer> offers;
+    link_table::reports reports;
     for (std::size_t node = 0; node < count; ++node) {
       records[node].instance = {node, 1};
-      for (std::size_t other = 0; other < node; ++other) // One end is enough.
-        records[node].generator().round_trips.push_back(
-            {other, std::max(position[node], position[other]) -
-                        std::min(position[node], position[other])});
+      records[node].generator().row_bytes = 1000;
+      link_report report;
+      for (std::size_t other = 0; other < count; ++other)
+        report.links.push_back({other,
+                                1 + 1000U * (std::max(position[node], position[other]) -
+                                             std::min(position[node], position[other])),
+                                1'000'000});
+      reports[node] = std::make_shared<link_report>(report);
       pointers.push_back(&records[node]);
       const std::uint32_t begin = below(3) == 0 ? 0 : below(layers);
       const layer_range held{begin, std::min(layers, begin + 1 + below(layers))};
       offers.push_back({node, held, held, below(4) == 0 ? below(100) / 10.0 : 0,
-                        0.1 + below(100) / 20.0, below(10) != 0});
+                        0.1 + below(100) / 20.0, below(10) != 0, 1000});
     }
     layer_table table;
     for (std::uint32_t layer = 0; seed % 2 == 1 && layer < layers; ++layer)
       table.layers.push_back({.work = static_cast<float>(1 + below(4)), .can_begin = below(4) > 0});
-    const hop_table hops(pointers);
+    const hop_table hops(pointers, link_table(reports));
     const double laps = 1 + below(1000);
     std::vector<priced_stage> none;
     const double expected = brute_force(none, layers, offers, table, hops, laps);
@@ -248,10 +271,88 @@ TEST_CASE("a decode instance is booked for the state of each sequence") {
 TEST_CASE("a route avoids a distant span, whichever end measured the way") {
   spans cluster({{0, 6}, {6, 12}, {6, 12}});
   cluster.set_speed(1, 2);
-  cluster.records[0].generator().round_trips = {{2, 200}};
-  cluster.records[1].generator().round_trips = {{0, 40'000}};
+  cluster.measure(0, 2, 200us);
+  cluster.measure(1, 0, 40ms);
   cluster.announce();
   CHECK(cluster.route_for() == nodes{0, 2});
+}
+
+TEST_CASE("faster spans behind a slow link get short prompts, and long ones only if it is fast") {
+  const auto route_for = [](std::uint32_t prompt, double megabits) {
+    spans cluster({{0, 12}, {0, 6}, {6, 12}});
+    for (const std::size_t node : {1, 2}) {
+      cluster.set_speed(node, 2);
+      cluster.records[node].generator().row_bytes = 16384;
+    }
+    cluster.measure(1, 2, 200us, megabits);
+    cluster.announce();
+    return cluster.route_for({0, prompt, 16, prompt + 16});
+  };
+  CHECK(route_for(10, 100) == nodes{1, 2});
+  CHECK(route_for(4000, 100) == nodes{0});
+  CHECK(route_for(4000, 10'000) == nodes{1, 2});
+}
+
+TEST_CASE("no route crosses a cut, not even with the token on its way back") {
+  const auto cut = GENERATE(std::pair(0, 1), std::pair(1, 0), std::pair(2, 0));
+  spans cluster({{0, 4}, {4, 8}, {8, 12}, {0, 4}});
+  cluster.set_speed(0, 5);
+  cluster.cuts.emplace(cut.first, cut.second);
+  cluster.announce();
+  CHECK(cluster.route_for() == nodes{3, 1, 2});
+  CHECK(cluster.policy.capacity(cluster.now).shortage.empty());
+}
+
+TEST_CASE("when two stages lose touch, their link is banned and both go on serving") {
+  spans cluster({{0, 6}, {0, 6}, {6, 12}});
+  cluster.set_speed(0, 5);
+  cluster.announce();
+  for (const duration ban : {1s, 2s}) {
+    REQUIRE(cluster.route_for() == nodes{0, 2});
+    cluster.policy.apply({{{cluster.last, lease_outcome::failure, 0, "why", {2, 1}, {0, 1}}}},
+                         cluster.now);
+    CHECK(cluster.policy.bans(cluster.now).empty());
+    cluster.now += ban - 1ms;
+    cluster.announce();
+    CHECK(cluster.route_for() == nodes{1, 2});
+    cluster.end(cluster.last);
+    cluster.now += 1ms;
+    cluster.announce();
+  }
+}
+
+TEST_CASE("a cut that leaves no route is named, and once it lasts, requests are refused") {
+  spans cluster({{0, 6}, {6, 12}});
+  cluster.cuts.emplace(0, 1);
+  cluster.announce();
+  CHECK(cluster.route_for().empty());
+  const service_capacity early = cluster.policy.capacity(cluster.now);
+  CHECK_THAT(early.shortage, mentions("0 and 1 cannot reach each other"));
+  CHECK(!early.is_severed);
+  CHECK(cluster.policy.capacity(cluster.now + 10s).is_severed);
+  cluster.cuts.clear();
+  cluster.announce();
+  CHECK(!cluster.policy.capacity(cluster.now + 11s).is_severed);
+}
+
+TEST_CASE("pages go only over a link that is there, and faster than computing them again") {
+  pools cluster({prefill, decode, decode});
+  for (instance_record& record : cluster.records) {
+    record.generator().page_tokens = 16;
+    record.generator().page_bytes = 16 << 17;
+  }
+  cluster.measure(0, 1, 1ms, 30);
+  cluster.measure(0, 2, 1ms, 10'000);
+  cluster.announce();
+  CHECK(cluster.sides(500, 100) == nodes{0, 2});
+  cluster.end(cluster.last);
+  cluster.cuts.emplace(2, 0);
+  cluster.announce();
+  CHECK(cluster.sides(10, 100) == nodes{0, 1});
+  // The link is taken by those pages, so each instance now does both phases.
+  const nodes first = cluster.sides(10, 100);
+  const nodes second = cluster.sides(500, 100);
+  CHECK((first.size() == 1 && second.size() == 1 && first != second));
 }
 
 TEST_CASE("under load, routes spread over spans in proportion to their speed") {

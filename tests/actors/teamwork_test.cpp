@@ -323,7 +323,7 @@ TEST_CASE("no more than a window of a large transfer is on its way at once") {
     sender.send(mail, {});
     sender.send(mail, {});
     CHECK(mail[peer].chunks.at(0).offset == received);
-    CHECK(cut_for_wire(mail[peer]).size() == kv_sender::window / bulk_frame_bytes);
+    CHECK(cut_for_wire(mail[peer]).size() == kv_sender::window / bulk_piece_bytes);
   }
 }
 
@@ -337,12 +337,12 @@ TEST_CASE("many rows, and many results, cross the wire in frames of a bounded si
     for (const stage_rows& rows : piece.rows) {
       const std::span<const float> values = rows.activations.values;
       REQUIRE(
-          (rows.position == 7 + joined.size() / 1024 && values.size_bytes() <= bulk_frame_bytes));
+          (rows.position == 7 + joined.size() / 1024 && values.size_bytes() <= bulk_piece_bytes));
       joined.insert(joined.end(), values.begin(), values.end());
     }
   CHECK((joined == activations));
 
-  const item_result large{std::string(bulk_frame_bytes, 'r')};
+  const item_result large{std::string(bulk_piece_bytes, 'r')};
   const auto reports =
       cut_for_wire(step_report{.batches = {{3, {large, large}}, {4, {}, "gone", requeue::failed}}});
   REQUIRE(reports.size() == 2);

@@ -1,10 +1,12 @@
 """Network namespaces that stand in for machines on one switch. They need no privileges."""
 
+import os
 import socket
 import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack
+from pathlib import Path
 from threading import Lock
 from typing import Self
 
@@ -20,10 +22,18 @@ while channel.recv(1):
         socket.send_fds(channel, [b"!"], [made.fileno()])
 """
 
+SHAPER = "tbf rate {megabits}mbit burst 64k latency {buffer_s}s"
+
 
 def can_make_machines() -> bool:
     probe = "ip link add name switch type bridge && ip link add name one type veth peer name two"
     return subprocess.run(["unshare", "-rn", "sh", "-c", probe]).returncode == 0
+
+
+def can_shape_links() -> bool:
+    probe = "ip link add name one type veth peer name two && tc qdisc add dev one root " + SHAPER
+    made = subprocess.run(["unshare", "-rn", "sh", "-c", probe.format(megabits=1, buffer_s=1)])
+    return made.returncode == 0 and os.access("/dev/net/tun", os.R_OK | os.W_OK)
 
 
 class Machine:
@@ -46,6 +56,17 @@ class Machine:
         batch = [*self.launcher, "ip", "-batch", "-"]
         subprocess.run(batch, input="\n".join(commands), text=True, check=True)
 
+    def shape(self, device: str, megabits: float, buffer_s: float) -> None:
+        shaper = SHAPER.format(megabits=megabits, buffer_s=buffer_s).split()
+        command = ["tc", "qdisc", "replace", "dev", device, "root", *shaper]
+        subprocess.run([*self.launcher, *command], check=True)
+
+    def drop_packets_to(self, other: Self) -> None:
+        self.ip(f"neigh replace {other.address} lladdr 02:00:00:00:00:99 dev eth0 nud permanent")
+
+    def find_again(self, other: Self) -> None:
+        self.ip(f"neigh del {other.address} dev eth0")
+
     def connect(self, port: int) -> socket.socket:
         """To a port on its own loopback."""
         with self._lock:
@@ -66,16 +87,33 @@ class Switch(ExitStack):
         self._machines = 0
         return self
 
-    def add_machine(self) -> Machine:
+    def add_machine(self, delay_s: float = 0) -> Machine:
+        """Its cable takes `delay_s` in each direction."""
         self._machines += 1
         machine = Machine([*self._own.launcher, "unshare", "-n"], f"10.0.0.{self._machines}")
         self.callback(machine.close)
-        self._own.ip(
-            f"link add name to{machine.pid} up type veth peer name eth0 netns {machine.pid}"
-        )
+        near, far = f"to{machine.pid}", f"of{machine.pid}"
+        if delay_s:
+            self._start_delay_line(near, far, delay_s)
+        else:
+            self._own.ip(f"link add name {near} type veth peer name {far}")
+        self._own.ip(f"link set {near} up", f"link set {far} netns {machine.pid} name eth0")
         self.plug(machine)
         machine.ip(f"addr add {machine.address}/24 dev eth0", "link set eth0 up", "link set lo up")
         return machine
+
+    def _start_delay_line(self, one: str, other: str, delay_s: float) -> None:
+        script = Path(__file__).with_name("delay_line.py")
+        command = [*self._own.launcher, sys.executable, str(script), one, other, str(delay_s)]
+        line = self.enter_context(
+            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
+        assert line.stdout and line.stdout.readline()
+
+    def limit(self, machine: Machine, megabits: float, buffer_s: float = 0.05) -> None:
+        """Both ways: what it sends queues in the machine, and what it gets in the switch."""
+        machine.shape("eth0", megabits, buffer_s)
+        self._own.shape(f"to{machine.pid}", megabits, buffer_s)
 
     def plug(self, machine: Machine) -> None:
         self._own.ip(f"link set to{machine.pid} master switch")

@@ -113,15 +113,18 @@ private:
     const auto found = connections_.find(frame.connection);
     if (found == connections_.end())
       return;
-    if (frame.bytes.size() > max_frame_bytes) {
+    const std::size_t size = frame.bytes.size() + frame.padding;
+    if (size > max_frame_bytes) {
       lose(frame.connection,
            fmt::format("a frame for it is over the limit of {} MiB", max_frame_bytes >> 20));
       return;
     }
     const caf::io::connection_handle scribe = found->second.scribe;
-    const auto header = frame_header(frame.bytes.size());
+    const auto header = frame_header(size);
     self_->write(scribe, header.size(), header.data());
     self_->write(scribe, frame.bytes.size(), frame.bytes.data());
+    auto& unsent = self_->wr_buf(scribe);
+    unsent.resize(unsent.size() + frame.padding);
     self_->flush(scribe);
   }
 
