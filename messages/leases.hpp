@@ -1,5 +1,6 @@
 #pragma once
 
+#include "messages/engine_identity.hpp"
 #include "messages/packets.hpp"
 
 #include <optional>
@@ -30,6 +31,10 @@ struct lease_request {
   bool keeps_together = false;
   /// The precision of the reply so far, which a replay keeps if it can.
   std::optional<std::string> precision;
+  /// If set, only an upstream engine with this identity will do.
+  std::optional<engine_identity> engine;
+  /// Whether the instances in `avoid` are ruled out, even if there is no other.
+  bool must_avoid = false;
 };
 
 enum class lease_outcome : std::uint8_t {
@@ -54,6 +59,13 @@ struct lease_end {
   address witness;
 };
 
+struct ban {
+  address instance;
+  std::string reason;
+
+  bool operator==(const ban&) const = default;
+};
+
 /// The ends apply first, so that a replay avoids the instance that has just failed it.
 struct lease_changes {
   std::vector<lease_end> ends;
@@ -61,9 +73,12 @@ struct lease_changes {
   std::vector<lease_id> first_tokens;
   /// The leases whose KV cache has reached their decode instance.
   std::vector<lease_id> transfers;
+  /// Instances that were found to be at fault after their leases had ended.
+  std::vector<ban> bans;
 
   [[nodiscard]] bool empty() const {
-    return ends.empty() && requests.empty() && first_tokens.empty() && transfers.empty();
+    return ends.empty() && requests.empty() && first_tokens.empty() && transfers.empty() &&
+           bans.empty();
   }
 };
 
@@ -75,13 +90,8 @@ struct lease_grant {
   std::string precision;
   /// The name of each stage's node, and then the decode instance's.
   std::vector<std::string> nodes;
-};
-
-struct ban {
-  address instance;
-  std::string reason;
-
-  bool operator==(const ban&) const = default;
+  /// The identity of the instance, if it is an upstream engine.
+  engine_identity engine;
 };
 
 /// What a service's instances offer, as a whole.

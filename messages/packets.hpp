@@ -66,8 +66,12 @@ struct relay_start {
   /// KiB of the response, counted from its start, that may be sent before more credit comes.
   std::uint32_t credit = 0;
   std::string label;
+  /// Hashes of the prompt's longest prefixes, for the engine to announce.
+  std::vector<std::uint64_t> prefixes;
+  /// Set for a question of Troupe's own, whose route need not be open to clients.
+  bool is_check = false;
 };
-TROUPE_INSPECT(relay_start, lease, service, path, body, credit, label)
+TROUPE_INSPECT(relay_start, lease, service, path, body, credit, label, prefixes, is_check)
 
 struct sequence_credit {
   lease_id lease = 0;
@@ -135,9 +139,11 @@ struct relay_update {
   /// Why it was requeued.
   std::string failure;
   requeue requeued = requeue::no;
+  /// The engine has failed a health check, and has sent nothing of this response since that began.
+  bool stalled = false;
 };
 TROUPE_INSPECT(relay_update, lease, status, content_type, retry_after, bytes, last, failure,
-               requeued)
+               requeued, stalled)
 
 /// All that one step of an instance made for one dispatcher.
 struct step_report {

@@ -2,6 +2,7 @@
 
 #include "base/page_groups.hpp"
 #include "config/instance_role.hpp"
+#include "messages/engine_identity.hpp"
 #include "messages/histogram.hpp"
 #include "messages/kinds.hpp"
 #include "messages/packets.hpp"
@@ -125,9 +126,11 @@ struct batcher_details {
 TROUPE_INSPECT(batcher_details, kind, terms)
 
 struct upstream_details {
+  engine_identity engine;
+
   bool operator==(const upstream_details&) const = default;
 };
-TROUPE_INSPECT_EMPTY(upstream_details)
+TROUPE_INSPECT(upstream_details, engine)
 
 /// No instance at all, but a value that a program has declared under a uid.
 struct declared_value {

@@ -124,6 +124,8 @@ public:
   /// Passes on whole server-sent events, which make `total` so far. Returns as `deliver` does.
   virtual bool stream(std::string events, std::uint32_t total) = 0;
   virtual void end_stream() = 0;
+  /// Gives the engines' count of the request's tokens, before its response ends.
+  virtual void count(const token_usage&) {}
   /// Passes on a response that is no stream.
   virtual void respond(net::outgoing_response response) = 0;
 };
@@ -157,6 +159,8 @@ struct submit_relay {
   std::string label;
   /// If set, it makes the request a chat completion for an engine that lacks the route.
   std::shared_ptr<chat_bridge> bridge;
+  /// Hashes of the prefixes of the prompt's text, in the manner of `prefix_hashes`.
+  std::vector<std::uint64_t> prefixes;
 };
 
 struct submit_batch {
