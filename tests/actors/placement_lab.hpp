@@ -26,6 +26,7 @@ inline layer_span_limits span_limits_of(std::uint32_t model_layers, double layer
 class placement_lab {
 public:
   static constexpr duration step = std::chrono::milliseconds(500);
+  static constexpr std::uint32_t row_bytes = 1000;
 
   struct node {
     placement_policy policy;
@@ -58,6 +59,8 @@ public:
     for (const instant end = now + time; now < end; now += step) {
       const std::vector<instance_record> seen = records();
       for (auto& [id, each] : nodes)
+        each.policy.set_links(links);
+      for (auto& [id, each] : nodes)
         if (const auto layers = each.policy.review(seen, nodes.size() - 1, now)) {
           moves += each.layers.end > 0 ? 1 : 0;
           each.layers = *layers;
@@ -83,6 +86,7 @@ public:
   }
 
   std::map<std::uint64_t, node> nodes;
+  link_table links;
   instant now{};
   std::size_t moves = 0;
   /// These two are over all steps.
@@ -102,6 +106,7 @@ private:
       own.instance.id = each.loads + 1;
       own.layers = each.layers;
       own.generator().takes_stages = true;
+      own.generator().row_bytes = row_bytes;
       own.load.token_seconds =
           static_cast<float>((each.layers.end - each.layers.begin) / each.speed);
     }

@@ -38,6 +38,23 @@ TEST_CASE("a joining node takes the weakest window, counting nodes that are stil
   CHECK(lab.nodes.at(second).layers == layer_range{8, 12});
 }
 
+TEST_CASE(
+    "a joining node stands in for a span whose link is slow or cut, though that one is fast") {
+  const bool is_cut = GENERATE(false, true);
+  placement_lab lab(12, 1min);
+  const auto first = lab.join(span_limits_of(12, 4), 300, layer_range{0, 4});
+  const auto second = lab.join(span_limits_of(12, 4), 400, layer_range{4, 8});
+  lab.join(span_limits_of(12, 4), 100, layer_range{8, 12});
+  const auto newcomer = lab.join(span_limits_of(12, 4));
+  link_report report;
+  for (const auto& [id, each] : lab.nodes)
+    if (id != second || !is_cut)
+      report.links.push_back({id, 1000, (id == second ? 10U : 1000U) * placement_lab::row_bytes});
+  lab.links = link_table({{first, std::make_shared<link_report>(report)}});
+  lab.pass(5s);
+  CHECK(lab.nodes.at(newcomer).layers == layer_range{0, 4});
+}
+
 TEST_CASE("a node with room for the whole model takes it without waiting") {
   placement_lab lab(12, 1min);
   const auto node = lab.join(span_limits_of(12, 20));
