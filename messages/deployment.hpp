@@ -29,6 +29,22 @@ struct service_plan {
   }
 };
 
+/// What a node is to do about the services that it does not load itself.
+struct service_changes {
+  /// The services to take up, in place of any under those names.
+  std::vector<service_plan> adopt;
+  /// The services that are to become `closed`.
+  std::vector<std::string> close;
+  /// The services that are to become `vacant`, each with its dispatcher's last counts.
+  std::map<std::string, service_totals> vacate;
+  /// The services of which nothing is to remain.
+  std::vector<std::string> forget;
+
+  [[nodiscard]] bool empty() const {
+    return adopt.empty() && close.empty() && vacate.empty() && forget.empty();
+  }
+};
+
 /// `--layers auto`, for one of a device's services.
 struct automatic_layers {
   std::string service;

@@ -47,10 +47,15 @@ struct peer_lost {
 struct declare_records {
   std::vector<instance_record> records;
   duration lifetime{};
+  /// Only the updater gives these two; see `record_news`.
+  node_outlook outlook;
+  record_renewal renewal;
 };
 
 struct declared {
   std::vector<bool> stored;
+  /// Whether the renewal did not match the records that the registry holds.
+  bool lacks_records = false;
 };
 
 struct withdraw_records {
@@ -72,6 +77,7 @@ struct list_records {
 
 struct record_list {
   std::vector<instance_record> records;
+  std::vector<node_outlook> outlooks;
 };
 
 template <class Question, class Answer>
@@ -95,12 +101,18 @@ struct cluster_view {
   std::vector<instance_record> records;
   peer_list peers;
   link_table links;
+  /// One for each node that has been heard from since it connected.
+  std::vector<node_outlook> outlooks;
 };
 
 /// All the records of one address, in place of its earlier ones.
 struct announce {
   address instance;
   std::vector<instance_record> records;
+  /// Whether the sender is an upstream engine that has listed its models, however few.
+  bool has_listed = false;
+  /// Whether these are only the records whose load has changed, and the others stand.
+  bool is_partial = false;
 };
 
 struct drain {};
@@ -268,8 +280,8 @@ using node_actor = caf::typed_actor<
     takes<deployment>,
     // Starts the device's instances.
     takes<device_ready>,
-    // From the catalog: starts a balancer and a dispatcher, in place of any under that name.
-    takes<service_plan>,
+    // From the catalog: starts and stops the balancers and dispatchers of others' services.
+    takes<service_changes>,
     // From the placer: loads those layers, in place of any that the device has.
     takes<place_layers>,
     // From etcd: the nodes to connect to.
@@ -378,7 +390,7 @@ CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::registry_call)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::resume_request)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::run_step)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::send_frame)
-CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_plan)
+CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_changes)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_table)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_totals)
 CAF_ALLOW_UNSAFE_MESSAGE_TYPE(troupe::service_wiring)

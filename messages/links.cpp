@@ -29,6 +29,21 @@ bool link_table::is_cut(std::uint64_t one, std::uint64_t other) const {
   return one != other && (lacks(one, other) || lacks(other, one));
 }
 
+std::optional<bool> link_table::reaches(std::uint64_t from, std::uint64_t to) const {
+  const link_report* report = report_of(from);
+  if (report == nullptr)
+    return std::nullopt;
+  return find_link(report, to) != nullptr;
+}
+
+std::vector<std::uint64_t> link_table::peers_of(std::uint64_t node) const {
+  std::vector<std::uint64_t> peers;
+  if (const link_report* report = report_of(node))
+    for (const link_quality& link : report->links)
+      peers.push_back(link.peer);
+  return peers;
+}
+
 std::optional<duration> link_table::round_trip(std::uint64_t one, std::uint64_t other) const {
   std::optional<duration> shortest;
   for (const link_quality* link :

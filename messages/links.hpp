@@ -44,9 +44,16 @@ public:
   /// Whether either node has reported its links without the other. That is also so for a moment
   /// while one of them joins or leaves.
   [[nodiscard]] bool is_cut(std::uint64_t one, std::uint64_t other) const;
+  /// Whether `from` reports a link to `to`; unset until it has reported any.
+  [[nodiscard]] std::optional<bool> reaches(std::uint64_t from, std::uint64_t to) const;
+  /// The nodes that `node` reports a link to.
+  [[nodiscard]] std::vector<std::uint64_t> peers_of(std::uint64_t node) const;
   /// The shorter of what the two have measured.
   [[nodiscard]] std::optional<duration> round_trip(std::uint64_t one, std::uint64_t other) const;
   [[nodiscard]] std::optional<double> bytes_per_s(std::uint64_t from, std::uint64_t to) const;
+
+  /// Tables are equal if one is a copy of the other.
+  bool operator==(const link_table&) const = default;
 
 private:
   [[nodiscard]] const link_report* report_of(std::uint64_t node) const;

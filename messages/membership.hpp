@@ -14,6 +14,8 @@ struct node_hello {
   std::string name;
   /// Where the node listens: HOST:PORT, or :PORT at the address that this connection comes from.
   std::string endpoint;
+
+  bool operator==(const node_hello&) const = default;
 };
 TROUPE_INSPECT(node_hello, node, name, endpoint)
 
@@ -70,6 +72,14 @@ struct peer_list {
   std::vector<node_hello> connected;
   /// Why others are not, one sentence each.
   std::vector<std::string> problems;
+  /// The endpoints that it has been told of, where no node has ever answered.
+  std::vector<std::string> unreached;
+  /// Whether it has been told whom to dial, which takes a moment with etcd.
+  bool has_targets = false;
+  /// Whether nodes introduce each other. If not, they dial only the nodes that etcd names.
+  bool gossip = true;
+
+  bool operator==(const peer_list&) const = default;
 };
 
 /// Names a connection. A wire never reuses one.

@@ -194,13 +194,51 @@ struct instance_record {
 TROUPE_INSPECT(instance_record, id, instance, node_name, device, fingerprint, layers, context,
                batch_size, state, problem, load, version, precision, details)
 
+/// A service that a node was told to load, and is still downloading or loading.
+struct loading_service {
+  std::string name;
+  /// The devices that are loading it; none while its files are fetched.
+  std::vector<std::string> devices;
+
+  bool operator==(const loading_service&) const = default;
+};
+TROUPE_INSPECT(loading_service, name, devices)
+
+/// What a node may come to serve, beyond its records.
+struct node_outlook {
+  std::uint64_t node = 0;
+  std::vector<loading_service> loading;
+  /// The number of its upstream engines that have never listed their models.
+  std::uint32_t unlisted_engines = 0;
+  /// Whether those engines may still be starting.
+  bool awaits_engines = false;
+
+  bool operator==(const node_outlook&) const = default;
+};
+TROUPE_INSPECT(node_outlook, node, loading, unlisted_engines, awaits_engines)
+
+/// Declares all of a node's instances again as they are, without sending their records.
+struct record_renewal {
+  std::uint64_t node = 0;
+  /// The sum of the records' versions, by which a registry knows that it holds the same ones.
+  std::uint64_t checksum = 0;
+  /// The version that they all have from now on.
+  std::uint64_t version = 0;
+};
+TROUPE_INSPECT(record_renewal, node, checksum, version)
+
 /// What one node's registry tells the others of its own records.
 struct record_news {
   std::vector<instance_record> declared;
   /// The lifetime travels as a duration, since no node trusts another's clock.
   std::uint32_t lifetime_ms = 0;
   std::vector<instance_record> withdrawn;
+  /// The outlook and the renewal are absent if their `node` is 0.
+  node_outlook outlook;
+  record_renewal renewal;
+  /// If not 0, a node whose renewal did not match, and which is to send all its records.
+  std::uint64_t resend = 0;
 };
-TROUPE_INSPECT(record_news, declared, lifetime_ms, withdrawn)
+TROUPE_INSPECT(record_news, declared, lifetime_ms, withdrawn, outlook, renewal, resend)
 
 } // namespace troupe

@@ -36,8 +36,8 @@ private:
     catalog_decisions decided = policy_.take_decisions();
     for (card_request& request : decided.requests)
       self_->send(wiring_.link, std::move(request));
-    for (service_plan& service : decided.services)
-      self_->send(wiring_.node, std::move(service));
+    if (!decided.services.empty())
+      self_->send(wiring_.node, service_changes{std::move(decided.services)});
   }
 
   handle::pointer self_;

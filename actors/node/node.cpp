@@ -77,9 +77,10 @@ public:
                 start_instance(device, engine);
               publish();
             },
-            [this](const service_plan& service) {
-              if (adopt(service))
-                publish();
+            [this](const service_changes& changes) {
+              for (const service_plan& service : changes.adopt)
+                adopt(service);
+              publish();
             },
             [this](const place_layers& order) {
               assign_layers(devices_.at(order.device), order.layers);
