@@ -114,9 +114,11 @@ struct sequence_update {
   address culprit;
   /// The sender is the sequence's `decode_instance`, and now has its keys and values.
   bool taken_over = false;
+  /// The time of the steps that made this update, on every stage of its route.
+  std::uint64_t step_ns = 0;
 };
 TROUPE_INSPECT(sequence_update, lease, cached_tokens, tokens, failure, requeued, culprit,
-               taken_over)
+               taken_over, step_ns)
 
 struct batch_update {
   lease_id lease = 0;
@@ -125,8 +127,10 @@ struct batch_update {
   /// Why it was requeued.
   std::string failure;
   requeue requeued = requeue::no;
+  /// The time of the step that made these results.
+  std::uint64_t step_ns = 0;
 };
-TROUPE_INSPECT(batch_update, lease, results, failure, requeued)
+TROUPE_INSPECT(batch_update, lease, results, failure, requeued, step_ns)
 
 /// The next part of an upstream engine's response.
 struct relay_update {

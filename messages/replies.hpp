@@ -106,6 +106,8 @@ public:
   virtual ~request_sink() = default;
 
   virtual void fail(const request_failure& failure) = 0;
+  /// Steps that took this long have just ended some of the request's work.
+  virtual void computed_for(duration) {}
 };
 
 /// Takes the events of a generated reply.

@@ -76,8 +76,13 @@ struct sequence {
   std::string label;
   /// A digest of its request's `cache_salt`, or 0. Only sequences with equal salts share pages.
   std::uint64_t cache_salt = 0;
+  /// Its request's number at its dispatcher. The sequences of a request have one share between
+  /// them.
+  std::uint64_t request = 0;
+  /// Whether it has had to give up its memory before, which spares it some further evictions.
+  bool was_evicted = false;
 };
 TROUPE_INSPECT(sequence, tokens, prompt_tokens, reported, end, credit, stop_tokens, sampling, label,
-               cache_salt)
+               cache_salt, request, was_evicted)
 
 } // namespace troupe

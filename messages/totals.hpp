@@ -51,6 +51,10 @@ struct service_totals {
   histogram first_token;
   histogram token_gap;
   histogram whole_request;
+  /// The time of each request that some step spent on it, and the rest of its time. A request that
+  /// was refused at once counts in neither, nor does one for an upstream engine.
+  histogram computing;
+  histogram waiting;
 };
 
 } // namespace troupe

@@ -60,8 +60,10 @@ struct stage_rows {
   wire_floats activations;
   /// The sender's `row_padding`, which takes its time on the link like the rest of each row.
   std::uint32_t row_padding = 0;
+  /// The time of the steps that made these rows, on all the stages so far.
+  std::uint64_t step_ns = 0;
 };
-TROUPE_INSPECT(stage_rows, key, position, tokens, activations, row_padding)
+TROUPE_INSPECT(stage_rows, key, position, tokens, activations, row_padding, step_ns)
 
 /// To the stage before: the rows up to `position` have gone into steps, so more may come.
 struct rows_taken {
