@@ -81,7 +81,7 @@ public:
   }
 
 private:
-  struct peer {
+  struct peer_state {
     channel packets;
     /// It changes only while no parcel is on its way.
     connection_id bulk_connection = 0;
@@ -115,7 +115,7 @@ private:
   /// Lets `use` add to a connected node's channel, and sends what is then due.
   template <class Use>
   void with_channel(std::uint64_t node, Use use) {
-    peer& other = peers_.at(node);
+    peer_state& other = peers_.at(node);
     if (other.packets.idle())
       other.bulk_connection = members_.bulk_route_to(node);
     use(other.packets);
@@ -281,7 +281,7 @@ private:
   link_survey survey_;
   link_table links_;
   /// The nodes that `members_` is connected to.
-  std::map<std::uint64_t, peer> peers_;
+  std::map<std::uint64_t, peer_state> peers_;
   /// Whether the node waits to hear that all has been delivered.
   bool is_draining_ = false;
   node_actor node_;
