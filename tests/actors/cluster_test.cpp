@@ -303,7 +303,8 @@ TEST_CASE("a frame that is cut, lengthened or of another protocol version is ref
   for (std::size_t size = 0; size < rows.size(); ++size)
     CHECK_THROWS_WITH(decode_frame(rows.substr(0, size)), mentions("malformed"));
   std::string news = encode_frame(record_news{.withdrawn = {{.details = upstream_details{}}}});
-  news.back() = 4;
+  const std::string other = encode_frame(record_news{.withdrawn = {{.details = declared_value{}}}});
+  *std::ranges::mismatch(news, other).in1 = 4; // The index of its details.
   CHECK_THROWS_WITH(decode_frame(news), mentions("malformed"));
   hello[4] = 77;
   CHECK_THROWS_WITH(decode_frame(hello), mentions("protocol version 77"));

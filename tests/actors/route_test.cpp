@@ -280,8 +280,8 @@ TEST_CASE("a route avoids a distant span, whichever end measured the way") {
 TEST_CASE("faster spans behind a slow link get short prompts, and long ones only if it is fast") {
   const auto route_for = [](std::uint32_t prompt, double megabits) {
     spans cluster({{0, 12}, {0, 6}, {6, 12}});
-    for (const std::size_t node : {1, 2}) {
-      cluster.set_speed(node, 2);
+    for (const std::size_t node : {0, 1, 2}) {
+      cluster.set_speed(node, node == 0 ? 1 : 2);
       cluster.records[node].generator().row_bytes = 16384;
     }
     cluster.measure(1, 2, 200us, megabits);
