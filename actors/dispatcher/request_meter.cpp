@@ -157,6 +157,8 @@ public:
     return client_->stream(std::move(events), total);
   }
 
+  void count(const token_usage& so_far) override { reading_.note_usage(so_far); }
+
   void end_stream() override {
     client_->end_stream();
     reading_.end(request_outcome::ok);
