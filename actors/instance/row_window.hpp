@@ -29,9 +29,9 @@ public:
     if (!sends_rows(part))
       return UINT32_MAX;
     const row_counts& next = stages_[part.split->next()];
-    // Waiting until half is free keeps the steps long.
+    // A step fills one half while the other travels. Waiting for a whole half keeps the steps long.
     const std::uint32_t shared =
-        2 * next.waiting > shared_rows_ ? 0 : left_of(shared_rows_, next.waiting + next.planned);
+        2 * next.waiting > shared_rows_ ? 0 : left_of(shared_rows_ / 2, next.planned);
     return std::max(shared, left_of(own_rows_, waiting_rows(part) + given));
   }
 
