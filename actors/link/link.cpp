@@ -50,7 +50,10 @@ public:
           self_->monitor(instances_[peer.at] = peer.instance);
         },
         [this](const attach_dispatcher& peer) {
-          self_->monitor(dispatchers_[peer.at] = peer.dispatcher);
+          if (peer.dispatcher)
+            self_->monitor(dispatchers_[peer.at] = peer.dispatcher);
+          else // It is idle and about to end, which nobody need hear of.
+            dispatchers_.erase(peer.at);
         },
         [this](orders& packet) { forward(std::move(packet), instances_, dispatchers_); },
         [this](step_report& packet) { forward(std::move(packet), dispatchers_, instances_); },
@@ -95,15 +98,16 @@ private:
     catalog_ = current.catalog;
     node_ = current.node;
     survey_.set_sends_bulk(current.sends_bulk);
-    if (std::exchange(updater_, current.updater) != current.updater) {
-      self_->send(updater_, members_.peers());
-      self_->send(updater_, links_);
-    }
     if (cluster_.spawn_wire && !wire_) {
       wire_ = cluster_.spawn_wire(self_->system(), handle(self_));
       self_->monitor(wire_);
       self_->send(self_, tick{});
-      members_.set_targets(cluster_.seeds, now());
+      if (cluster_.gossip)
+        members_.set_targets(cluster_.seeds, now());
+    }
+    if (std::exchange(updater_, current.updater) != current.updater) {
+      self_->send(updater_, members_.peers());
+      self_->send(updater_, links_);
     }
     act();
   }

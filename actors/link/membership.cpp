@@ -37,6 +37,7 @@ void membership::set_targets(const std::vector<std::string>& endpoints, instant 
                 [&](const auto& each) { return std::ranges::count(endpoints, each.first) == 0; });
   for (const std::string& endpoint : endpoints)
     targets_[endpoint].named = true;
+  has_targets_ = decisions_.changed = true;
   dial_due(now);
 }
 
@@ -101,9 +102,11 @@ void membership::greet(connection_id id, node_hello hello, instant now) {
     return;
   connection& greeted = found->second;
   greeted.node = hello.node;
-  if (const auto dialled = targets_.find(greeted.dialled); dialled != targets_.end())
+  if (const auto dialled = targets_.find(greeted.dialled); dialled != targets_.end()) {
+    decisions_.changed |= !dialled->second.node;
     dialled->second = {
         .node = hello.node, .next_dial = now + tick_period, .named = dialled->second.named};
+  }
   if (hello.node == node_) {        // A list of members may name this node too.
     if (!greeted.dialled.empty()) { // The other end must first hear who answered.
       decisions_.hang_ups.push_back(id);
@@ -139,9 +142,11 @@ void membership::meet(connection_id id, const introductions& others, instant now
   // Another machine's loopback is not this one's.
   const bool same_machine = is_loopback(connections_.at(id).remote_host);
   for (const std::string& endpoint : others.endpoints)
-    if (same_machine || !is_loopback(endpoint))
+    if (same_machine || !is_loopback(endpoint)) {
+      decisions_.changed |= !targets_.contains(endpoint);
       if (target& known = targets_[endpoint]; !known.dialling)
         known.next_dial = now;
+    }
   dial_due(now);
 }
 
@@ -263,11 +268,14 @@ connection_id membership::bulk_route_to(std::uint64_t node) const {
 }
 
 peer_list membership::peers() const {
-  peer_list list;
+  peer_list list{.has_targets = gossip_ || has_targets_, .gossip = gossip_};
   for (const auto& [node, each] : peers_)
     list.connected.push_back(each.hello);
   for (const auto& [place, each] : problems_)
     list.problems.push_back(each.text);
+  for (const auto& [endpoint, known] : targets_)
+    if (!known.node && std::ranges::count(list.connected, endpoint, &node_hello::endpoint) == 0)
+      list.unreached.push_back(endpoint);
   return list;
 }
 

@@ -106,6 +106,7 @@ private:
 
   std::uint64_t node_;
   bool gossip_;
+  bool has_targets_ = false;
   std::map<connection_id, connection> connections_;
   std::map<std::uint64_t, peer> peers_;
   std::map<std::string, target> targets_;
