@@ -57,7 +57,8 @@ private:
     for (auto& [dispatcher, report] : decided.reports)
       self_->send(link_, std::move(report));
     if (decided.records)
-      self_->send(updater_, announce{address_, std::move(*decided.records)});
+      self_->send(updater_, announce{address_, std::move(*decided.records), decided.has_listed,
+                                     decided.is_partial});
     if (awaiting_idle_ && policy_.idle())
       self_->send(std::exchange(awaiting_idle_, {}), drained{address_});
     alarm_.set(self_, policy_.next_deadline());

@@ -208,7 +208,7 @@ void upstream_policy::forget(net::transfer_id id) {
   const auto ended = relays_.extract(id);
   transfers_.erase({ended.mapped().dispatcher, ended.mapped().lease});
   load_changed_ = true;
-  urgent_ = urgent_ || idle();
+  in_use_.insert(ended.mapped().service);
 }
 
 void upstream_policy::check_health(instant now) {
@@ -290,6 +290,8 @@ std::vector<instance_record> upstream_policy::records() const {
   const std::string problem = problem_.value_or("");
   std::vector<instance_record> made;
   for (const auto& [name, listed] : models_) {
+    if (decisions_.is_partial && !in_use_.contains(name))
+      continue;
     instance_load load{.served = served_.contains(name) ? served_.at(name) : 0};
     for (const auto& [owner, id] : transfers_) { // In order of node.
       const relay& each = relays_.at(id);
@@ -321,8 +323,15 @@ std::vector<instance_record> upstream_policy::records() const {
 upstream_decisions upstream_policy::take_decisions(instant now) {
   if (health_due_ <= now)
     check_health(now);
-  if (urgent_ || (announced_idle_ && !idle()) || (load_changed_ && load_due_ <= now)) {
+  const bool is_load_due = load_changed_ && (load_due_ <= now || (idle() && !in_use_.empty()));
+  if (urgent_ || (announced_idle_ && !idle()) || is_load_due) {
+    for (const auto& [id, each] : relays_)
+      in_use_.insert(each.service);
+    decisions_.is_partial = !urgent_ && problem_ == announced_problem_;
+    decisions_.has_listed = has_listed_ = has_listed_ || (problem_ && problem_->empty());
     decisions_.records = records();
+    in_use_.clear();
+    announced_problem_ = problem_;
     announced_idle_ = idle();
     urgent_ = load_changed_ = false;
     load_due_ = now + load_period;

@@ -27,6 +27,9 @@ struct upstream_decisions {
   std::map<address, step_report> reports;
   /// The records to announce, if any are due.
   std::optional<std::vector<instance_record>> records;
+  /// These two go with the records, as in `announce`.
+  bool has_listed = false;
+  bool is_partial = false;
 };
 
 /// One upstream engine as an instance: its models, its health, and the requests relayed to it.
@@ -108,6 +111,10 @@ private:
 
   bool urgent_ = false;
   bool load_changed_ = false;
+  /// The models whose load may have changed since the last announcement.
+  std::set<std::string> in_use_;
+  std::optional<std::string> announced_problem_;
+  bool has_listed_ = false;
   bool announced_idle_ = false;
   instant load_due_;
   upstream_decisions decisions_;
