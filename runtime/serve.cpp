@@ -169,7 +169,7 @@ void serve(const configuration& config, const std::stop_token& stop, const node_
                  [node = spawned.get_future().share()](std::vector<std::string> endpoints) {
                    caf::anon_send(node.get(), endpoint_list{std::move(endpoints)});
                  });
-    plan.mirror = std::bind_front(&net::etcd_directory::publish, &*etcd);
+    plan.listing = std::bind_front(&net::etcd_directory::publish, &*etcd);
   }
   plan.on_start = [&](const std::string& name, const caf::strong_actor_ptr& actor) {
     if (name == "gateway")

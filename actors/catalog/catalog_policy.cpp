@@ -17,7 +17,8 @@ std::map<std::string, const instance_record*> catalog_policy::choose_models() co
     const std::string& name = record.id.service;
     const auto known = node_.services.find(name);
     if (known != node_.services.end() &&
-        (known->second.own || known->second.fingerprint == record.fingerprint)) {
+        (known->second.own || (known->second.phase == service_phase::open &&
+                               known->second.fingerprint == record.fingerprint))) {
       settled.insert(name);
     } else if (record.state == instance_state::online) {
       const instance_record*& lowest = changes[name];
@@ -30,7 +31,10 @@ std::map<std::string, const instance_record*> catalog_policy::choose_models() co
   return changes;
 }
 
-void catalog_policy::review(std::vector<instance_record> records, instant now) {
+void catalog_policy::review(std::vector<instance_record> records, instant now,
+                            std::span<const node_outlook> outlooks) {
+  decisions_.surveys =
+      retirement_.review(node_, {records_, records, outlooks}, now, decisions_.changes);
   records_ = std::move(records);
   review(now);
   std::vector<std::string> conflicts = describe_conflicts(records_, node_);
@@ -43,13 +47,17 @@ void catalog_policy::review(std::vector<instance_record> records, instant now) {
 void catalog_policy::review(instant now) {
   std::map<std::string, download> wanted;
   for (const auto& [service, chosen] : choose_models()) {
+    if (!has_card(chosen->kind())) {
+      decisions_.changes.adopt.push_back({service, nullptr, settings_, chosen->kind()});
+      continue;
+    }
     const std::string& fingerprint = chosen->fingerprint;
     wanted.insert(downloads_.extract(fingerprint));
     auto card = find_card(fingerprint);
-    if (!card && has_card(chosen->kind()))
+    if (!card)
       card = fetch(fingerprint, wanted[fingerprint], now);
-    if (card || !has_card(chosen->kind()))
-      decisions_.services.push_back({service, card, settings_, chosen->kind()});
+    if (card)
+      decisions_.changes.adopt.push_back({service, card, settings_, chosen->kind()});
   }
   for (const auto& [fingerprint, unwanted] : std::exchange(downloads_, std::move(wanted)))
     if (!unwanted.card && !unwanted.broken)
@@ -58,7 +66,7 @@ void catalog_policy::review(instant now) {
 
 std::shared_ptr<const model_card> catalog_policy::find_card(const std::string& fingerprint) const {
   for (const auto& [service, state] : node_.services)
-    if (state.fingerprint == fingerprint)
+    if (state.card && state.fingerprint == fingerprint)
       return state.card;
   return nullptr;
 }

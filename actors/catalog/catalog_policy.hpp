@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/catalog/retirement.hpp"
 #include "messages/deployment.hpp"
 #include "messages/membership.hpp"
 
@@ -9,9 +10,10 @@ namespace troupe {
 
 /// What the events so far require a catalog to send.
 struct catalog_decisions {
-  /// The services that the node is to take up, in place of any under those names.
-  std::vector<service_plan> services;
+  service_changes changes;
   std::vector<card_request> requests;
+  /// The services whose dispatchers' counts are to be given to `note_totals`.
+  std::vector<std::string> surveys;
 };
 
 /// Chooses the model for each name that a node does not load itself, and downloads its card from a
@@ -26,7 +28,12 @@ public:
   explicit catalog_policy(const admission_settings& settings) : settings_(settings) {}
 
   void set_node(node_state state) { node_ = std::move(state); }
-  void review(std::vector<instance_record> records, instant now);
+  /// The records are in a registry's order.
+  void review(std::vector<instance_record> records, instant now,
+              std::span<const node_outlook> outlooks = {});
+  void note_totals(const std::string& service, service_totals totals) {
+    retirement_.note_totals(service, std::move(totals), decisions_.changes);
+  }
   void collect(const card_reply& reply, instant now);
   /// The card that another node asks for, if this node has it.
   [[nodiscard]] std::optional<card_reply> answer(const card_request& request) const;
@@ -55,6 +62,7 @@ private:
   std::map<std::string, download> downloads_;
   /// The conflicts that have been logged.
   std::vector<std::string> conflicts_;
+  retirement retirement_;
   catalog_decisions decisions_;
 };
 

@@ -60,6 +60,7 @@ public:
       : self_(self), last_id_(request_id{life} << 40), random_(seed) {}
 
   handle::behavior_type make_behavior() {
+    known_.set_reports({}, {}, self_->clock().now()); // No name is unknown before the first view.
     return {[this](const wiring& current) { updater_ = current.updater; },
             [this](service_table& current) {
               services_ = std::move(current.services);
@@ -153,6 +154,7 @@ private:
 
   void see(cluster_view live) {
     known_.set_view(std::move(live.records), std::move(live.peers), self_->clock().now());
+    known_.set_reports(live.links, std::move(live.outlooks), self_->clock().now());
     log_readiness();
   }
 

@@ -6,8 +6,10 @@
 #include "actors/dispatcher/dispatcher.hpp"
 #include "actors/gateway/gateway.hpp"
 #include "actors/instance/instance.hpp"
+#include "actors/node/change_filter.hpp"
 #include "actors/node/device_life.hpp"
 #include "actors/node/drain_timer.hpp"
+#include "actors/node/service_roster.hpp"
 #include "actors/node/supervisor.hpp"
 #include "actors/placer/placer.hpp"
 #include "actors/registry/registry.hpp"
@@ -22,27 +24,6 @@ namespace {
 /// name.
 constexpr std::uint32_t first_upstream_coordinate = 1000;
 
-/// Sends each actor a kind of message only when it has not had the same one.
-template <class Message>
-class change_filter {
-public:
-  template <class Handle>
-  void tell(node_actor::pointer self, const Handle& actor, const Message& message) {
-    if (!actor)
-      return;
-    if (const auto had = earlier_.find(actor.id()); had == earlier_.end() || had->second != message)
-      self->send(actor, message);
-    latest_[actor.id()] = message;
-  }
-
-  /// Forgets the actors that `tell` has not named since the last call.
-  void end_round() { earlier_ = std::exchange(latest_, {}); }
-
-private:
-  std::map<caf::actor_id, Message> earlier_;
-  std::map<caf::actor_id, Message> latest_;
-};
-
 class node {
 public:
   using handle = node_actor;
@@ -53,6 +34,7 @@ public:
         drain_(plan_.drain_timeout, plan_.cluster.spawn_wire != nullptr) {
     state_.incarnation = wiring_.incarnation = plan_.incarnation;
     state_.name = wiring_.name = plan_.name;
+    state_.upstreams = plan_.upstreams.size();
     for (const std::string& service : plan_.services)
       state_.services[service].own = true;
   }
@@ -77,11 +59,7 @@ public:
                 start_instance(device, engine);
               publish();
             },
-            [this](const service_changes& changes) {
-              for (const service_plan& service : changes.adopt)
-                adopt(service);
-              publish();
-            },
+            [this](const service_changes& changes) { change_services(changes); },
             [this](const place_layers& order) {
               assign_layers(devices_.at(order.device), order.layers);
               publish();
@@ -157,7 +135,8 @@ private:
     });
     keep_alive("registry", [this] { return wiring_.registry = spawn_registry(self_->system()); });
     keep_alive("updater", [this] {
-      return wiring_.updater = spawn_updater(self_->system(), ++lives_, plan_.mirror);
+      return wiring_.updater =
+                 spawn_updater(self_->system(), ++lives_, plan_.mirror, plan_.listing);
     });
     keep_alive("catalog", [this] {
       return wiring_.catalog = spawn_catalog(self_->system(), plan_.admission);
@@ -190,24 +169,40 @@ private:
     start_placer();
   }
 
+  void change_services(const service_changes& changes) {
+    bool changed = !changes.close.empty() || !changes.forget.empty();
+    if (drain_.phase() == draining::no) // A drain counts on every dispatcher's last word.
+      for (const std::string& service : let_go(state_, changes)) {
+        // An idle dispatcher has left nothing at any instance, so the link need tell nobody.
+        self_->send(wiring_.link, attach_dispatcher{dispatchers_.at(service).at, dispatcher_actor()});
+        stop_service(service);
+        changed = true;
+      }
+    for (const service_plan& service : changes.adopt)
+      changed |= adopt(service);
+    if (changed)
+      publish();
+  }
+
+  void stop_service(const std::string& service) {
+    actors_.stop("balancer of " + service);
+    actors_.stop("dispatcher of " + service);
+    services_.erase(service);
+    dispatchers_.erase(service);
+  }
+
   /// Starts a service's balancer and dispatcher. Returns false if that model is in use already.
   bool adopt(const service_plan& service) {
+    if (const adoption taken = take_up(state_, service); taken != adoption::needs_actors)
+      return taken == adoption::reopened;
     balanced_service model{.name = service.name, .kind = service.kind};
-    model.fingerprint =
-        has_card(service.kind) ? service.card->fingerprint : fingerprint_of(service.kind);
+    model.fingerprint = state_.services.at(service.name).fingerprint;
     if (has_card(service.kind)) {
       model.layers = {0, service.card->layers};
       model.table = service.card->layer_table;
     }
-    service_state& state = state_.services[service.name];
-    if (std::exchange(state.fingerprint, model.fingerprint) == model.fingerprint)
-      return false;
-    state.kind = service.kind;
-    state.card = service.card;
-    state.item_cost = service.item_cost;
     // Work never moves between models, so the requests for an earlier one end here.
-    actors_.stop("balancer of " + service.name);
-    actors_.stop("dispatcher of " + service.name);
+    stop_service(service.name);
     keep_alive("balancer of " + service.name, [this, model, settings = service.admission] {
       return services_[model.name].balancer =
                  spawn_balancer(self_->system(), model.name,
@@ -431,8 +426,8 @@ private:
     self_->send(wiring_.catalog, table);
     wire(wiring_.updater);
     wire(wiring_.link);
-    if (!plan_.cluster.gossip)
-      self_->send(wiring_.link, discovered_);
+    if (!plan_.cluster.gossip && discovered_)
+      self_->send(wiring_.link, *discovered_);
     wire_instances();
     wire(wiring_.placer);
     for (const auto& [service, actors] : services_) {
@@ -476,8 +471,8 @@ private:
   std::map<std::string, service_wiring> services_;
   change_filter<wiring> wirings_;
   change_filter<service_wiring> service_wirings_;
-  /// The nodes that etcd names.
-  endpoint_list discovered_;
+  /// The nodes that etcd names, once it has answered.
+  std::optional<endpoint_list> discovered_;
   /// The instances by their actors' names, and the dispatchers by their services'.
   std::map<std::string, attach_instance> instances_;
   std::map<std::string, attach_dispatcher> dispatchers_;

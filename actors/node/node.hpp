@@ -21,8 +21,12 @@ struct node_plan {
   admission_settings admission;
   std::vector<upstream_settings> upstreams;
   cluster_plan cluster;
+  /// Is given the records of each declaration, which has all those that have changed.
   record_mirror mirror;
   duration drain_timeout = std::chrono::seconds(30);
+  /// Is given all the node's records, with one that is `joining` for each service that it is still
+  /// loading, whenever more than a load has changed.
+  record_mirror listing;
 };
 
 /// Starts the other actors, restarts those that crash, and takes them along when it ends.

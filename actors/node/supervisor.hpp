@@ -17,7 +17,9 @@ public:
   supervisor(const supervisor&) = delete;
   supervisor& operator=(const supervisor&) = delete;
 
+  /// The link goes first, or it would report the end of each other actor to all that are left.
   ~supervisor() {
+    stop("link");
     for (const auto& [name, each] : children_)
       caf::anon_send_exit(each.actor, caf::exit_reason::user_shutdown);
   }

@@ -29,6 +29,23 @@ record_table::outcome record_table::declare(const instance_record& record, durat
   return same ? outcome::renewed : outcome::changed;
 }
 
+bool record_table::renew(const record_renewal& renewal, duration lifetime, instant now) {
+  std::vector<entry*> live;
+  std::uint64_t checksum = 0;
+  for (auto& [key, held] : entries_)
+    if (key.second == renewal.node && held.expiry > now) {
+      live.push_back(&held);
+      checksum += held.record.version;
+    }
+  if (checksum != renewal.checksum)
+    return false;
+  for (entry* held : live) {
+    held->record.version = renewal.version;
+    held->expiry = now + lifetime;
+  }
+  return true;
+}
+
 std::vector<instance_record> record_table::look_up(const uid& id, duration at_least,
                                                    instant now) const {
   require_valid(id);

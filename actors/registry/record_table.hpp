@@ -21,6 +21,9 @@ public:
   /// Throws std::invalid_argument for a uid with no name or no coordinates, as `look_up` does.
   outcome declare(const instance_record& record, duration lifetime, instant now);
 
+  /// Gives a node's live records a new version and lifetime, if they match the renewal's checksum.
+  bool renew(const record_renewal& renewal, duration lifetime, instant now);
+
   /// Removes the record unless its node has since declared a later one under that uid.
   void withdraw(const instance_record& record);
 

@@ -2,12 +2,16 @@
 
 #include "actors/hosting.hpp"
 #include "actors/registry/declaration_table.hpp"
+#include "actors/registry/outlook_table.hpp"
 
 namespace troupe {
 namespace {
 
 using outcome = record_table::outcome;
 using std::chrono::milliseconds;
+
+/// All nodes hear a resending, so those that ask at about the same time share one.
+constexpr milliseconds resend_period{500};
 
 std::vector<instance_record> merged(const std::vector<instance_record>& some,
                                     const std::vector<instance_record>& others) {
@@ -29,21 +33,13 @@ struct registry {
               updater = current.updater;
               own_node = current.incarnation;
             },
-            [this](declare_records& declaration) { return declared{answer(declaration)}; },
+            [this](declare_records& declaration) { return declare(declaration); },
             [this](withdraw_records& withdrawal) {
               for (const instance_record& record : withdrawal.records)
                 table_for(record).withdraw(record);
               self->send(link, record_news{.withdrawn = std::move(withdrawal.records)});
             },
-            [this](const record_news& news) {
-              bool changed = !news.withdrawn.empty();
-              for (const instance_record& record : news.withdrawn)
-                table_for(record).withdraw(record);
-              for (const instance_record& record : news.declared)
-                changed |= store(record, milliseconds(news.lifetime_ms)) == outcome::changed;
-              if (changed)
-                self->send(updater, refresh{});
-            },
+            [this](const record_news& news) { hear(news); },
             [this](const peer_list& peers) {
               declarations.set_peers(peers.connected);
               repeat_declarations();
@@ -55,7 +51,9 @@ struct registry {
                 return make_failure(error.what());
               }
             },
-            [this](const list_records& query) { return record_list{answer(query)}; },
+            [this](const list_records& query) {
+              return record_list{answer(query), outlooks.list(now())};
+            },
             [this](registry_call& call) {
               try {
                 std::visit([this](auto& asked) { asked.answer->set_value(answer(asked.question)); },
@@ -66,18 +64,57 @@ struct registry {
             }};
   }
 
-  std::vector<bool> answer(declare_records& declaration) {
-    std::vector<bool> stored;
+  declared declare(declare_records& declaration) {
+    declared result;
     const auto lifetime = std::chrono::ceil<milliseconds>(declaration.lifetime);
-    record_news news{.lifetime_ms = static_cast<std::uint32_t>(lifetime.count())};
+    record_news news{.lifetime_ms = static_cast<std::uint32_t>(lifetime.count()),
+                     .outlook = declaration.outlook,
+                     .renewal = declaration.renewal};
     for (instance_record& record : declaration.records) {
-      stored.push_back(store(record, declaration.lifetime) != outcome::stale);
-      if (stored.back())
+      result.stored.push_back(store(record, declaration.lifetime) != outcome::stale);
+      if (result.stored.back())
         news.declared.push_back(std::move(record));
     }
+    result.lacks_records = !renew(news.renewal, lifetime);
+    outlooks.store(news.outlook, lifetime, now());
     self->send(link, std::move(news));
-    return stored;
+    return result;
   }
+
+  void hear(const record_news& news) {
+    const milliseconds lifetime(news.lifetime_ms);
+    bool changed = !news.withdrawn.empty();
+    for (const instance_record& record : news.withdrawn)
+      table_for(record).withdraw(record);
+    for (const instance_record& record : news.declared)
+      changed |= store(record, lifetime) == outcome::changed;
+    // An outlook tells a front door that it knows all of a node's names, so it needs the records.
+    if (renew(news.renewal, lifetime))
+      changed |= outlooks.store(news.outlook, lifetime, now());
+    else
+      self->send(link, record_news{.resend = news.renewal.node});
+    if (news.resend != 0 && news.resend == own_node)
+      resend();
+    if (changed)
+      self->send(updater, refresh{});
+  }
+
+  bool renew(const record_renewal& renewal, duration lifetime) {
+    return renewal.node == 0 || instances.renew(renewal, lifetime, now());
+  }
+
+  void resend() {
+    if (now() < next_resend)
+      return;
+    next_resend = now() + resend_period;
+    instances.expire(now());
+    for (auto& [expiry, records] : instances.by_expiry(own_node)) {
+      const auto left = std::chrono::ceil<milliseconds>(expiry - now());
+      self->send(link, record_news{std::move(records), static_cast<std::uint32_t>(left.count())});
+    }
+  }
+
+  std::vector<bool> answer(declare_records& declaration) { return declare(declaration).stored; }
 
   std::vector<std::vector<instance_record>> answer(const look_up& query) {
     std::vector<std::vector<instance_record>> found;
@@ -124,6 +161,8 @@ struct registry {
   /// The two tables are apart, so that a program can declare any uid and hide no instance.
   record_table instances;
   declaration_table declarations;
+  outlook_table outlooks;
+  instant next_resend{};
   std::uint64_t own_node = 0;
   link_actor link;
   updater_actor updater;

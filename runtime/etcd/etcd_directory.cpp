@@ -166,7 +166,7 @@ private:
         endpoints.insert(record.endpoint);
     if (endpoints != told_) {
       told_ = std::move(endpoints);
-      found_({told_.begin(), told_.end()});
+      found_({told_->begin(), told_->end()});
     }
   }
 
@@ -211,7 +211,8 @@ private:
   key_values stored_;
   std::int64_t last_write_ = 0;
   std::map<std::string, other_record> others_;
-  std::set<std::string> told_;
+  /// The first listing is told even if it is empty, since the node waits for it.
+  std::optional<std::set<std::string>> told_;
   /// For each member that is failing, whether the failures logged so far were transient.
   std::map<std::string, std::set<bool>> failures_;
   std::jthread thread_;

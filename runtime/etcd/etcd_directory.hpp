@@ -15,7 +15,7 @@ public:
   /// Throws std::runtime_error for bad URLs or TLS files; an etcd that is down is only logged,
   /// once, and retried. `own_endpoint` is the HOST:PORT that the others are to dial. `found` is
   /// called from the thread with the sorted HOST:PORT of every other node that has a record,
-  /// whenever that list changes. While etcd is out of reach, the last list stands.
+  /// at first and whenever that list changes. While etcd is out of reach, the last list stands.
   etcd_directory(const cluster_settings& settings, std::uint64_t node, std::string own_endpoint,
                  std::function<void(std::vector<std::string>)> found);
 

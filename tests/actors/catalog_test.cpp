@@ -37,7 +37,7 @@ TEST_CASE("a card is asked of one node for as long as that has it, and then of a
   const card_request second = door.take_decisions().requests.at(0);
   CHECK(second.to == 3 - first.to);
   door.collect(holder().answer(second).value(), later);
-  CHECK(door.take_decisions().services.at(0).card->tokenizer_json.size() ==
+  CHECK(door.take_decisions().changes.adopt.at(0).card->tokenizer_json.size() ==
         test::scripted_card()->tokenizer_json.size());
 }
 
@@ -56,7 +56,7 @@ TEST_CASE("a card that cannot be read is not asked for again") {
   door.take_decisions();
   door.review({record_at(1)}, start + 1h);
   const catalog_decisions decided = door.take_decisions();
-  CHECK((decided.requests.empty() && decided.services.empty()));
+  CHECK((decided.requests.empty() && decided.changes.empty()));
 }
 
 TEST_CASE("a service with no card is taken up at once, as the kind that its instance announces") {
@@ -64,8 +64,8 @@ TEST_CASE("a service with no card is taken up at once, as the kind that its inst
   function.details = batcher_details{service_kind::byte_function};
   catalog_policy door({});
   door.review({function}, start);
-  CHECK(door.take_decisions().services.at(0).kind == service_kind::byte_function);
+  CHECK(door.take_decisions().changes.adopt.at(0).kind == service_kind::byte_function);
   catalog_policy owner = holder();
   owner.review({function}, start);
-  CHECK(owner.take_decisions().services.empty());
+  CHECK(owner.take_decisions().changes.empty());
 }

@@ -64,7 +64,8 @@ class Etcd:
     def wait_for_names(self, *names):
         def stored():
             values = [base64.b64decode(pair["value"]) for pair in self.listing().get("kvs", [])]
-            return sorted(json.loads(value)["name"] for value in values)
+            records = map(json.loads, values)
+            return sorted(each["name"] if each["state"] != "joining" else "" for each in records)
 
         wait_for(lambda: stored() == list(names), f"etcd to hold the records of {names}")
 

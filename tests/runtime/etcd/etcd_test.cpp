@@ -110,6 +110,7 @@ TEST_CASE("nodes find each other, and one that leaves takes its keys along") {
   etcd_server etcd;
   etcd.start();
   node first(etcd.settings(), 1);
+  REQUIRE(first.finds({}));
   {
     node second(etcd.settings(), 2);
     CHECK(first.finds({"node2:7470"}));
@@ -125,7 +126,7 @@ TEST_CASE("nodes find each other, and one that leaves takes its keys along") {
             R"(,"device":"cpu",)"
             R"("layers":[0,30],"fingerprint":"f00d","state":"online"})");
   CHECK(first.finds({}));
-  CHECK(first.history().size() == 2);
+  CHECK(first.history().size() == 3);
 }
 
 TEST_CASE("a key is written only when its content changes") {
@@ -172,10 +173,11 @@ TEST_CASE("the last list stands through an outage, and a restart heals, with or 
   node second(etcd.settings(), 2);
   REQUIRE(first.finds({"node2:7470"}));
   REQUIRE(second.finds({"node1:7470"}));
+  const std::vector<endpoints> before = first.history();
 
   etcd.kill();
   REQUIRE(eventually([&] { return log.count("cannot use etcd") == 2; }));
-  CHECK(first.history() == std::vector<endpoints>{{"node2:7470"}});
+  CHECK(first.history() == before);
   second.publish({record_of(2), record_of(2, "added meanwhile")});
   if (empty)
     etcd.lose_data();
