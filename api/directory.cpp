@@ -4,6 +4,7 @@
 #include "messages/layer_coverage.hpp"
 #include "messages/model_conflicts.hpp"
 #include "messages/page_exchange.hpp"
+#include "messages/service_records.hpp"
 
 #include <boost/json/value.hpp>
 #include <fmt/format.h>
@@ -21,6 +22,14 @@ constexpr const char* draining_message = "This node is stopping, and takes no ne
 
 std::string loading_message(std::string_view name) {
   return fmt::format("The model '{:.200}' is still loading.", name);
+}
+
+/// An upstream engine may list thousands of models.
+std::string some_of(std::span<const std::string> names) {
+  constexpr std::size_t most = 20;
+  if (names.size() <= most)
+    return fmt::format("{}{}", names.empty() ? " none" : ": ", fmt::join(names, ", "));
+  return fmt::format(": {} and {} more", fmt::join(names.first(most), ", "), names.size() - most);
 }
 
 /// A route's context is that of its smallest stage. Layers that nobody holds are left out.
@@ -49,6 +58,15 @@ std::string describe_gap(std::string_view name, const std::vector<layer_range>& 
 
 void directory::set_node(node_state state, instant now) {
   node_ = std::move(state);
+  const auto is_forgotten = [this](const auto& each) {
+    return !each.first.empty() && !node_.services.contains(each.first);
+  };
+  std::erase_if(available_, is_forgotten);
+  std::erase_if(counts_, is_forgotten);
+  std::erase_if(bans_, is_forgotten);
+  for (const auto& [service, each] : node_.services)
+    if (each.last_totals)
+      counts_[service].dispatched = *each.last_totals;
   update_availability(now);
 }
 
@@ -56,6 +74,43 @@ void directory::set_view(std::vector<instance_record> records, peer_list peers, 
   records_ = std::move(records);
   peers_ = std::move(peers);
   update_availability(now);
+}
+
+void directory::set_reports(const link_table& links, std::vector<node_outlook> outlooks,
+                            instant now) {
+  std::vector<node_hello> nodes{{node_.incarnation, node_.name}};
+  nodes.insert(nodes.end(), peers_.connected.begin(), peers_.connected.end());
+  std::set<std::uint64_t> undialled;
+  if (!peers_.gossip) { // etcd names only the nodes that serve something.
+    for (const node_hello& each : nodes)
+      undialled.insert(each.node);
+    for (const instance_record& record : records_)
+      undialled.erase(record.instance.node);
+  }
+  coming_.update(nodes.front(), peers_, links, std::move(outlooks), now);
+  links_.update(std::move(nodes), std::move(undialled), links, now);
+}
+
+std::span<const instance_record> directory::instances_of(std::string_view service) const {
+  return records_of(records_, service);
+}
+
+std::vector<instance_record> directory::loading() const {
+  std::vector<instance_record> found = coming_.loading_elsewhere();
+  for (const auto& [service, state] : node_.services)
+    for (const std::string& device : state.joining) {
+      instance_record& own =
+          found.emplace_back(loading_record(node_.incarnation, node_.name, service, device));
+      own.fingerprint = state.fingerprint;
+      if (state.kind && is_batched(*state.kind))
+        own.details = batcher_details{*state.kind};
+    }
+  std::erase_if(found, [this](const instance_record& each) {
+    return std::ranges::any_of(instances_of(each.id.service), [&each](const auto& claim) {
+      return claim.instance.node == each.instance.node && claim.device == each.device;
+    });
+  });
+  return found;
 }
 
 void directory::update_availability(instant now) {
@@ -69,7 +124,7 @@ void directory::update_availability(instant now) {
     if (record.state < instance_state::failing)
       usable[service].push_back(&record);
     if (record.is_partial() && !missing_.contains(service))
-      missing_[service] = missing_layers(records_, service, record.fingerprint);
+      missing_[service] = missing_layers(instances_of(service), service, record.fingerprint);
   }
   std::erase_if(missing_, [](const auto& each) { return each.second.empty(); });
   const auto truncates = [](const instance_record* record) {
@@ -89,9 +144,8 @@ void directory::update_availability(instant now) {
 }
 
 std::size_t directory::count_own_instances(const std::string& service) const {
-  return std::ranges::count_if(records_, [&](const instance_record& record) {
-    return record.id.service == service && record.instance.node == node_.incarnation &&
-           record.state != instance_state::joining;
+  return std::ranges::count_if(instances_of(service), [&](const instance_record& record) {
+    return record.instance.node == node_.incarnation && record.state != instance_state::joining;
   });
 }
 
@@ -115,16 +169,37 @@ std::vector<std::string> directory::listed_names(bool functions) const {
 const service_state& directory::state_of(std::string_view name, bool function) const {
   if (const auto found = node_.services.find(std::string(name)); found != node_.services.end())
     return found->second;
-  if (std::ranges::any_of(records_, [name](const auto& each) { return each.id.service == name; }))
+  refuse_unknown(name, function);
+}
+
+void directory::refuse_if_loading(std::string_view name) const {
+  if (const auto loader = coming_.loader_of(name))
+    throw api_error(503, fmt::format("The model '{:.200}' is still loading on {}.", name, *loader),
+                    "", "model_loading", 2s);
+}
+
+void directory::refuse_if_awaited(std::string_view name) const {
+  if (node_.services.contains(std::string(name)))
+    return;
+  const auto is_relayed = [](const instance_record& each) { return each.is<upstream_details>(); };
+  if (!instances_of(name).empty() ||
+      std::ranges::any_of(instances_of(fmt::format("{}:latest", name)), is_relayed))
     throw api_error(503, loading_message(name), "", "model_loading", 1s);
+  if (const std::string doubt = coming_.why_unsure(); !doubt.empty())
+    throw api_error(503, fmt::format("'{:.200}' has not been found so far, but {}.", name, doubt),
+                    "", "model_unavailable", 1s);
+}
+
+void directory::refuse_unknown(std::string_view name, bool function) const {
+  refuse_if_loading(name);
+  refuse_if_awaited(name);
   if (node_.services.empty())
     throw api_error(503, "This node has found no models yet; /status may say why.", "",
                     "model_unavailable", 1s);
-  const std::vector<std::string> names = listed_names(function);
   throw api_error(404,
-                  fmt::format("The {} '{:.200}' does not exist. This server has{}{}.",
-                              function ? "service" : "model", name, names.empty() ? " none" : ": ",
-                              fmt::join(names, ", ")),
+                  fmt::format("The {} '{:.200}' does not exist. This server has{}.",
+                              function ? "service" : "model", name,
+                              some_of(listed_names(function))),
                   function ? "" : "model", function ? "service_not_found" : "model_not_found");
 }
 
@@ -178,11 +253,18 @@ void directory::require_usable(std::string_view name) const {
   if (const auto gap = missing_.find(name); gap != missing_.end())
     throw api_error(503, describe_gap(name, gap->second), "", "model_unavailable", 5s);
   const auto seen = available_.find(name);
-  if (seen == available_.end())
+  const bool is_open = state.phase == service_phase::open;
+  if (is_open && seen != available_.end() && !seen->second.absent)
+    return;
+  if (!state.own)
+    refuse_if_loading(name);
+  // A service that was let go is taken up again as soon as an instance is online.
+  if (is_open ? seen == available_.end()
+              : std::ranges::count(instances_of(name), instance_state::online,
+                                   &instance_record::state) > 0)
     throw api_error(503, loading_message(name), "", "model_loading", 2s);
-  if (seen->second.absent)
-    throw api_error(503, fmt::format("No node that can be reached serves '{}'.", name), "",
-                    "model_unavailable", 10s);
+  throw api_error(503, fmt::format("No node that can be reached serves '{}'.", name), "",
+                  "model_unavailable", 10s);
 }
 
 std::string directory::why_not_ready() const {
@@ -205,7 +287,8 @@ std::uint32_t directory::context_of(std::string_view name) const {
 }
 
 void directory::set_totals(const std::string& service, service_totals totals) {
-  counts_[service].dispatched = std::move(totals);
+  if (node_.services.contains(service))
+    counts_[service].dispatched = std::move(totals);
 }
 
 void directory::count_refusal(const std::string& name, request_outcome outcome) {
@@ -236,10 +319,11 @@ std::string directory::problem_with(const std::string& name) const {
   }
   const std::string& fingerprint = node_.services.at(name).fingerprint;
   std::vector<instance_record> working;
-  std::ranges::copy_if(records_, std::back_inserter(working), [&](const instance_record& record) {
-    return record.id.service == name && record.fingerprint == fingerprint &&
-           record.state == instance_state::online && !ban_reason(record);
-  });
+  std::ranges::copy_if(instances_of(name), std::back_inserter(working),
+                       [&](const instance_record& record) {
+                         return record.fingerprint == fingerprint &&
+                                record.state == instance_state::online && !ban_reason(record);
+                       });
   if (working.empty())
     return fmt::format("No instance of '{}' is online.", name);
   const std::vector<layer_range> gaps = missing_layers(working, name, fingerprint);
@@ -263,6 +347,7 @@ std::vector<directory::service_report> directory::service_reports() const {
 
 std::vector<std::string> directory::problems() const {
   std::vector<std::string> all = peers_.problems;
+  std::ranges::move(links_.problems(), std::back_inserter(all));
   std::ranges::move(describe_conflicts(records_, node_), std::back_inserter(all));
   for (const auto& [service, ranges] : missing_)
     all.push_back(describe_gap(service, ranges));

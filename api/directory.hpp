@@ -1,5 +1,7 @@
 #pragma once
 
+#include "api/coming_models.hpp"
+#include "api/link_watch.hpp"
 #include "api/served_model.hpp"
 #include "base/units.hpp"
 #include "messages/leases.hpp"
@@ -8,6 +10,7 @@
 #include "messages/totals.hpp"
 
 #include <ctime>
+#include <span>
 
 namespace troupe {
 
@@ -18,16 +21,21 @@ public:
   static constexpr duration absence_limit = std::chrono::seconds(30);
 
   void set_node(node_state state, instant now);
+  /// The records are in a registry's order.
   void set_view(std::vector<instance_record> records, peer_list peers, instant now);
+  /// Adds to the last view what its nodes have reported of themselves.
+  void set_reports(const link_table& links, std::vector<node_outlook> outlooks, instant now);
   void set_bans(const std::string& service, std::vector<ban> bans);
 
   /// Throws `api_error`: 404 for an unknown name, 400 for a function's, and 503 for a model that
-  /// cannot be served now.
+  /// cannot be served now or may yet come.
   [[nodiscard]] served_model find(std::string_view name) const;
   /// Finds a user's function, and throws as `find` does.
   [[nodiscard]] const service_state& find_function(std::string_view name) const;
   /// Throws as `find` does, but takes a service of any kind.
   void require_usable(std::string_view name) const;
+  /// Throws a 503 if the name may yet turn out to be an upstream engine's.
+  void refuse_if_awaited(std::string_view name) const;
   [[nodiscard]] bool is_upstream(std::string_view name) const;
   /// `name`, unless it is short for an upstream model that Ollama lists as NAME:latest.
   [[nodiscard]] std::string full_name(std::string_view name) const;
@@ -62,6 +70,10 @@ public:
   [[nodiscard]] std::vector<std::string> problems() const;
   [[nodiscard]] const node_state& node() const { return node_; }
   [[nodiscard]] const std::vector<instance_record>& records() const { return records_; }
+  [[nodiscard]] std::span<const instance_record> instances_of(std::string_view service) const;
+  /// A `joining` record for each service that any node is loading, and that has no record there.
+  [[nodiscard]] std::vector<instance_record> loading() const;
+  [[nodiscard]] const link_watch& links() const { return links_; }
   [[nodiscard]] const std::vector<node_hello>& peers() const { return peers_.connected; }
   [[nodiscard]] const auto& missing() const { return missing_; }
 
@@ -84,6 +96,8 @@ private:
   void update_availability(instant now);
   [[nodiscard]] std::size_t count_own_instances(const std::string& service) const;
   [[nodiscard]] const service_state& state_of(std::string_view name, bool function) const;
+  void refuse_if_loading(std::string_view name) const;
+  [[noreturn]] void refuse_unknown(std::string_view name, bool function) const;
   void require_kind(std::string_view name, bool function) const;
   [[nodiscard]] std::string problem_with(const std::string& name) const;
 
@@ -92,6 +106,8 @@ private:
   bool has_started_ = false;
   std::vector<instance_record> records_;
   peer_list peers_;
+  coming_models coming_;
+  link_watch links_;
   std::map<std::string, std::vector<ban>> bans_;
   std::map<std::string, service_counts> counts_;
   std::map<std::string, availability, std::less<>> available_;

@@ -20,11 +20,12 @@ api_action without_route(api_call& call) {
     try {
       const boost::json::value content = parse_body(call.request.body);
       const json_fields body(content, "");
-      if (std::string model = call.known.full_name(body.required_text("model"));
-          call.known.is_upstream(model)) {
+      std::string model = call.known.full_name(body.required_text("model"));
+      if (call.known.is_upstream(model)) {
         call.service = std::move(model);
         return relay(call, body, call.known.find(call.service));
       }
+      call.known.refuse_if_awaited(model);
     } catch (const invalid_input&) { // NOLINT(bugprone-empty-catch): the route is the first fault.
     }
   }

@@ -85,25 +85,33 @@ json::array instance_entries(const directory& known) {
   json::array entries;
   for (const instance_record& record : known.records())
     entries.push_back(instance_entry(record, known));
-  const node_state& node = known.node();
-  for (const auto& [service, state] : node.services)
-    for (const std::string& device : state.joining) {
-      const auto is_its_claim = [&, &name = service](const instance_record& record) {
-        return record.instance.node == node.incarnation && record.id.service == name &&
-               record.device == device;
-      };
-      if (std::ranges::any_of(known.records(), is_its_claim))
-        continue;
-      instance_record loading{.id = {service},
-                              .instance = {node.incarnation},
-                              .node_name = node.name,
-                              .device = device,
-                              .fingerprint = state.fingerprint,
-                              .state = instance_state::joining};
-      if (state.kind && is_batched(*state.kind))
-        loading.details = batcher_details{*state.kind};
-      entries.push_back(instance_entry(loading, known));
-    }
+  for (const instance_record& record : known.loading())
+    entries.push_back(instance_entry(record, known));
+  return entries;
+}
+
+json::object link_entry(const node_hello& from, const node_hello& to, const link_watch& links) {
+  const std::optional<bool> reachable = links.is_reachable(from.node, to.node);
+  json::object entry{{"from", to_valid_utf8(from.name)},
+                     {"to", to_valid_utf8(to.name)},
+                     {"reachable", reachable ? json::value(*reachable) : nullptr},
+                     {"round_trip_s", nullptr},
+                     {"bytes_per_s", nullptr}};
+  if (!reachable.value_or(false))
+    return entry;
+  if (const auto time = links.table().round_trip(from.node, to.node))
+    entry["round_trip_s"] = to_seconds(*time);
+  if (const auto bandwidth = links.table().bytes_per_s(from.node, to.node))
+    entry["bytes_per_s"] = *bandwidth;
+  return entry;
+}
+
+json::array link_entries(const link_watch& links) {
+  json::array entries;
+  for (const node_hello& from : links.nodes())
+    for (const node_hello& to : links.nodes())
+      if (from.node != to.node)
+        entries.push_back(link_entry(from, to, links));
   return entries;
 }
 
@@ -121,7 +129,7 @@ json::object service_entry(const directory::service_report& service) {
   for (const auto& [outcome, count] : totals.outcomes)
     requests[name_of(outcome)] = count;
   const bool chat = state.kind == service_kind::upstream ||
-                    (state.kind == service_kind::generator && state.card->chat);
+                    (state.kind == service_kind::generator && state.card && state.card->chat);
   return {
       {"name", to_valid_utf8(service.name)},
       {"kind", kind_name(state.kind.value_or(service_kind::generator))},
@@ -165,13 +173,11 @@ net::outgoing_response status_page(const directory& known) {
   json::array bounds;
   for (const std::uint64_t bound : latency_bounds)
     bounds.emplace_back(static_cast<double>(bound) / 1e6);
-  const json::object page{{"nodes", std::move(nodes)},
-                          {"services", std::move(services)},
-                          {"instances", instance_entries(known)},
-                          {"missing_layers", std::move(gaps)},
-                          {"unused_gpus", std::move(unused_gpus)},
-                          {"problems", std::move(problems)},
-                          {"latency_bounds_s", std::move(bounds)}};
+  const json::object page{
+      {"nodes", std::move(nodes)},         {"links", link_entries(known.links())},
+      {"services", std::move(services)},   {"instances", instance_entries(known)},
+      {"missing_layers", std::move(gaps)}, {"unused_gpus", std::move(unused_gpus)},
+      {"problems", std::move(problems)},   {"latency_bounds_s", std::move(bounds)}};
   return {200, serialize(page)};
 }
 

@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 
 namespace troupe::cli {
 namespace {
@@ -91,17 +92,58 @@ std::string kv_use(const json::value& instance) {
                          : std::to_string(total_tokens));
 }
 
-/// The node that was asked has no address, and comes first.
-std::string node_table(json::array nodes) {
-  std::ranges::sort(nodes, {}, [](const json::value& each) {
-    return std::pair(!text(each.at("address")).empty(), text(each.at("name")));
-  });
+/// With three significant digits, or as a whole number.
+std::string figure(double value) {
+  return value < 100 ? fmt::format("{:.3g}", value) : fmt::format("{:.0f}", value);
+}
+
+/// Sums up the links from one node in three cells, so that a large cluster takes no more lines.
+std::vector<std::string> link_cells(std::span<const json::value> links) {
+  const json::value* farthest = nullptr;
+  const json::value* slowest = nullptr;
+  const auto time = [](const json::value* link) {
+    return link->at("round_trip_s").to_number<double>();
+  };
+  const auto bandwidth = [](const json::value* link) {
+    return link->at("bytes_per_s").to_number<double>();
+  };
+  std::size_t reached = 0;
+  for (const json::value& link : links) {
+    reached += link.at("reachable") == true ? 1 : 0;
+    if (!link.at("round_trip_s").is_null() && (farthest == nullptr || time(&link) > time(farthest)))
+      farthest = &link;
+    if (!link.at("bytes_per_s").is_null() &&
+        (slowest == nullptr || bandwidth(&link) < bandwidth(slowest)))
+      slowest = &link;
+  }
+  return {fmt::format("{} of {}", reached, links.size()),
+          farthest == nullptr
+              ? "-"
+              : fmt::format("{} ms to {}", figure(time(farthest) * 1e3), text(farthest->at("to"))),
+          slowest == nullptr ? "-"
+                             : fmt::format("{} Mbit/s to {}", figure(bandwidth(slowest) * 8e-6),
+                                           text(slowest->at("to")))};
+}
+
+/// The node that was asked has no address, and comes first. Names may repeat, so a node's links are
+/// known by their place in the list.
+std::string node_table(const json::array& nodes, std::span<const json::value> links) {
+  const bool shows_links = !links.empty() && links.size() == nodes.size() * (nodes.size() - 1);
   table_rows rows;
   for (const json::value& each : nodes) {
     const std::string address = text(each.at("address"));
-    rows.push_back({text(each.at("name")), address.empty() ? "(this node)" : address});
+    std::vector<std::string> row{text(each.at("name")), address.empty() ? "(this node)" : address};
+    if (const std::size_t others = nodes.size() - 1; shows_links)
+      std::ranges::move(link_cells(links.subspan(rows.size() * others, others)),
+                        std::back_inserter(row));
+    rows.push_back(std::move(row));
   }
-  return format_table({{"NODE"}, {"ADDRESS"}}, rows);
+  if (!rows.empty())
+    std::sort(rows.begin() + 1, rows.end());
+  std::vector<table_column> columns{{"NODE"}, {"ADDRESS"}};
+  if (shows_links)
+    columns.insert(columns.end(), {{"REACHES"}, {"FARTHEST"}, {"SLOWEST"}});
+  return format_table(columns, rows);
 }
 
 std::string model_table(const json::array& services, const json::array& instances) {
@@ -134,7 +176,8 @@ std::string instance_table(const json::array& instances) {
   table_rows rows;
   for (const json::value& each : instances) {
     const layer_range layers = layers_of(each);
-    rows.push_back({text(each.at("service")), text(each.at("node")), text(each.at("device")),
+    const std::string device = text(each.at("device"));
+    rows.push_back({text(each.at("service")), text(each.at("node")), device.empty() ? "-" : device,
                     layers.end > 0 ? fmt::format("{}:{}", layers.begin, layers.end) : "-",
                     text(each.at("role")), text(each.at("state")),
                     to_string(count(each.at("running"))), to_string(count(each.at("waiting"))),
@@ -197,7 +240,10 @@ std::string status_text(const json::value& page) {
   std::ranges::stable_sort(instances, {}, [](const json::value& each) {
     return std::tuple(text(each.at("service")), layers_of(each).begin, text(each.at("node")));
   });
-  std::string tables = node_table(page.at("nodes").as_array());
+  std::span<const json::value> links;
+  if (const json::value* listed = page.as_object().if_contains("links"))
+    links = {listed->as_array().data(), listed->as_array().size()};
+  std::string tables = node_table(page.at("nodes").as_array(), links);
   if (!services.empty())
     tables += "\n" + model_table(services, instances);
   if (!instances.empty())

@@ -6,7 +6,9 @@ troupe_test(policies
   memory_test.cpp placement_test.cpp route_test.cpp scheduler_test.cpp
   teamwork_test.cpp upstream/bridge_test.cpp upstream/engine_reply_test.cpp
   upstream/upstream_test.cpp
+  records_test.cpp
   LINK troupe_actors troupe_paged_engine)
 troupe_test(actors
   cluster_test.cpp node_test.cpp placer_test.cpp shared_machine_test.cpp wire/wire_test.cpp
+  names_test.cpp
   LINK troupe_simulator)

@@ -128,6 +128,11 @@ public:
     });
   }
 
+  template <class Handle, class Message>
+  void tell(const std::string& name, Message message) {
+    caf::anon_send(caf::actor_cast<Handle>(actors_.at(name)), std::move(message));
+  }
+
   void crash(const std::string& name) {
     caf::anon_send_exit(actors_.at(name), caf::exit_reason::kill);
   }

@@ -307,6 +307,7 @@ class Cluster:
         env: Environment | None = None,
         machine: Machine | None = None,
         program: Command = SERVE,
+        until_ready: bool = True,
     ) -> Member:
         """On a `machine` of its own, a node is given no addresses beyond `arguments`."""
         defaults, flags = ["--drain-timeout", "0s"], []
@@ -324,7 +325,7 @@ class Cluster:
             program=program,
         )
         self._members.append(member)
-        return member.wait_until_ready()
+        return member.wait_until_ready() if until_ready else member
 
     def door_and_workers(self, names: str, worker: list[object], *door: object) -> Member:
         """Returns the front door, once it can use a worker for each letter of `names`."""

@@ -39,8 +39,14 @@
  * @property {number} window_bytes_per_token
  * @property {number} state_bytes
  *
+ * @typedef {object} Link
+ * @property {boolean | null} reachable
+ * @property {number | null} round_trip_s
+ * @property {number | null} bytes_per_s
+ *
  * @typedef {object} Status
  * @property {{name: string, address: string | null}[]} nodes
+ * @property {Link[]} links
  * @property {Service[]} services
  * @property {Instance[]} instances
  * @property {string[]} problems

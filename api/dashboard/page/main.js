@@ -5,6 +5,7 @@ import { offerModels } from "./chat.js";
 import { showCluster } from "./cluster.js";
 import { byId, show } from "./elements.js";
 import { History } from "./history.js";
+import { showLinks } from "./links.js";
 import { showPlots } from "./plots.js";
 
 const POLL_MS = 1000;
@@ -63,6 +64,7 @@ async function refresh() {
   const now = lastHeard.getTime() / 1000;
   history.add(now, status);
   showCluster(status);
+  showLinks(status);
   showPlots(history.samples, now);
   offerModels(status.services);
   cluster.hidden = false;
