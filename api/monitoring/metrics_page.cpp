@@ -93,10 +93,11 @@ void add_service(metric_list& list, const directory::service_report& service,
                totals.failovers);
   list.counter("bans_total", "Times that this front door has banned an instance.", of,
                service.bans);
-  list.gauge("banned_instances", "Instances that this front door gives no work.", of,
-             std::ranges::count_if(known.records(), [&](const instance_record& record) {
-               return record.id.service == service.name && known.ban_reason(record);
-             }));
+  list.gauge(
+      "banned_instances", "Instances that this front door gives no work.", of,
+      std::ranges::count_if(known.instances_of(service.name), [&](const instance_record& record) {
+        return known.ban_reason(record).has_value();
+      }));
 }
 
 void add_instance(metric_list& list, const instance_record& record) {
@@ -132,11 +133,23 @@ void add_instance(metric_list& list, const instance_record& record) {
                to_seconds(duration(load.transfer_ns)));
 }
 
+/// Names may repeat, so a peer's address is a label too.
+void add_link(metric_list& list, const node_hello& peer, const directory& known) {
+  const labels of{{"peer", to_valid_utf8(peer.name)}, {"address", to_valid_utf8(peer.endpoint)}};
+  const link_table& links = known.links().table();
+  if (const auto time = links.round_trip(known.node().incarnation, peer.node))
+    list.gauge("link_round_trip_seconds", "The round trip to a peer.", of, to_seconds(*time));
+  if (const auto bandwidth = links.bytes_per_s(known.node().incarnation, peer.node))
+    list.gauge("link_bytes_per_second", "The bandwidth towards a peer.", of, *bandwidth);
+}
+
 } // namespace
 
 net::outgoing_response metrics_page(const directory& known) {
   metric_list list;
   list.gauge("nodes", "This node and those that it is connected to.", {}, known.peers().size() + 1);
+  for (const node_hello& peer : known.peers())
+    add_link(list, peer, known);
   for (const directory::service_report& service : known.service_reports())
     add_service(list, service, known);
   add_outcomes(list, "", known.unnamed_refusals());
