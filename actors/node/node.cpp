@@ -42,8 +42,8 @@ public:
   handle::behavior_type make_behavior() {
     self_->set_down_handler([this](const caf::down_msg& down) {
       // While the node starts, `end` has the one message.
-      actors_.handle(down, state_.loaded);
-      publish();
+      if (actors_.handle(down, state_.loaded))
+        publish();
     });
     wiring_.node = self_;
     start_own_actors();

@@ -46,22 +46,24 @@ public:
     caf::anon_send_exit(retired.actor, caf::exit_reason::user_shutdown);
   }
 
-  void handle(const caf::down_msg& down, bool log) {
+  /// Returns false for the end of an actor that was stopped, which needs nothing done.
+  bool handle(const caf::down_msg& down, bool log) {
     const auto found = std::ranges::find_if(children_, [&down](const auto& each) {
       return each.second.actor && each.second.actor->address() == down.source;
     });
     if (found == children_.end())
-      return;
+      return false;
     auto& [name, crashed] = *found;
     crashed.actor = nullptr;
     if (const auto then = std::exchange(crashed.after_retiring, {})) {
       then();
-      return;
+      return true;
     }
     const std::string cause = describe_exit(down.reason);
     if (log)
       spdlog::error("the {} crashed: {}", name, cause);
     std::exchange(crashed.recover, {})(crashed.limit.allows_restart(self_->clock().now()), cause);
+    return true;
   }
 
   /// The actors that have been given to `watch` since the last call.
