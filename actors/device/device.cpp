@@ -6,8 +6,14 @@
 #include "actors/hosting.hpp"
 #include "base/errors.hpp"
 
+#include <algorithm>
+#include <optional>
+
 namespace troupe {
 namespace {
+
+/// A device that has had no step for this long is idle. The gaps within a reply are shorter.
+constexpr std::chrono::milliseconds idle_time{10};
 
 class device {
 public:
@@ -36,6 +42,7 @@ public:
               if (engines_.empty())
                 load();
               take_turn();
+              use_idle_time();
             }};
   }
 
@@ -52,9 +59,12 @@ private:
   void load() {
     engines_ = plan_.load();
     device_ready ready{index_};
-    for (const auto& loaded : engines_)
+    for (const auto& loaded : engines_) {
       ready.engines.push_back({loaded->limits(), warm_up(*loaded)});
+      has_system_pages_ |= loaded->limits().discard_group > 0;
+    }
     self_->send(node_, std::move(ready));
+    expect_idle_time(now());
   }
 
   /// Runs a few steps, so that the first request pays for no lazy start, and the balancers know the
@@ -122,6 +132,7 @@ private:
       const bool simulated = result.time > duration::zero();
       result.time = std::max(result.time, now() - start);
       turns_.record(*engine, start, start + result.time);
+      expect_idle_time(start + result.time);
       if (simulated)
         held_ = {start + result.time, order.reply_to, std::move(result)};
       else
@@ -131,6 +142,27 @@ private:
       alarm_.set(self_, held_->due);
     else if (turns_.has_waiting())
       alarm_.set(self_, now() + fair_turns::anticipation);
+  }
+
+  /// Only engines whose pages are the system's memory have a use for it, so no others pay for the
+  /// timer.
+  void expect_idle_time(instant last_step_end) {
+    if (!has_system_pages_)
+      return;
+    idle_from_ = last_step_end + idle_time;
+    alarm_.set(self_, *idle_from_);
+  }
+
+  /// Does one piece at a time, so that a step which arrives meanwhile waits for no more.
+  void use_idle_time() {
+    if (!idle_from_ || turns_.has_waiting())
+      return;
+    if (now() < *idle_from_)
+      alarm_.set(self_, *idle_from_);
+    else if (std::ranges::any_of(engines_, &engine::use_idle_time))
+      self_->send(self_, tick{});
+    else
+      idle_from_.reset();
   }
 
   step_result run(run_step& order) {
@@ -157,6 +189,9 @@ private:
   std::vector<run_step> waiting_;
   fair_turns turns_;
   std::optional<held_result> held_;
+  bool has_system_pages_ = false;
+  /// When the engines may begin to work ahead; unset once they have finished.
+  std::optional<instant> idle_from_;
   alarm alarm_;
 };
 

@@ -174,7 +174,8 @@ private:
     if (drain_.phase() == draining::no) // A drain counts on every dispatcher's last word.
       for (const std::string& service : let_go(state_, changes)) {
         // An idle dispatcher has left nothing at any instance, so the link need tell nobody.
-        self_->send(wiring_.link, attach_dispatcher{dispatchers_.at(service).at, dispatcher_actor()});
+        self_->send(wiring_.link,
+                    attach_dispatcher{dispatchers_.at(service).at, dispatcher_actor()});
         stop_service(service);
         changed = true;
       }

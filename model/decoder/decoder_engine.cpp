@@ -1,11 +1,13 @@
 #include "model/decoder/decoder_engine.hpp"
 
 #include "base/ensure.hpp"
+#include "model/decoder/fresh_pages.hpp"
 #include "model/sampler.hpp"
 #include "text/model_card.hpp"
 
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 namespace troupe {
@@ -38,7 +40,7 @@ public:
       : device_(std::move(device)), model_(std::move(model)), pages_(pages),
         plan_(plan_pages(*device_, model_.config(), model_.layers())), table_(card.layer_table),
         adjuster_(model_.config().vocabulary),
-        masks_(card.tokens, model_.config().vocabulary, card.stop_tokens) {
+        masks_(card.tokens, model_.config().vocabulary, card.stop_tokens), fresh_(limits()) {
     model_.allocate_cache(pages, context);
   }
 
@@ -62,10 +64,18 @@ public:
   [[nodiscard]] decoder_memory memory() const { return {model_.weight_bytes(), plan_.page_bytes}; }
 
   step_result run(const step& work) override {
+    fresh_.note(work);
     for (const auto [first, count] : work.discards)
       device_->discard_pages(model_.cache(), first, count);
     const auto* copies = std::get_if<page_copies>(&work.work);
     return copies != nullptr ? copy_pages(*copies) : forward(work.entries());
+  }
+
+  bool use_idle_time() override {
+    const std::optional<std::uint32_t> page = fresh_.take();
+    if (page)
+      device_->write_pages(model_.cache(), {&*page, 1}, std::vector<std::byte>(plan_.page_bytes));
+    return page.has_value();
   }
 
 private:
@@ -256,6 +266,7 @@ private:
   layer_table table_;
   logit_adjuster adjuster_;
   grammar_masks masks_;
+  fresh_pages fresh_;
 };
 
 } // namespace

@@ -1,5 +1,5 @@
 troupe_test(model decoder_test.cpp encoder_test.cpp families_test.cpp
-  model_card_test.cpp model_files_test.cpp
+  fresh_pages_test.cpp model_card_test.cpp model_files_test.cpp
   published_models_test.cpp random_checkpoint_test.cpp LINK troupe_model)
 troupe_test(hub
   hub/damaged_cache_test.cpp hub/gguf_choice_test.cpp hub/gguf_hub_test.cpp
