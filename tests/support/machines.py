@@ -22,7 +22,7 @@ while channel.recv(1):
         socket.send_fds(channel, [b"!"], [made.fileno()])
 """
 
-SHAPER = "tbf rate {megabits}mbit burst 64k latency {buffer_s}s"
+SHAPER = "tbf rate {megabits}mbit burst {burst_bytes} latency {buffer_s}s"
 
 
 def can_make_machines() -> bool:
@@ -32,7 +32,9 @@ def can_make_machines() -> bool:
 
 def can_shape_links() -> bool:
     probe = "ip link add name one type veth peer name two && tc qdisc add dev one root " + SHAPER
-    made = subprocess.run(["unshare", "-rn", "sh", "-c", probe.format(megabits=1, buffer_s=1)])
+    made = subprocess.run(
+        ["unshare", "-rn", "sh", "-c", probe.format(megabits=1, buffer_s=1, burst_bytes=9000)]
+    )
     return made.returncode == 0 and os.access("/dev/net/tun", os.R_OK | os.W_OK)
 
 
@@ -56,8 +58,10 @@ class Machine:
         batch = [*self.launcher, "ip", "-batch", "-"]
         subprocess.run(batch, input="\n".join(commands), text=True, check=True)
 
-    def shape(self, device: str, megabits: float, buffer_s: float) -> None:
-        shaper = SHAPER.format(megabits=megabits, buffer_s=buffer_s).split()
+    def shape(self, device: str, megabits: float, buffer_s: float, burst_bytes: int) -> None:
+        shaper = SHAPER.format(
+            megabits=megabits, buffer_s=buffer_s, burst_bytes=burst_bytes
+        ).split()
         command = ["tc", "qdisc", "replace", "dev", device, "root", *shaper]
         subprocess.run([*self.launcher, *command], check=True)
 
@@ -110,10 +114,12 @@ class Switch(ExitStack):
         )
         assert line.stdout and line.stdout.readline()
 
-    def limit(self, machine: Machine, megabits: float, buffer_s: float = 0.05) -> None:
+    def limit(
+        self, machine: Machine, megabits: float, buffer_s: float = 0.05, burst_bytes: int = 64 << 10
+    ) -> None:
         """Both ways: what it sends queues in the machine, and what it gets in the switch."""
-        machine.shape("eth0", megabits, buffer_s)
-        self._own.shape(f"to{machine.pid}", megabits, buffer_s)
+        machine.shape("eth0", megabits, buffer_s, burst_bytes)
+        self._own.shape(f"to{machine.pid}", megabits, buffer_s, burst_bytes)
 
     def plug(self, machine: Machine) -> None:
         self._own.ip(f"link set to{machine.pid} master switch")
