@@ -17,6 +17,7 @@ namespace {
 namespace json = boost::json;
 
 constexpr double longest_step_ms = 3'600'000;
+constexpr double longest_overhead_ms = 60'000;
 constexpr std::size_t longest_list = 1000;
 
 void require_known_keys(const json_fields& object, const std::vector<std::string>& known) {
@@ -81,22 +82,32 @@ step_time_table read_step_time(const json_fields& table) {
           .mixed_factor = mixed_factor,
           .mixed_decode_ms = read_extra("mixed_decode_ms"),
           .prefill_position_ms = read_extra("prefill_position_ms"),
-          .decode_position_ms = read_extra("decode_position_ms")};
+          .decode_position_ms = read_extra("decode_position_ms"),
+          .logits_ms =
+              table.find("logits_ms") != nullptr ? read_times("logits_ms") : std::vector<double>()};
+}
+
+node_overhead read_overhead(const json_fields& pool) {
+  const json_fields keys = read_section(pool, "overhead", {"request_ms", "step_ms", "token_ms"});
+  const auto read_time = [&](const char* key) { return keys.real(key, 0, 0, longest_overhead_ms); };
+  return {read_time("request_ms"), read_time("step_ms"), read_time("token_ms")};
 }
 
 simulated_pool read_pool(const json_fields& object) {
-  require_known_keys(
-      object, {"step_time", "max_batch_size", "max_batch_tokens", "page_tokens", "memory_bytes",
-               // These say nothing of one device.
-               "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
+  require_known_keys(object,
+                     {"step_time", "overhead", "max_batch_size", "max_batch_tokens", "page_tokens",
+                      "memory_bytes",
+                      // These say nothing of one device.
+                      "name", "count", "cost", "role", "layers", "scheduler", "max_preemptions"});
   object.require("step_time");
   simulated_pool pool{.step_time = read_step_time(read_section(
                           object, "step_time",
                           {"tokens", "prefill_ms", "decode_ms", "mixed_factor", "mixed_decode_ms",
-                           "prefill_position_ms", "decode_position_ms"})),
+                           "prefill_position_ms", "decode_position_ms", "logits_ms"})),
                       .max_batch_size = read_count(object, "max_batch_size"),
                       .max_batch_tokens = read_count(object, "max_batch_tokens"),
-                      .memory_bytes = read_bytes(object, "memory_bytes", 1)};
+                      .memory_bytes = read_bytes(object, "memory_bytes", 1),
+                      .overhead = read_overhead(object)};
   pool.page_tokens = object.count("page_tokens", pool.page_tokens);
   return pool;
 }
@@ -171,6 +182,16 @@ layer_table read_layer_table(const json_fields& model) {
   return table;
 }
 
+double read_logits_work(const json_fields& model, const layer_table& table) {
+  if (model.find("logits_work") == nullptr)
+    return 0;
+  model.require("layer_work");
+  const double work = model.real("logits_work", {}, 0, 1e18);
+  if (work >= table.layers.back().work)
+    model.refuse("logits_work", "must be below the last number of layer_work, which includes it");
+  return work;
+}
+
 scenario_file read_sections(const json_fields& top) {
   require_known_keys(top, {"pools", "model", "balancer", "dispatcher", "link", "faults"});
   read_section(top, "balancer", {"policy", "prefill_queue_tokens"});
@@ -180,7 +201,7 @@ scenario_file read_sections(const json_fields& top) {
       read_section(top, "model",
                    {"name", "weight_bytes", "kv_bytes_per_token", "layers", "activation_bytes",
                     "window", "window_bytes_per_token", "state_bytes", "layer_bytes", "layer_work",
-                    "expert_work", "chosen_share", "cuts"});
+                    "expert_work", "chosen_share", "cuts", "logits_work"});
 
   scenario_file read{.top = top, .faults = top.objects("faults", longest_list)};
   for (const json_fields& fault : read.faults)
@@ -190,6 +211,7 @@ scenario_file read_sections(const json_fields& top) {
     read_weights(model, device);
     read_sequence_bytes(model, device);
     device.table = read_layer_table(model);
+    device.logits_work = read_logits_work(model, device.table);
     if (const json::value* rate = link.find("bytes_per_s");
         rate != nullptr && rate->is_number() && rate->to_number<double>() >= 1)
       device.transfer_bytes_per_s = rate->to_number<double>();

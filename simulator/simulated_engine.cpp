@@ -20,6 +20,12 @@ double interpolate(const std::vector<double>& xs, const std::vector<double>& ys,
   return ys[left] + (ys[right] - ys[left]) * (x - xs[left]) / (xs[right] - xs[left]);
 }
 
+double logits_time_ms(const step_time_table& table, std::uint64_t rows) {
+  if (rows == 0 || table.logits_ms.empty())
+    return 0;
+  return std::max(interpolate(table.tokens, table.logits_ms, static_cast<double>(rows)), 0.0);
+}
+
 /// Sums the earlier positions that the tokens [first, end) see, if none sees more than `most`.
 double positions_seen(std::uint64_t first, std::uint64_t end, std::uint64_t most) {
   const std::uint64_t limited_from = std::clamp(most, first, end);
@@ -45,10 +51,13 @@ std::vector<token_id> printable_tokens(const model_card& card) {
 
 class simulated_engine final : public engine {
 public:
-  simulated_engine(step_time_table step_time, engine_limits limits, const model_card& card)
-      : step_time_(std::move(step_time)), limits_(std::move(limits)), model_layers_(card.layers),
-        model_work_(limits_.layer_table.work({0, card.layers})), alphabet_(printable_tokens(card)),
-        masks_(card.tokens, card.vocabulary, card.stop_tokens) {}
+  simulated_engine(const simulated_pool& pool, node_overhead overhead, engine_limits limits,
+                   const model_card& card)
+      : step_time_(pool.step_time), overhead_(overhead), limits_(std::move(limits)),
+        model_layers_(card.layers),
+        logits_work_(step_time_.logits_ms.empty() ? 0 : pool.logits_work),
+        layers_work_(limits_.layer_table.work({0, card.layers}) - logits_work_),
+        alphabet_(printable_tokens(card)), masks_(card.tokens, card.vocabulary, card.stop_tokens) {}
 
   [[nodiscard]] engine_limits limits() const override { return limits_; }
 
@@ -66,13 +75,26 @@ public:
     // A step that repeats would repeat its rounding, and in time miss an arrival that it should
     // meet.
     for (const auto& [layers, shape] : passes)
-      owed_ns_ += step_time_.nanoseconds(shape) * (limits_.layer_table.work(layers) / model_work_);
+      owed_ns_ += pass_nanoseconds(layers, shape);
+    if (!passes.empty())
+      owed_ns_ += 1e6 * overhead_.step_ms;
     result.time = duration(std::max(std::llround(owed_ns_), 1LL));
     owed_ns_ -= static_cast<double>(result.time.count());
     return result;
   }
 
 private:
+  /// The layers share their time by their work, and the last one makes the logits alone.
+  [[nodiscard]] double pass_nanoseconds(layer_range layers, const step_shape& shape) const {
+    const double logits_ns = step_time_.logits_nanoseconds(shape);
+    const double layers_ns = step_time_.nanoseconds(shape) - logits_ns;
+    const double work = limits_.layer_table.work(layers);
+    if (layers.end < model_layers_)
+      return layers_ns * (work / layers_work_);
+    return layers_ns * ((work - logits_work_) / layers_work_) + logits_ns +
+           1e6 * overhead_.token_ms * static_cast<double>(shape.logits());
+  }
+
   [[nodiscard]] entry_result compute(const step_entry& entry) {
     entry_result made;
     if (entry.layers.end < model_layers_) {
@@ -116,9 +138,12 @@ private:
   }
 
   step_time_table step_time_;
+  node_overhead overhead_;
   engine_limits limits_;
   std::uint32_t model_layers_;
-  double model_work_;
+  double logits_work_;
+  /// The work of all the model's layers, without the logits.
+  double layers_work_;
   double owed_ns_ = 0;
   std::vector<token_id> alphabet_;
   grammar_masks masks_;
@@ -140,6 +165,7 @@ void step_shape::add(const step_entry& entry, const page_groups& groups) {
   } else {
     prompt_tokens += count;
     prompt_positions += positions;
+    prompt_logits += entry.successors.size() + (entry.samples ? 1 : 0);
   }
 }
 
@@ -148,9 +174,15 @@ double step_time_table::nanoseconds(const step_shape& shape) const {
                           static_cast<double>(shape.prompt_tokens + shape.decodes));
   if (shape.prompt_tokens > 0 && shape.decodes > 0)
     ms = ms * mixed_factor + static_cast<double>(shape.decodes) * mixed_decode_ms;
+  if (shape.prompt_tokens > 0)
+    ms += logits_time_ms(*this, shape.logits()) - logits_time_ms(*this, 1);
   ms += shape.prompt_positions * prefill_position_ms + shape.decode_positions * decode_position_ms;
   // A line that is carried on may fall below zero, or climb past what a clock can add.
   return std::clamp(ms * 1e6, 1.0, 1e17);
+}
+
+double step_time_table::logits_nanoseconds(const step_shape& shape) const {
+  return std::min(1e6 * logits_time_ms(*this, shape.logits()), nanoseconds(shape));
 }
 
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
@@ -159,7 +191,7 @@ std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const 
                              .limits(settings.layers.value_or(model.config.all_layers()));
   limits.vocabulary = model.config.vocabulary;
   limits.width = crossing_width(model.config);
-  return std::make_unique<simulated_engine>(pool.step_time, std::move(limits), *model.card);
+  return std::make_unique<simulated_engine>(pool, node_overhead(), std::move(limits), *model.card);
 }
 
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_card& card,
@@ -169,7 +201,7 @@ std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const 
   limits.vocabulary = card.vocabulary;
   limits.width = 1;
   limits.has_pages = false;
-  return std::make_unique<simulated_engine>(pool.step_time, std::move(limits), card);
+  return std::make_unique<simulated_engine>(pool, pool.overhead, std::move(limits), card);
 }
 
 } // namespace troupe

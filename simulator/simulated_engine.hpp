@@ -19,6 +19,10 @@ struct step_shape {
   /// outside a window count by the share of a token's KV that is in the full layers.
   double prompt_positions = 0;
   double decode_positions = 0;
+  /// The prompt tokens that need logits: the last of a prompt, and any that are scored.
+  std::uint64_t prompt_logits = 0;
+
+  [[nodiscard]] std::uint64_t logits() const { return decodes + prompt_logits; }
 
   void add(const step_entry& entry, const page_groups& groups = {});
 };
@@ -36,11 +40,29 @@ struct step_time_table {
   /// The cost of each earlier position that a prompt token, or a decode, attends to.
   double prefill_position_ms = 0;
   double decode_position_ms = 0;
+  /// For each of `tokens`, the time to make so many rows of logits and draw from them. A time in
+  /// `prefill_ms` includes one row, and one in `decode_ms` a row for each token. If this is empty,
+  /// logits are not told apart from the layers.
+  std::vector<double> logits_ms;
 
   /// A step's time, above zero. Straight lines join the points, and go on beyond either end.
   [[nodiscard]] double nanoseconds(const step_shape& shape) const;
+  /// The part of that time which goes to logits.
+  [[nodiscard]] double logits_nanoseconds(const step_shape& shape) const;
 
   bool operator==(const step_time_table&) const = default;
+};
+
+/// The time that a node spends beyond its device's arithmetic.
+struct node_overhead {
+  /// What delays a request once: reading it, waking an idle node, and writing to the client.
+  double request_ms = 0;
+  /// What each step takes longer, and each token that it draws: planning the step, and sending the
+  /// results on with the cores that the device also uses.
+  double step_ms = 0;
+  double token_ms = 0;
+
+  bool operator==(const node_overhead&) const = default;
 };
 
 /// One kind of device, as a file describes it. What is left unset follows from the model. Times and
@@ -65,6 +87,9 @@ struct simulated_pool {
   layer_table table;
   /// How fast its keys and values move to another instance; unset for no time at all.
   std::optional<double> transfer_bytes_per_s;
+  /// The part of the last layer's work that makes logits.
+  double logits_work = 0;
+  node_overhead overhead;
 };
 
 /// Reads a file that is one pool, or a whole scenario, whose first pool and `model` are used.
@@ -73,7 +98,8 @@ simulated_pool read_simulated_pool(const std::filesystem::path& file);
 
 /// An engine that computes nothing: it returns at once, with the time that the step should take.
 /// Its tokens depend on the seed, choice, position and last token alone, so a replay gives the same
-/// text. `settings` win over the pool. Throws std::runtime_error if they cannot be met.
+/// text. `settings` win over the pool. Throws std::runtime_error if they cannot be met. It leaves
+/// out the pool's `overhead`, since the real node around it has its own.
 std::unique_ptr<engine> make_simulated_engine(const simulated_pool& pool, const model_files& model,
                                               const engine_settings& settings);
 

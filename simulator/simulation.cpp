@@ -38,11 +38,20 @@ prompt make_prompt(const cli::trace_request& asked, std::size_t number) {
   return made;
 }
 
+/// The front door is taken to be as slow as the slowest of the machines.
+duration request_overhead(const scenario& described) {
+  double longest_ms = 0;
+  for (const scenario_pool& pool : described.pools)
+    longest_ms = std::max(longest_ms, pool.device.overhead.request_ms);
+  return from_seconds(longest_ms / 1000);
+}
+
 class replay {
 public:
   replay(const scenario& described, const simulation_options& options)
       : options_(options), max_latency_(described.admission.max_latency),
-        card_(make_card(described)), faults_(described, options.seed),
+        request_overhead_(request_overhead(described)), card_(make_card(described)),
+        faults_(described, options.seed),
         cluster_(described, {.seed = options.seed,
                              .card = card_,
                              .make_engine =
@@ -59,11 +68,14 @@ public:
   simulation_result run(std::span<const cli::trace_request> trace) {
     result_.requests.reserve(trace.size());
     for (const cli::trace_request& asked : trace) {
-      while (cluster_.now() < asked.arrival) {
+      const duration due = asked.arrival + request_overhead_;
+      while (cluster_.now() < due) {
         if (idle())
-          faults_.idle_until(asked.arrival);
-        advance(idle() ? asked.arrival : std::min(asked.arrival, cluster_.now() + 1s));
+          faults_.idle_until(due);
+        advance(idle() ? due : std::min(due, cluster_.now() + 1s));
       }
+      while (faults_.next_time() <= due)
+        faults_.inflict_next(cluster_);
       submit(asked);
     }
     while (!idle())
@@ -132,8 +144,6 @@ private:
 
   /// Checks the lengths, as a gateway does.
   void submit(const cli::trace_request& asked) {
-    while (faults_.next_time() <= asked.arrival)
-      faults_.inflict_next(cluster_);
     const std::size_t number = result_.requests.size();
     simulated_request& request = result_.requests.emplace_back(simulated_request{asked});
     if (!result_.shortage.empty())
@@ -155,6 +165,7 @@ private:
 
   const simulation_options& options_;
   std::optional<duration> max_latency_;
+  duration request_overhead_;
   std::shared_ptr<const model_card> card_;
   simulation_result result_;
   gap_histogram gaps_;

@@ -107,7 +107,8 @@ std::optional<std::pair<std::size_t, std::size_t>> find_twin_pools(const scenari
   const std::vector<std::size_t>& decode = by_role[instance_role::decode];
   const auto machine_of = [&cluster](std::size_t index) {
     const scenario_pool& pool = cluster.pools[index];
-    return std::tie(pool.cost, pool.device.memory_bytes, pool.device.step_time);
+    return std::tie(pool.cost, pool.device.memory_bytes, pool.device.step_time,
+                    pool.device.overhead);
   };
   if (prefill.size() != 1 || decode.size() != 1 || machine_of(prefill[0]) != machine_of(decode[0]))
     return std::nullopt;

@@ -1,9 +1,13 @@
 #include "cli/profile/profile_command.hpp"
 
+#include "base/errors.hpp"
+#include "cli/profile/overhead_profile.hpp"
 #include "cli/profile/step_profile.hpp"
+#include "cli/profile/trial_node.hpp"
 #include "config/options.hpp"
 #include "gpu/cpu/cpu_backend.hpp"
 #include "model/decoder/decoder_engine.hpp"
+#include "model/decoder/decoder_sizes.hpp"
 #include "model/engine_loader.hpp"
 #include "runtime/plan_deployment.hpp"
 #include "text/model_card.hpp"
@@ -13,6 +17,9 @@
 #include <fmt/format.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+
+#include <csignal>
+#include <functional>
 
 namespace troupe::cli {
 namespace {
@@ -40,10 +47,33 @@ std::vector<double> layer_bytes_of(const engine_request& request, const engine& 
   return bytes;
 }
 
+/// The output projection's work, in the unit of the model's `layer_table`.
+double logits_work_of(const model_files& model) {
+  const decoder_config& config = model.config;
+  return model.card->layer_table.work(config.all_layers()) * config.width * config.vocabulary /
+         count_weights(config, config.all_layers()).per_token;
+}
+
+/// Serves a few requests on the engine. A profile is of use without this, so a failure only warns.
+node_overhead try_serving(engine& loaded, const deployment& planned) {
+  spdlog::info("timing requests to a node");
+  spdlog::set_level(spdlog::level::warn);
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    const engine_limits limits = loaded.limits();
+    trial_node node(loaded, planned.services.front(), planned.devices.front().name);
+    return measure_overhead(limits, std::bind_front(&trial_node::run, &node));
+  } catch (const device_error&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    spdlog::warn("the node's overhead is left at 0, since it could not be timed: {}", error.what());
+    return {};
+  }
+}
+
 /// The keys of a scenario's `model`, each with its value, but for those that a model has no use
 /// for.
-std::vector<std::string> describe_model(const engine& loaded,
-                                        const std::vector<double>& layer_bytes) {
+std::vector<std::string> describe_model(const engine& loaded, const engine_request& request) {
   const engine_limits limits = loaded.limits();
   const page_groups& groups = limits.groups;
   const layer_table& table = limits.layer_table;
@@ -62,7 +92,7 @@ std::vector<std::string> describe_model(const engine& loaded,
     add("state_bytes", groups.state_pages * limits.page_bytes);
   add("activation_bytes", limits.width * sizeof(float));
   add("layers", limits.layers.end);
-  add("layer_bytes", fmt::format("[{:.0f}]", fmt::join(layer_bytes, ", ")));
+  add("layer_bytes", fmt::format("[{:.0f}]", fmt::join(layer_bytes_of(request, loaded), ", ")));
 
   std::vector<float> work;
   std::vector<float> expert_work;
@@ -74,6 +104,7 @@ std::vector<std::string> describe_model(const engine& loaded,
       cuts.push_back(layer);
   }
   add("layer_work", fmt::format("[{:.4g}]", fmt::join(work, ", ")));
+  add("logits_work", fmt::format("{:.4g}", logits_work_of(request.model)));
   if (table.experts(limits.layers).share > 0) {
     add("expert_work", fmt::format("[{:.4g}]", fmt::join(expert_work, ", ")));
     add("chosen_share", float{table.chosen_share});
@@ -85,10 +116,12 @@ std::vector<std::string> describe_model(const engine& loaded,
 
 /// Laid out by hand, as people edit it and paste its pool elsewhere.
 std::string describe(const std::string& model, const std::string& device, const engine& loaded,
-                     const std::vector<double>& layer_bytes, const step_time_table& times) {
+                     const engine_request& request, const step_time_table& times,
+                     const node_overhead& overhead) {
   const engine_limits limits = loaded.limits();
   const decoder_memory memory = memory_of(loaded);
-  return fmt::format(R"({{
+  return fmt::format(
+      R"({{
   "model": {{
     "name": {},
     {}
@@ -105,20 +138,21 @@ std::string describe(const std::string& model, const std::string& device, const 
         "tokens": [{}],
         "prefill_ms": [{:.4g}],
         "decode_ms": [{:.4g}],
-        "mixed_decode_ms": {:.3g},
+        "logits_ms": [{:.4g}],
         "prefill_position_ms": {:.3g},
         "decode_position_ms": {:.3g}
-      }}
+      }},
+      "overhead": {{"request_ms": {:.3g}, "step_ms": {:.3g}, "token_ms": {:.3g}}}
     }}
   ]
 }}
 )",
-                     serialize(boost::json::string(model)),
-                     fmt::join(describe_model(loaded, layer_bytes), ",\n    "), device,
-                     memory.weight_bytes + limits.pages * memory.page_bytes, limits.page_tokens,
-                     limits.batch_size, limits.batch_tokens, fmt::join(times.tokens, ", "),
-                     fmt::join(times.prefill_ms, ", "), fmt::join(times.decode_ms, ", "),
-                     times.mixed_decode_ms, times.prefill_position_ms, times.decode_position_ms);
+      serialize(boost::json::string(model)), fmt::join(describe_model(loaded, request), ",\n    "),
+      device, memory.weight_bytes + limits.pages * memory.page_bytes, limits.page_tokens,
+      limits.batch_size, limits.batch_tokens, fmt::join(times.tokens, ", "),
+      fmt::join(times.prefill_ms, ", "), fmt::join(times.decode_ms, ", "),
+      fmt::join(times.logits_ms, ", "), times.prefill_position_ms, times.decode_position_ms,
+      overhead.request_ms, overhead.step_ms, overhead.token_ms);
 }
 
 } // namespace
@@ -140,8 +174,8 @@ int run_profile(const profile_options& options) {
                              "device; see --device cpu");
   const step_time_table times = measure_steps(
       *loaded, [](int done, int rounds) { spdlog::info("timed round {} of {}", done, rounds); });
-  fmt::print(
-      "{}", describe(options.model, device.name, *loaded, layer_bytes_of(request, *loaded), times));
+  const node_overhead overhead = try_serving(*loaded, planned);
+  fmt::print("{}", describe(options.model, device.name, *loaded, request, times, overhead));
   if (std::fflush(stdout) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot write the profile");
   return 0;

@@ -1,6 +1,7 @@
 #include "cli/profile/step_profile.hpp"
 
 #include "actors/device/trial_entry.hpp"
+#include "cli/profile/median.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -12,6 +13,7 @@ namespace {
 constexpr double budget_ms = 10'000;
 constexpr int fewest_rounds = 3;
 constexpr int most_rounds = 25;
+constexpr double outlier_ratio = 1.5;
 
 /// A step that is timed once in each round.
 struct probe {
@@ -26,9 +28,13 @@ struct attention_probe {
   probe deep;
 };
 
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+/// A queue feels the mean, short interruptions included. But a time far above the median is of a
+/// lazy start or of another program, and a few rounds cannot tell how common that is.
+double usual_ms(const probe& timed) {
+  std::vector<double> times = timed.times_ms;
+  const double limit = outlier_ratio * median(times);
+  std::erase_if(times, [limit](double time) { return time > limit; });
+  return std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
 }
 
 /// Compares within each round, where the machine had the same speed for both. Never negative.
@@ -58,8 +64,8 @@ public:
     most_decodes_ = make_room(most_decodes_, 1, shallow);
     const std::uint32_t streams = make_room(std::max(most_decodes_ / 8, 1U), 1, depth - 1);
 
-    // Small steps are the commonest, and their times bend the most.
-    std::set<std::uint32_t> sizes{1, 2, 3, 4, 6, 8, 12, most_decodes_, most_tokens_};
+    // Small steps are the commonest, and their times jump where a product takes other tiles.
+    std::set<std::uint32_t> sizes{1, 2, 3, 4, 5, 6, 7, 8, 12, most_decodes_, most_tokens_};
     for (std::uint64_t size = 16; size < most_tokens_; size *= 2)
       sizes.insert(static_cast<std::uint32_t>(size));
     sizes.erase(sizes.upper_bound(most_tokens_), sizes.end());
@@ -68,6 +74,8 @@ public:
       if (size <= most_decodes_)
         decodes_.push_back(decodes(size, shallow));
     }
+    without_logits_ = prompt(1, 0);
+    without_logits_.work.front().samples = false;
     prompt_attention_ = {prompt(piece, 0), prompt(piece, depth - piece)};
     decode_attention_ = {decodes(streams, shallow), decodes(streams, depth - 1)};
     write_pages();
@@ -79,6 +87,7 @@ public:
     const auto run = [&](probe& next) {
       total_ms += next.times_ms.emplace_back(time_ms(next.work));
     };
+    run(without_logits_);
     for (std::size_t i = 0; i < prompts_.size(); ++i) {
       run(prompts_[i]);
       if (i < decodes_.size())
@@ -100,25 +109,29 @@ public:
              timed.shape.decode_positions * table.decode_position_ms;
     };
     // A prompt needs one row of logits, and decodes need a row each.
-    const probe& as_many_tokens = prompts_[decodes_.size() - 1];
-    if (most_decodes_ > 1)
-      table.mixed_decode_ms =
-          std::max(0.0, extra_ms(decodes_.back(), as_many_tokens) + attention_ms(as_many_tokens) -
-                            attention_ms(decodes_.back())) /
-          (most_decodes_ - 1);
+    const double first_row_ms = extra_ms(prompts_.front(), without_logits_);
+    const auto further_rows_ms = [&](std::size_t i) {
+      return std::max(0.0, extra_ms(decodes_[i], prompts_[i]) + attention_ms(prompts_[i]) -
+                               attention_ms(decodes_[i]));
+    };
+    const double row_ms = further_rows_ms(decodes_.size() - 1) / std::max(most_decodes_ - 1, 1U);
 
     for (std::size_t i = 0; i < prompts_.size(); ++i) {
       const auto tokens = static_cast<double>(prompts_[i].shape.prompt_tokens);
-      const double prompt_ms = median(prompts_[i].times_ms) - attention_ms(prompts_[i]);
+      const double prompt_ms = usual_ms(prompts_[i]) - attention_ms(prompts_[i]);
+      const bool has_decodes = i < decodes_.size();
+      const double rows_ms = has_decodes && i > 0 ? further_rows_ms(i) : (tokens - 1) * row_ms;
       table.tokens.push_back(tokens);
       table.prefill_ms.push_back(prompt_ms);
-      table.decode_ms.push_back(i < decodes_.size()
-                                    ? median(decodes_[i].times_ms) - attention_ms(decodes_[i])
-                                    : prompt_ms + (tokens - 1) * table.mixed_decode_ms);
+      table.decode_ms.push_back(has_decodes ? usual_ms(decodes_[i]) - attention_ms(decodes_[i])
+                                            : prompt_ms + rows_ms);
+      table.logits_ms.push_back(first_row_ms + rows_ms);
     }
-    for (std::vector<double>* column : {&table.tokens, &table.prefill_ms, &table.decode_ms}) {
-      // Noise must not make more work take less time: the last line goes on for ever.
-      std::inclusive_scan(column->begin(), column->end(), column->begin(), std::ranges::max);
+    for (std::vector<double>* column :
+         {&table.tokens, &table.prefill_ms, &table.decode_ms, &table.logits_ms}) {
+      // A step that fills its tiles may beat a smaller one. But the last line goes on for ever, so
+      // noise must not make it fall.
+      column->back() = std::ranges::max(*column);
       if (column->size() == 1) // One token at a time.
         column->push_back(2 * column->front());
     }
@@ -202,6 +215,8 @@ private:
   /// The probes come by rising size. The decodes have the sizes of the first prompts.
   std::vector<probe> prompts_;
   std::vector<probe> decodes_;
+  /// The first of the prompts, with no token drawn.
+  probe without_logits_;
   attention_probe prompt_attention_;
   attention_probe decode_attention_;
 };
@@ -211,7 +226,7 @@ private:
 step_time_table measure_steps(engine& device,
                               const std::function<void(int done, int rounds)>& progress) {
   profiler steps(device);
-  // The first round also pays for whatever starts lazily, which the medians drop.
+  // The first round also pays for whatever starts lazily, which makes it an outlier.
   const int rounds = static_cast<int>(
       std::clamp<double>(budget_ms / steps.run_round(), fewest_rounds, most_rounds));
   progress(1, rounds);

@@ -14,7 +14,7 @@ LIMITS = ["--kv-memory", "512KiB", "--max-batch-size", 5, "--max-batch-tokens", 
 def profile(tmp_path_factory):
     ended = run_troupe("profile", LLAMA, *ON_CPU, *LIMITS)
     assert ended.returncode == 0, ended.stderr
-    assert "timed round 1 of" in ended.stderr
+    assert "timed round 1 of" in ended.stderr and "overhead" not in ended.stderr
     file = tmp_path_factory.mktemp("profile") / "profile.json"
     file.write_text(ended.stdout)
     return file
@@ -30,6 +30,27 @@ def test_a_profile_has_the_limits_that_were_asked_for(profile):
     assert 0 <= 2**19 - (pool["memory_bytes"] - scenario["model"]["weight_bytes"]) < page_bytes
     stored = (LLAMA / "model.safetensors").stat().st_size
     assert scenario["model"]["weight_bytes"] == pytest.approx(stored, rel=0.1)
+
+
+def test_a_profile_times_a_node_and_a_plan_counts_that(profile, tmp_path):
+    scenario = json.loads(profile.read_text())
+    overhead = scenario["pools"][0]["overhead"]
+    assert set(overhead) == {"request_ms", "step_ms", "token_ms"} and sum(overhead.values()) > 0
+
+    def first_token_s(request_ms):
+        overhead["request_ms"] = request_ms
+        file = tmp_path / "scenario.json"
+        file.write_text(json.dumps(scenario))
+        load = ["--rate", 1, "--requests", 1, "--target", "ttft.p50=1h", "--json"]
+        return json.loads(run_troupe("plan", file, *load).stdout)["targets"][0]["reached_s"]
+
+    assert first_token_s(250) - first_token_s(0) == pytest.approx(0.25)
+
+
+def test_a_profile_says_so_if_its_context_is_too_short_to_time_a_node():
+    ended = run_troupe("profile", LLAMA, *ON_CPU, "--max-context", 16)
+    assert "overhead is left at 0" in ended.stderr and "context of 31" in ended.stderr
+    assert not any(json.loads(ended.stdout)["pools"][0]["overhead"].values())
 
 
 def test_a_simulated_device_gets_the_memory_of_the_real_one(profile, start_node):

@@ -262,6 +262,13 @@ TEST_CASE("a huge pool has no more pages than a full batch can fill") {
   CHECK(limits.pages == 4 * model().config.context);
 }
 
+TEST_CASE("a simulated device leaves the overhead to the real node around it") {
+  const std::string text = R"({"overhead": {"request_ms": 1, "step_ms": 2, "token_ms": 3}, TABLE})";
+  CHECK(read_text(text).overhead == node_overhead{1, 2, 3});
+  const step work{forward_pass{entry({7, 8, 9, 10, 11}, 0)}};
+  CHECK(make(text)->run(work).time == make()->run(work).time);
+}
+
 TEST_CASE("the sample pool has the speeds that its name claims") {
   const step_time_table times =
       read_simulated_pool(test::data_folder() / "../../config/simulated.json").step_time;
@@ -293,6 +300,11 @@ TEST_CASE("a faulty file is refused by the name of its key") {
       {R"({"pools": [{TABLE}], "model": {"layers": 1, "layer_work": [0]}})", "at least 1e-6"},
       {R"({"pools": [{TABLE}], "model": {"layers": 1, "expert_work": [2]}})", "above layer_work"},
       {R"({"pools": [{TABLE}], "model": {"layers": 2, "cuts": [3]}})", "numbers from 0 to 2"},
+      {R"({"pools": [{TABLE}], "model": {"logits_work": 1}})", "layer_work is missing"},
+      {R"({"pools": [{TABLE}], "model": {"layers": 1, "layer_work": [2], "logits_work": 2}})",
+       "must be below the last number of layer_work"},
+      {R"({"overhead": {"steps_ms": 1}, TABLE})", "Did you mean step_ms?"},
+      {R"({"overhead": {"step_ms": -1}, TABLE})", "step_ms (-1) must be"},
       {R"({"page_tokens": 0, TABLE})", "page_tokens (0) must be a whole number"},
       {R"({"memory_bytes": -1, TABLE})", "memory_bytes (-1) must be a whole number of bytes"},
       {R"({"step_time": {"tokens": [2, 2]}})", "tokens ([2,2]) must hold two or more"},

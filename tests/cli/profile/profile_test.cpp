@@ -1,6 +1,8 @@
+#include "cli/profile/overhead_profile.hpp"
 #include "cli/profile/step_profile.hpp"
 #include "tests/support/catch.hpp"
 
+#include <functional>
 #include <map>
 #include <set>
 
@@ -57,10 +59,14 @@ public:
     if (work.entries().size() == limits_.batch_size)
       fewest_distinct = std::min(fewest_distinct, distinct.size());
     if (stall_every_ > 0 && ++steps_ % stall_every_ == 0)
-      time += 80ms;
+      time += 200ms;
+    if (adjust)
+      time += adjust(tokens);
     return {.time = time};
   }
 
+  /// An optional function that gives a step's further time, by its tokens.
+  std::function<duration(std::size_t)> adjust;
   /// Whether every step kept to the limits, with no page in two sequences or two groups.
   bool in_bounds = true;
   /// The fewest different tokens in a full batch.
@@ -104,12 +110,16 @@ TEST_CASE("a profile predicts steps that it never ran, though the machine stalle
 
   const step_entry decode = sequence(3000, 1, 10);
   const step_entry piece = sequence(2000, 70, 2070);
+  step_entry unfinished = sequence(0, 30, 500);
+  unfinished.samples = false;
   const std::vector<step> steps{{forward_pass{decode}},
                                 {std::vector(19, decode)},
                                 {std::vector(90, decode)},
                                 {forward_pass{piece}},
                                 {forward_pass{sequence(0, 900, 900)}},
-                                {forward_pass{decode, decode, decode, piece}}};
+                                {forward_pass{decode, decode, decode, piece}},
+                                {forward_pass{unfinished}},
+                                {forward_pass{decode, unfinished, piece, piece}}};
   for (const step& work : steps) {
     step_shape shape;
     for (const step_entry& entry : work.entries())
@@ -136,6 +146,58 @@ TEST_CASE("however tight the limits, a profile keeps to them and gives a rising 
   CHECK(times.decode_ms.size() == times.tokens.size());
   CHECK(times.nanoseconds({.decodes = 1}) == Approx(6.3e6));
   CHECK(times.nanoseconds({.prompt_tokens = 5000}) > times.nanoseconds({.prompt_tokens = 1}));
+}
+
+TEST_CASE("a profile keeps a size that is slower than the next, and counts short interruptions") {
+  known_engine device(roomy);
+  device.adjust = [calls = 0](std::size_t tokens) mutable -> duration {
+    if (tokens == 100)
+      return ++calls % 3 == 0 ? 30ms : 0ms;
+    return tokens == 3 || tokens == 7 ? 4ms : 0ms;
+  };
+  const step_time_table times = measure(device);
+  CHECK(times.nanoseconds({.decodes = 3}) == Approx(12.9e6));
+  CHECK(times.nanoseconds({.decodes = 4}) == Approx(10.2e6));
+  CHECK(times.nanoseconds({.decodes = 7}) == Approx(18.1e6));
+  CHECK(times.prefill_ms.back() == Approx(105.3 + 10).margin(2));
+}
+
+/// A node whose steps take 10 ms alone. It adds 3 ms to a request, a gap of 200 us before a step,
+/// and within the step `slower` and 50 us for each token that it draws.
+served_load serve_with_overhead(const workload& load, duration slower) {
+  const trace_request& shape = load.requests.front();
+  served_load served{.requests = {{.sent = shape.arrival}}};
+  instant now(shape.arrival + 3ms);
+  constexpr int prompt_steps = 2;
+  for (int index = 1; index < prompt_steps + shape.output_tokens; ++index) {
+    const int draws = index >= prompt_steps ? static_cast<int>(load.requests.size()) : 0;
+    const instant start = now + 200us;
+    now = start + 10ms + slower + draws * 50us;
+    served.steps.push_back(
+        {static_cast<std::size_t>(draws), index <= prompt_steps, start, now, 10ms});
+    if (draws > 0)
+      served.requests.front().chunks.push_back({now.time_since_epoch(), 1});
+  }
+  served.requests.front().ended = now.time_since_epoch();
+  return served;
+}
+
+TEST_CASE("a node's overhead is told apart by request, step and token, though one round was slow") {
+  const node_overhead found = measure_overhead(roomy, [](const workload& load) {
+    return serve_with_overhead(load, load.seed == 1 ? 9ms : 300us);
+  });
+  CHECK(found.request_ms == Approx(3));
+  CHECK(found.step_ms == Approx(0.5));
+  CHECK(found.token_ms == Approx(0.05));
+}
+
+TEST_CASE("the gap between steps counts even if they ran faster in the node than alone") {
+  engine_limits limits = roomy;
+  limits.batch_size = GENERATE(1U, 24U);
+  const node_overhead found = measure_overhead(
+      limits, [](const workload& load) { return serve_with_overhead(load, -2ms); });
+  CHECK(found == node_overhead{0, found.step_ms, 0});
+  CHECK(found.step_ms == Approx(0.2));
 }
 
 } // namespace
