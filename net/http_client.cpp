@@ -54,6 +54,10 @@ public:
     set(CURLOPT_MAXREDIRS, 10L);
     set(CURLOPT_CONNECTTIMEOUT_MS,
         static_cast<long>(std::chrono::ceil<milliseconds>(request_.connect_timeout).count()));
+    // A server that is silent for long may be at work, or its machine may be gone.
+    set(CURLOPT_TCP_KEEPALIVE, 1L);
+    set(CURLOPT_TCP_KEEPIDLE, 10L);
+    set(CURLOPT_TCP_KEEPINTVL, 5L);
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_QUICK_EXIT, 1L); // Else ending a transfer waits for a name lookup that hangs.
     set(CURLOPT_ERRORBUFFER, error_text_.data());
