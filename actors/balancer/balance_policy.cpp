@@ -12,6 +12,8 @@ namespace {
 
 /// Nodes that have just joined, or have just lost each other, connect within this time.
 constexpr duration connecting_time = std::chrono::seconds(10);
+/// A guess, since upstream engines do not say how many tokens they can cache.
+constexpr std::uint64_t upstream_cache_tokens = 1 << 20;
 
 bool is_usable(const instance_record& record, const balanced_service& service) {
   if (record.id.service != service.name || record.fingerprint != service.fingerprint ||
@@ -56,6 +58,9 @@ void balance_policy::refresh(const std::vector<instance_record>& records, link_t
         record.load.recent_prefixes != kept.record.load.recent_prefixes &&
         (kind_ == balancer_kind::earliest_finish || record.is_partial()))
       kept.prefixes.add_announced(record);
+    if (service_.kind == service_kind::upstream &&
+        record.load.recent_prefixes != kept.record.load.recent_prefixes)
+      kept.prefixes.add(record.load.recent_prefixes, record.layers, upstream_cache_tokens);
     kept.update(record, node_);
     pools_.return_if_idle(kept);
     has_spans_ = has_spans_ || record.is_partial();
@@ -79,6 +84,9 @@ void balance_policy::apply(const lease_changes& changes, instant now) {
       note_transfer(held->second);
   for (const lease_end& ending : changes.ends)
     end(ending, now);
+  for (const ban& fault : changes.bans)
+    if (const auto culprit = members_.find(fault.instance); culprit != members_.end())
+      culprit->second.fail(fault.reason, now);
   for (const lease_request& request : changes.requests)
     waiting_[request.lease] = request;
 }
@@ -219,7 +227,7 @@ std::optional<lease_grant> balance_policy::try_grant(const lease_request& reques
 lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> stages,
                                   const lease_request& request, instant now) {
   const bool uses_prefixes =
-      service_.kind == service_kind::generator &&
+      !is_batched(service_.kind) &&
       ((kind_ == balancer_kind::earliest_finish && !has_pools_) || stages.size() > 1);
   std::uint32_t cached = uses_prefixes ? request.prompt_tokens : 0;
   for (const auto& [holder, layers] : stages)
@@ -227,6 +235,7 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
 
   lease& held = leases_[request.lease] = {now};
   lease_grant granted{request.lease, {}, {}, stages.front().holder->record.precision};
+  granted.engine = stages.front().holder->engine();
   for (const auto& [holder, layers] : stages) {
     const instance_record& record = holder->record;
     set_share(held.holdings.emplace_back(record.instance),
@@ -237,7 +246,9 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
                .booked_tokens = kv_tokens_of(record, longest_length(request)),
                .tasks = 2});
     if (uses_prefixes)
-      holder->prefixes.add(request.prefixes, layers, record.generator().kv_total_tokens);
+      holder->prefixes.add(request.prefixes, layers,
+                           record.is<upstream_details>() ? upstream_cache_tokens
+                                                         : record.generator().kv_total_tokens);
     granted.stages.push_back({record.instance, layers});
     if (record.precision != granted.precision)
       granted.precision = "mixed";

@@ -9,6 +9,12 @@ namespace {
 
 constexpr double initial_seconds_per_unit = 0.001;
 
+/// An upstream engine's slots are hidden, so only its share of the requests can show a queue.
+/// Without this, one long system prompt would draw every conversation to one engine.
+bool is_crowded(const member& engine, std::uint32_t fewest_requests) {
+  return engine.work().sequences > fewest_requests * too_busy + 1;
+}
+
 } // namespace
 
 member* balance_policy::choose(const std::vector<member*>& candidates,
@@ -65,14 +71,19 @@ member* balance_policy::finishing_first(const std::vector<member*>& candidates,
   if (candidates.size() == 1)
     return candidates.front();
   step_cost fastest{HUGE_VAL, HUGE_VAL};
-  for (const member* candidate : candidates)
+  std::uint32_t fewest_requests = UINT32_MAX;
+  for (const member* candidate : candidates) {
     fastest = {std::min<double>(fastest.step_seconds, candidate->record.load.step_seconds),
                std::min<double>(fastest.token_seconds, candidate->record.load.token_seconds)};
+    fewest_requests = std::min(fewest_requests, candidate->work().sequences);
+  }
   std::vector<double> finishes;
   std::vector<std::uint32_t> cached;
   for (const member* candidate : candidates) {
     const backlog ahead = candidate->work();
     cached.push_back(candidate->prefixes.cached_tokens(request.prefixes, candidate->record.layers));
+    if (service_.kind == service_kind::upstream && is_crowded(*candidate, fewest_requests))
+      cached.back() = 0;
     const std::uint64_t tokens =
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
     const instance_load& load = candidate->record.load;
@@ -80,7 +91,7 @@ member* balance_policy::finishing_first(const std::vector<member*>& candidates,
         is_batched(service_.kind) ? (ahead.sequences + 1) * double{load.step_seconds} +
                                         static_cast<double>(tokens) * load.token_seconds
         : service_.kind == service_kind::upstream
-            ? static_cast<double>(tokens) * pace_of(*candidate)
+            ? static_cast<double>(tokens - cached.back()) * pace_of(*candidate)
             : predict_finish(candidate->record, settled_cost(candidate->record.load, fastest),
                              ahead, request, cached.back()));
   }

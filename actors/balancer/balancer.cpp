@@ -35,8 +35,9 @@ public:
             },
             [this](const lease_changes& changes) {
               policy_.apply(changes, self_->clock().now());
-              decide(std::ranges::count(changes.ends, lease_outcome::failure, &lease_end::outcome) >
-                     0);
+              decide(!changes.bans.empty() ||
+                     std::ranges::count(changes.ends, lease_outcome::failure, &lease_end::outcome) >
+                         0);
               if (policy_.has_waiting() && !changes.requests.empty())
                 self_->send(updater_, refresh{});
             }};

@@ -61,6 +61,9 @@ standing member::standing_for(const lease_request& request, std::uint64_t node, 
   if (record.state == instance_state::failing ||
       (record.context != 0 && record.context < request.context))
     return standing::unusable;
+  const bool is_avoided = std::ranges::count(request.avoid, record.instance) > 0;
+  if ((is_avoided && request.must_avoid) || (request.engine && *request.engine != engine()))
+    return standing::unusable;
   if (is_banned(now))
     return announced && own.leases == 0 && record.state == instance_state::online
                ? standing::probed
@@ -68,7 +71,12 @@ standing member::standing_for(const lease_request& request, std::uint64_t node, 
   // A draining node still owes answers to the requests that it has admitted.
   if (record.state == instance_state::draining)
     return record.instance.node == node ? standing::draining_here : standing::unusable;
-  return std::ranges::count(request.avoid, record.instance) > 0 ? standing::full : standing::good;
+  return is_avoided ? standing::full : standing::good;
+}
+
+engine_identity member::engine() const {
+  const auto* upstream = std::get_if<upstream_details>(&record.details);
+  return upstream != nullptr ? upstream->engine : engine_identity{};
 }
 
 backlog member::work() const {

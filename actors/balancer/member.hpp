@@ -57,6 +57,8 @@ struct member {
   [[nodiscard]] bool is_banned(instant now) const { return !announced || now < banned_until; }
   [[nodiscard]] standing standing_for(const lease_request& request, std::uint64_t node,
                                       instant now) const;
+  /// Its identity, if it is an upstream engine.
+  [[nodiscard]] engine_identity engine() const;
   /// The work that all front doors have given it.
   [[nodiscard]] backlog work() const;
   /// A prompt weighs its tokens until it is done, and a reply weighs 1.

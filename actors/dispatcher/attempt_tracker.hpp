@@ -71,6 +71,12 @@ public:
   std::optional<request_failure> lose(const attempt_loss& loss, std::span<const std::string> labels,
                                       std::uint32_t& failures);
 
+  /// Bans an instance whose attempt has ended, for having failed the request with that label.
+  void blame(const ban& fault, const std::string& label) {
+    decisions_.leases.bans.push_back(fault);
+    decisions_.failovers.push_back({label, fault.reason});
+  }
+
   /// The attempts that needed an instance which `lost` covers, oldest first. Work that `bounced`
   /// never reached it.
   [[nodiscard]] std::vector<attempt_loss> lost_with(address lost, bool bounced) const;

@@ -2,12 +2,22 @@
 
 #include "api/relay/chat_bridge.hpp"
 #include "api/relay/engine_errors.hpp"
+#include "api/relay/engine_usage.hpp"
 
 #include <algorithm>
 
 namespace troupe {
+namespace {
 
 using cause = request_failure::kind;
+
+constexpr const char* chat_path = "/v1/chat/completions";
+
+bool is_completion(std::string_view path) {
+  return path == chat_path || path == "/v1/completions";
+}
+
+} // namespace
 
 void relay_policy::relay(submit_relay&& submission, instant now) {
   const request_id id = submission.id;
@@ -28,25 +38,48 @@ void relay_policy::relay(submit_relay&& submission, instant now) {
   begin(requests_.emplace(id, std::move(state)).first->second);
 }
 
+lease_id relay_policy::seek_engine(const request_state& state, bool needs_another) {
+  lease_request request{.prompt_tokens = state.size.prompt_tokens,
+                        .reply_tokens = state.size.reply_tokens,
+                        .prefixes = state.submission.prefixes,
+                        .avoid = {state.avoid.begin(), state.avoid.end()},
+                        .must_avoid = needs_another};
+  if (state.has_begun)
+    request.engine = state.continuation->engine();
+  const lease_id lease = attempts_.begin(std::move(request));
+  by_lease_[lease] = state.submission.id;
+  return lease;
+}
+
 void relay_policy::begin(request_state& state) {
   by_lease_.erase(state.current.lease);
-  state.current = {attempts_.begin({.prompt_tokens = state.size.prompt_tokens,
-                                    .reply_tokens = state.size.reply_tokens,
-                                    .avoid = {state.avoid.begin(), state.avoid.end()}}),
-                   engine_response(service_)};
-  by_lease_[state.current.lease] = state.submission.id;
+  state.current = {seek_engine(state, state.has_begun), engine_response(service_)};
+}
+
+void relay_policy::end_search_at(request_state& state, std::optional<instant> due) {
+  searches_due_.erase({state.search_due, state.submission.id});
+  if (due)
+    searches_due_.emplace(state.search_due = *due, state.submission.id);
 }
 
 void relay_policy::send(const lease_grant& grant, instant now) {
   request_state& state = requests_.at(by_lease_.at(grant.lease));
+  if (grant.lease == state.standby && !move_to_standby(state))
+    return;
   const address instance = grant.stages.front().instance;
+  end_search_at(state, std::nullopt);
+  state.current.identity = grant.engine;
+  if (state.has_begun) {
+    state.current.form.bridged = state.submission.bridge != nullptr;
+    ask_successor(state, now);
+    return;
+  }
   if (auto refusal = std::exchange(state.refusal, std::nullopt)) {
     if (state.avoid.contains(instance)) {
       attempts_.note_done(grant.lease);
       answer(state, std::move(*refusal));
       return;
     }
-    refusals_due_.erase({state.refusal_due, state.submission.id});
     state.current.earlier_refusal = std::move(refusal);
   }
   // Unless it is streamed, its first token cannot be seen, and a long reply must not count as late.
@@ -56,26 +89,53 @@ void relay_policy::send(const lease_grant& grant, instant now) {
   // A request that cannot be bridged loses nothing by asking whether the route is still missing.
   state.current.form = {.bridged = lacks_route_.contains({instance, state.submission.path}) &&
                                    state.submission.bridge && !state.submission.bridge->refusal(),
-                        .one_limit = refuses_both_limits_.contains(instance)};
+                        .one_limit = refuses_both_limits_.contains(instance),
+                        .uncounted = refuses_usage_.contains(instance)};
   post(state, now);
 }
 
 /// Sends the request in its current form. Another form keeps the lease, and so the engine.
 void relay_policy::post(request_state& state, instant now) {
   relay_attempt& attempt = state.current;
-  attempt.response = engine_response(service_);
+  const auto in_form = [&attempt](const std::string& path, const std::string& written) {
+    engine_request made{path, attempt.form.one_limit ? written : with_both_limits(written)};
+    attempt.copied_limit = made.body != written;
+    return made;
+  };
+  chat_bridge* bridge = state.submission.bridge.get();
+  const auto bridged = [&] {
+    return in_form(chat_path, bridge->request().text(!attempt.form.unlimited));
+  };
+  const bool is_known = !attempt.identity.model.empty() && asks_for_stream(state.submission.body);
+  state.continuation.reset();
+  if (is_known && bridge != nullptr && !bridge->refusal() && bridge->expects_stream())
+    state.continuation = std::make_unique<reply_continuation>(
+        attempt.identity, bridged(), attempt.form.bridged ? nullptr : bridge);
+  engine_request request =
+      attempt.form.bridged ? bridged() : in_form(state.submission.path, state.submission.body);
+  if (is_known && is_completion(state.submission.path))
+    state.continuation = std::make_unique<reply_continuation>(attempt.identity, request, nullptr);
+  post(state, std::move(request), now);
+}
+
+void relay_policy::post(request_state& state, engine_request request, instant now) {
+  relay_attempt& attempt = state.current;
+  // llama-server counts unasked, and would move its `timings` to the chunk that is hidden.
+  const bool needs_asking = is_completion(request.path) && !attempt.form.uncounted &&
+                            attempt.identity.kind != engine_kind::llama_server;
+  std::optional<std::string> asking = needs_asking ? asking_for_usage(request.body) : std::nullopt;
+  attempt.added_usage = asking.has_value();
+  attempt.response = engine_response(service_, attempt.added_usage);
   attempt.credit = credit_window_kib;
   attempt.heard = now;
-  const chat_bridge* bridge = bridge_of(state);
-  const std::string completion =
-      bridge != nullptr ? bridge->request().text(!attempt.form.unlimited) : "";
-  const std::string& written = bridge != nullptr ? completion : state.submission.body;
-  std::string body = attempt.form.one_limit ? written : with_both_limits(written);
-  attempt.copied_limit = body != written;
-  attempts_.orders_for(engine_of(state))
-      .relays.push_back({attempt.lease, service_,
-                         bridge != nullptr ? "/v1/chat/completions" : state.submission.path,
-                         std::move(body), credit_window_kib, state.submission.label});
+  relay_start order{attempt.lease,           service_,
+                    std::move(request.path), std::move(asking ? *asking : request.body),
+                    credit_window_kib,       state.submission.label};
+  order.is_check = attempt.is_checking;
+  // The next turn begins with all of this one, so the longest prefix is enough to find it by.
+  if (!order.is_check && !state.submission.prefixes.empty())
+    order.prefixes = {state.submission.prefixes.back()};
+  attempts_.orders_for(engine_of(state)).relays.push_back(std::move(order));
 }
 
 /// Remembers the form that an engine has accepted. Its objections alone prove too little:
@@ -83,6 +143,8 @@ void relay_policy::post(request_state& state, instant now) {
 void relay_policy::learn(const request_state& state, instant now) {
   if (state.current.form.one_limit)
     refuses_both_limits_.insert(engine_of(state));
+  if (state.current.form.uncounted)
+    refuses_usage_.insert(engine_of(state));
   if (state.current.form.bridged)
     lacks_route_.try_emplace({engine_of(state), state.submission.path}, now + lack_timeout);
 }
@@ -95,37 +157,45 @@ void relay_policy::receive(step_report heard, instant now) {
 }
 
 void relay_policy::advance(request_state& state, const relay_update& update, instant now) {
-  engine_response& response = state.current.response;
-  const bool had_begun = response.begun();
+  if (update.stalled) {
+    seek_standby(state);
+    return;
+  }
+  drop_standby(state);
   state.current.heard = now;
   if (!update.bytes.empty())
     admission_.last_progress(state.submission.id) = now;
+  if (state.current.is_checking) {
+    advance_check(state, update, now);
+    return;
+  }
+  engine_response& response = state.current.response;
+  const bool had_begun = response.begun();
   std::string events = response.take(update);
-  if (update.status == 200)
+  if (update.status == 200 && !state.has_begun)
     learn(state, now);
   chat_bridge* bridge = bridge_of(state);
   if (bridge != nullptr && response.streamed() && !bridge->expects_stream()) {
     fail(state.submission.id, {cause::internal, "The upstream engine streamed a reply unasked."});
     return;
   }
-  if (!events.empty())
-    pass_on(state, bridge != nullptr ? bridge->events(events) : std::move(events));
-  if (response.begun() && !had_begun) {
-    admission_.note_first_token(state.submission.id);
-    attempts_.note_first_token(update.lease);
-    std::string().swap(state.submission.body); // There can be no retry now.
-    if (state.submission.bridge)
-      state.submission.bridge->drop_request();
-    bridged_bytes_ -= std::exchange(state.bridged_bytes, 0);
-  }
+  reply_continuation* continuation = state.continuation.get();
+  pass_on(state, continuation != nullptr ? continuation->take(events) : std::move(events));
+  if (response.begun() && !had_begun)
+    note_start(state);
+  count(state);
   const unsigned status = response.status();
   if (response.too_long()) {
     fail(state.submission.id,
          {cause::internal, "The upstream engine sent a body or an event of more than " +
                                format_size(engine_response::max_bytes) + "."});
-  } else if (bridge != nullptr && bridge->has_failed()) {
-    state.submission.sink->end_stream();
-    remove(state.submission.id);
+  } else if ((bridge != nullptr && bridge->has_failed()) ||
+             (continuation != nullptr && continuation->has_ended())) {
+    end_stream(state);
+  } else if (auto reason = continuation != nullptr ? continuation->interruption() : std::nullopt) {
+    pass_over(state, std::move(*reason), now);
+  } else if (update.last && !response.streamed() && state.has_begun) {
+    pass_over(state, "it answered with status " + std::to_string(status), now);
   } else if (update.last && !response.streamed() && !says_full(status) &&
              !is_engine_fault(status)) {
     conclude_whole(state, now);
@@ -136,10 +206,54 @@ void relay_policy::advance(request_state& state, const relay_update& update, ins
   }
 }
 
+/// Acts on the first token of an engine's stream.
+void relay_policy::note_start(request_state& state) {
+  attempts_.note_first_token(state.current.lease);
+  state.break_reason.clear();
+  if (std::exchange(state.has_begun, true))
+    return;
+  if (!state.current.response.erred())
+    blame_suspects(state);
+  admission_.note_first_token(state.submission.id);
+  std::string().swap(state.submission.body); // It cannot be tried afresh now.
+  if (state.submission.bridge)
+    state.submission.bridge->drop_request();
+  bridged_bytes_ -= std::exchange(state.bridged_bytes, 0);
+}
+
+/// An engine has taken the request, so those that failed at it cannot plead that it was bad.
+void relay_policy::blame_suspects(request_state& state) {
+  for (const ban& fault : std::exchange(state.suspects, {}))
+    attempts_.blame(fault, state.submission.label);
+}
+
+void relay_policy::count(request_state& state) {
+  const token_usage& counted = state.current.response.usage();
+  raise_usage(state.usage, state.continuation ? state.continuation->whole_usage(counted) : counted);
+  state.submission.sink->count(state.usage);
+}
+
+/// Passes on the events of a stream in the form that the engine was asked in.
 void relay_policy::pass_on(request_state& state, std::string events) {
+  chat_bridge* bridge = bridge_of(state);
+  if (!events.empty())
+    pass_on_written(state, bridge != nullptr ? bridge->events(events) : std::move(events));
+}
+
+/// Passes on events that are in the client's protocol.
+void relay_policy::pass_on_written(request_state& state, std::string events) {
+  if (state.continuation)
+    events = state.continuation->after_bridge(std::move(events));
   if (!events.empty() &&
       !state.submission.sink->stream(std::move(events), state.current.response.events()))
     state.reader_behind = true;
+}
+
+void relay_policy::end_stream(request_state& state) {
+  if (chat_bridge* bridge = bridge_of(state))
+    pass_on_written(state, bridge->last_events());
+  state.submission.sink->end_stream();
+  remove(state.submission.id);
 }
 
 /// Acts on the end of a stream, or on an attempt that has come to nothing.
@@ -153,18 +267,17 @@ void relay_policy::conclude(request_state& state, const relay_update& update, in
   state.avoid.insert(engine);
   const unsigned status = response.status();
   if (response.streamed() && (response.closed() || (update.last && response.finished()))) {
-    if (chat_bridge* bridge = bridge_of(state))
-      pass_on(state, bridge->last_events());
-    state.submission.sink->end_stream();
-    remove(state.submission.id);
+    end_stream(state);
   } else if (!update.last) {
     retry_as(update.requeued, update.failure);
   } else if (response.streamed()) {
     retry_as(requeue::failed, "its stream ended before the reply did");
   } else {
     state.refusal = for_client(state, response.take_whole());
-    retry_as(says_full(status) ? requeue::moved : requeue::failed,
-             "it answered with status " + std::to_string(status));
+    const std::string reason = "it answered with status " + std::to_string(status);
+    if (!says_full(status))
+      state.suspects.push_back({engine, reason});
+    retry({update.lease, reason, engine, false, !says_full(status)}, now);
   }
 }
 
@@ -190,8 +303,15 @@ void relay_policy::conclude_whole(request_state& state, instant now) {
   } else if (whole.status == 400 && attempt.copied_limit && objects_to_both_limits(whole.body)) {
     attempt.form.one_limit = true;
     post(state, now);
+  } else if ((whole.status == 400 || whole.status == 422) && attempt.added_usage &&
+             attempt.identity.kind == engine_kind::other) {
+    attempt.form.uncounted = true;
+    post(state, now);
   } else {
     attempts_.note_done(attempt.lease);
+    count(state);
+    if (whole.status / 100 == 2)
+      blame_suspects(state);
     // A quick refusal says nothing of the engine's speed.
     end_attempt(state, whole.status / 100 == 2 ? lease_outcome::success : lease_outcome::cancelled);
     answer(state, for_client(state, std::move(whole)));
@@ -207,16 +327,19 @@ net::outgoing_response relay_policy::for_client(const request_state& state,
 void relay_policy::retry(const attempt_loss& loss, instant now) {
   request_state& state = requests_.at(by_lease_.at(loss.lease));
   const auto given_up = attempts_.lose(loss, {&state.submission.label, 1}, state.failures);
-  if (state.current.response.begun()) {
-    fail(state.submission.id,
-         {cause::unavailable, "The upstream engine's reply broke off: " + loss.reason + "."});
+  drop_standby(state);
+  if (state.has_begun) {
+    if (loss.culprit.is_set())
+      state.avoid.insert(loss.culprit);
+    if (leave_stream(state, loss.reason, !given_up)) {
+      end_search_at(state, now + successor_timeout);
+      begin(state);
+    }
   } else if (given_up) {
     fail(state.submission.id, *given_up);
   } else {
-    if (state.refusal) {
-      state.refusal_due = now + refusal_timeout;
-      refusals_due_.emplace(state.refusal_due, state.submission.id);
-    }
+    if (state.refusal)
+      end_search_at(state, now + refusal_timeout);
     begin(state);
   }
 }
@@ -252,12 +375,17 @@ void relay_policy::answer(request_state& state, net::outgoing_response response)
 void relay_policy::fail(request_id id, const request_failure& failure) {
   request_state& state = requests_.at(id);
   const engine_response& response = state.current.response;
-  if (response.begun() && response.closed())
+  if (response.begun() && response.closed()) {
     state.submission.sink->end_stream();
-  else if (state.refusal) // An engine's own refusal says more than `failure` can.
+  } else if (state.refusal) { // An engine's own refusal says more than `failure` can.
     state.submission.sink->respond(std::move(*state.refusal));
-  else
+  } else {
+    // The bridge's last events may need the ids of a stream that an engine began.
+    chat_bridge* bridge = state.submission.bridge.get();
+    if (state.continuation && bridge != nullptr && bridge->has_begun())
+      pass_on_written(state, bridge->error_event(api_error(failure)));
     state.submission.sink->fail(failure);
+  }
   remove(id);
 }
 
@@ -269,7 +397,8 @@ void relay_policy::remove(request_id id) {
   by_lease_.erase(state.current.lease);
   bridged_bytes_ -= state.bridged_bytes;
   admission_.remove(id);
-  refusals_due_.erase({state.refusal_due, id});
+  drop_standby(state);
+  end_search_at(state, std::nullopt);
   requests_.erase(id);
 }
 
@@ -286,18 +415,21 @@ void relay_policy::time_out(admission::expiry late, instant now) {
 }
 
 void relay_policy::expire(instant now) {
-  while (!refusals_due_.empty() && refusals_due_.begin()->first <= now) {
-    request_state& state = requests_.at(refusals_due_.begin()->second);
-    answer(state, std::move(*state.refusal));
+  while (!searches_due_.empty() && searches_due_.begin()->first <= now) {
+    request_state& state = requests_.at(searches_due_.begin()->second);
+    if (state.refusal)
+      answer(state, std::move(*state.refusal));
+    else
+      break_off(state);
   }
   request_policy::expire(now);
 }
 
 std::optional<instant> relay_policy::next_deadline() const {
   const std::optional<instant> due = admission_.next_deadline();
-  if (refusals_due_.empty())
+  if (searches_due_.empty())
     return due;
-  return std::min(due.value_or(instant::max()), refusals_due_.begin()->first);
+  return std::min(due.value_or(instant::max()), searches_due_.begin()->first);
 }
 
 } // namespace troupe

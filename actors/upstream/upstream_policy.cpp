@@ -1,6 +1,8 @@
 #include "actors/upstream/upstream_policy.hpp"
 
+#include "actors/upstream/engine_recognition.hpp"
 #include "api/api_error.hpp"
+#include "api/relay/engine_json.hpp"
 #include "api/relay/engine_response.hpp"
 #include "api/request_path.hpp"
 
@@ -17,6 +19,7 @@ namespace {
 namespace json = boost::json;
 
 constexpr std::uint64_t max_listing_bytes = 16 << 20;
+constexpr std::ptrdiff_t max_recent_prefixes = 64;
 
 /// Engines keep administrative routes beside these, which their key would open to every client.
 constexpr std::array inference_routes{"/v1/audio/speech",
@@ -133,7 +136,7 @@ void upstream_policy::start(address dispatcher, const relay_start& order) {
                         .requeued = requeue::moved});
     return;
   }
-  if (!endpoint_.routes.contains(order.path)) {
+  if (!order.is_check && !endpoint_.routes.contains(order.path)) {
     const api_error refusal(404,
                             fmt::format("The route {:.200} is not relayed to this model's engine. "
                                         "The upstream's 'routes' setting can add it.",
@@ -151,7 +154,8 @@ void upstream_policy::start(address dispatcher, const relay_start& order) {
     request.headers["x-request-id"] = order.label;
   request.body = with_model(order.body, found->second.id);
   decisions_.transfers.allowances[id] = std::uint64_t{order.credit} << 10;
-  relays_[id] = {dispatcher, order.lease, order.service, estimate_size(order.body)};
+  relays_[id] = {dispatcher,     order.lease,   order.service, estimate_size(order.body),
+                 order.prefixes, order.is_check};
   transfers_[{dispatcher, order.lease}] = id;
   load_changed_ = true;
 }
@@ -174,14 +178,22 @@ void upstream_policy::forward(net::transfer_id id, const net::transfer_progress&
     update.retry_after = progress.head->header("retry-after");
     each.size.prompt_tokens = 0;
     load_changed_ = true;
+    if (each.status == 200) {
+      std::vector<std::uint64_t>& recent = recent_prefixes_[each.service];
+      recent.insert(recent.end(), each.prefixes.begin(), each.prefixes.end());
+      recent.erase(recent.begin(),
+                   recent.end() - std::min(std::ssize(recent), max_recent_prefixes));
+    }
   }
+  each.has_progressed = true;
+  each.is_stalled = false;
   update.last = progress.ended && progress.failure.empty();
   // An engine's own words may quote the prompt, so they stay out of what is logged.
   update.failure = update.last && is_engine_fault(each.status)
                        ? fmt::format("it answered with status {}", each.status)
                        : progress.failure;
   update.requeued = update.failure.empty() ? requeue::no : requeue::failed;
-  if (update.last && each.status / 100 == 2)
+  if (update.last && each.status / 100 == 2 && !each.is_check)
     ++served_[each.service];
   report(each.dispatcher, std::move(update));
   if (progress.ended)
@@ -217,27 +229,74 @@ void upstream_policy::check_health(instant now) {
         fmt::format("/v1/models did not answer within {}", format_duration(health_timeout)), now);
     return;
   }
-  health_check_ = ++last_transfer_;
   health_due_ = now + health_timeout;
-  decisions_.transfers.starts[health_check_] = request_for("/v1/models");
+  for (auto& [id, each] : relays_)
+    each.has_progressed = false;
+  get_for_health("/v1/models");
+}
+
+void upstream_policy::get_for_health(std::string_view path) {
+  health_check_ = ++last_transfer_;
+  health_response_ = {};
+  decisions_.transfers.starts[health_check_] = request_for(std::string(path));
   decisions_.transfers.allowances[health_check_] = max_listing_bytes;
 }
 
 void upstream_policy::read_health(const net::transfer_progress& progress, instant now) {
   if (progress.head)
-    listing_.status = progress.head->status;
-  listing_.body += progress.bytes;
-  if (listing_.body.size() >= max_listing_bytes)
+    health_response_.status = progress.head->status;
+  health_response_.body += progress.bytes;
+  if (health_response_.body.size() >= max_listing_bytes)
     end_health_check("/v1/models gave more than " + format_size(max_listing_bytes), now);
+  else if (progress.ended && (entries_ || !progress.failure.empty()))
+    end_health_check(progress.failure, now);
   else if (progress.ended)
-    end_health_check(progress.failure.empty() ? read_models(listing_) : progress.failure, now);
+    read_listing(std::exchange(health_response_, {}), now);
+}
+
+void upstream_policy::read_listing(const net::http_response& listing, instant now) {
+  if (listing.status != 200) {
+    const bool lacks_key = listing.status == 401 || listing.status == 403;
+    end_health_check(fmt::format("/v1/models answered with status {}{}", listing.status,
+                                 lacks_key ? "; check api_key_env" : ""),
+                     now);
+    return;
+  }
+  json::error_code error;
+  json::value parsed = json::parse(listing.body, error);
+  json::value* data = parsed.find_pointer("/data", error);
+  if (data == nullptr ||
+      !(data->is_array() || data->is_null())) { // Ollama's null is an empty list.
+    end_health_check("/v1/models did not answer with a list of models", now);
+    return;
+  }
+  entries_.emplace(data->is_array() ? std::move(data->get_array()) : json::array());
+  if (const auto path = entries_->empty() ? "" : details_path(entries_->front()); !path.empty())
+    get_for_health(path);
+  else
+    end_health_check({}, now);
+}
+
+/// Whether to wait for a silent engine is its dispatcher's choice, since that may have no other.
+void upstream_policy::report_stalls(bool is_failing) {
+  for (auto& [id, each] : relays_) {
+    const bool is_stalled = is_failing && !each.has_progressed;
+    if (std::exchange(each.is_stalled, is_stalled) || is_stalled)
+      report(each.dispatcher, {.lease = each.lease, .stalled = is_stalled});
+  }
 }
 
 /// A failing engine keeps its last models, so that the status page can say what is wrong.
 void upstream_policy::end_health_check(std::string problem, instant now) {
   decisions_.transfers.cancels.push_back(std::exchange(health_check_, 0));
-  listing_ = {};
+  if (entries_) { // An engine that withholds the details is sound, but its model is unknown.
+    problem.clear();
+    read_models(*entries_, engine_json::parsed(health_response_.body));
+  }
+  entries_.reset();
+  health_response_ = {};
   health_due_ = now + health_period;
+  report_stalls(!problem.empty());
   // libcurl's messages hold timings, so only a change of state is news.
   if (!problem_ || problem_->empty() != problem.empty()) {
     urgent_ = true;
@@ -250,22 +309,13 @@ void upstream_policy::end_health_check(std::string problem, instant now) {
   problem_ = std::move(problem);
 }
 
-std::string upstream_policy::read_models(const net::http_response& listing) {
-  if (listing.status != 200)
-    return fmt::format("/v1/models answered with status {}{}", listing.status,
-                       listing.status == 401 || listing.status == 403 ? "; check api_key_env" : "");
-  json::error_code error;
-  const json::value parsed = json::parse(listing.body, error);
-  const json::value* data = parsed.find_pointer("/data", error);
-  if (data == nullptr || !(data->is_array() || data->is_null())) // Ollama's null is an empty list.
-    return "/v1/models did not answer with a list of models";
-
+void upstream_policy::read_models(const json::array& entries, const json::value& details) {
   std::map<std::string, model> listed;
-  for (const json::value& entry : data->is_array() ? data->get_array() : json::array()) {
-    const json::value* id = entry.find_pointer("/id", error);
-    if (id == nullptr || !id->is_string() || id->get_string().empty())
+  for (const json::value& entry : entries) {
+    const std::string_view id = engine_json::text_of(entry, "id");
+    if (id.empty())
       continue;
-    const model found{std::string(id->get_string()), context_of(entry.get_object())};
+    const model found{std::string(id), context_of(entry.get_object()), identity_of(entry, details)};
     auto renamed = renames_.find(found.id);
     if (renamed == renames_.end())
       renamed = renames_.find(without_default_tag(found.id));
@@ -275,15 +325,17 @@ std::string upstream_policy::read_models(const net::http_response& listing) {
       listed.try_emplace(found.id, found);
   }
   if (listed == models_ && problem_)
-    return {};
+    return;
   for (const auto& [id, name] : renames_)
     if (const auto found = listed.find(name);
         found == listed.end() || without_default_tag(found->second.id) != without_default_tag(id))
       spdlog::warn("upstream {} does not list {}, which is renamed to {}", endpoint_.url.shown, id,
                    name);
   models_ = std::move(listed);
+  std::erase_if(served_, [this](const auto& each) { return !models_.contains(each.first); });
+  std::erase_if(recent_prefixes_,
+                [this](const auto& each) { return !models_.contains(each.first); });
   urgent_ = true;
-  return {};
 }
 
 std::vector<instance_record> upstream_policy::records() const {
@@ -293,6 +345,8 @@ std::vector<instance_record> upstream_policy::records() const {
     if (decisions_.is_partial && !in_use_.contains(name))
       continue;
     instance_load load{.served = served_.contains(name) ? served_.at(name) : 0};
+    if (const auto recent = recent_prefixes_.find(name); recent != recent_prefixes_.end())
+      load.recent_prefixes = recent->second;
     for (const auto& [owner, id] : transfers_) { // In order of node.
       const relay& each = relays_.at(id);
       if (each.service != name)
@@ -315,7 +369,7 @@ std::vector<instance_record> upstream_policy::records() const {
                                                     : instance_state::failing,
                     .problem = problem,
                     .load = std::move(load),
-                    .details = upstream_details{}});
+                    .details = upstream_details{listed.identity}});
   }
   return made;
 }

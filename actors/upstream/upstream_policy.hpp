@@ -5,6 +5,8 @@
 #include "messages/node_state.hpp"
 #include "net/http_pump.hpp"
 
+#include <boost/json/value.hpp>
+
 #include <set>
 
 namespace troupe {
@@ -60,6 +62,7 @@ private:
     /// The engine's name for it.
     std::string id;
     std::uint32_t context = 0;
+    engine_identity identity;
 
     bool operator==(const model&) const = default;
   };
@@ -70,7 +73,13 @@ private:
     std::string service;
     /// What is thought to remain.
     request_size size;
+    std::vector<std::uint64_t> prefixes;
+    bool is_check = false;
     std::uint16_t status = 0;
+    /// Whether the engine has sent any of it since the last health check began.
+    bool has_progressed = false;
+    /// Whether its dispatcher was last told that it is stalled.
+    bool is_stalled = false;
   };
 
   void start(address dispatcher, const relay_start& order);
@@ -81,10 +90,12 @@ private:
   [[nodiscard]] net::http_request request_for(const std::string& path) const;
 
   void check_health(instant now);
+  void get_for_health(std::string_view path);
   void read_health(const net::transfer_progress& progress, instant now);
   void end_health_check(std::string problem, instant now);
-  /// Returns why it cannot, or nothing.
-  std::string read_models(const net::http_response& listing);
+  void read_listing(const net::http_response& listing, instant now);
+  void read_models(const boost::json::array& entries, const boost::json::value& details);
+  void report_stalls(bool is_failing);
   [[nodiscard]] std::vector<instance_record> records() const;
 
   engine_endpoint endpoint_;
@@ -97,11 +108,16 @@ private:
   /// The engine's models. They and `served_` go by the name that each is served under.
   std::map<std::string, model> models_;
   std::map<std::string, std::uint64_t> served_;
+  /// The prompts that it has lately accepted, so that every front door can send it their next
+  /// turns.
+  std::map<std::string, std::vector<std::uint64_t>> recent_prefixes_;
   /// Why the last health check failed; empty if it passed, and unset before the first.
   std::optional<std::string> problem_;
   /// The health check under way, or 0.
   net::transfer_id health_check_ = 0;
-  net::http_response listing_;
+  net::http_response health_response_;
+  /// The entries of /v1/models, while the check goes on to ask for their details.
+  std::optional<boost::json::array> entries_;
   /// When the next check begins, or the current one is given up.
   instant health_due_;
 

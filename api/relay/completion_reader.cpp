@@ -1,7 +1,9 @@
 #include "api/relay/completion_reader.hpp"
 
 #include "api/relay/engine_errors.hpp"
+#include "api/relay/engine_json.hpp"
 #include "api/relay/engine_response.hpp"
+#include "api/relay/engine_usage.hpp"
 #include "base/json_fields.hpp"
 
 #include <boost/json/serialize.hpp>
@@ -13,30 +15,7 @@ namespace troupe {
 namespace {
 
 namespace json = boost::json;
-
-std::string_view text_of(const json::value& object, std::string_view key) {
-  const json::string* text = member_of(object, key).if_string();
-  return text != nullptr ? std::string_view(*text) : std::string_view();
-}
-
-std::uint64_t count_of(const json::value& object, std::string_view key) {
-  const std::int64_t* count = member_of(object, key).if_int64();
-  return count != nullptr ? std::clamp<std::int64_t>(*count, 0, UINT32_MAX) : 0;
-}
-
-/// Some of the counts are where only llama-server or SGLang has them.
-token_usage read_usage(const json::value& completion) {
-  const json::value& usage = member_of(completion, "usage");
-  const std::uint64_t prompt = count_of(usage, "prompt_tokens");
-  const std::uint64_t reply = count_of(usage, "completion_tokens");
-  const std::uint64_t cached =
-      std::max(count_of(member_of(usage, "prompt_tokens_details"), "cached_tokens"),
-               count_of(member_of(completion, "timings"), "cache_n"));
-  const std::uint64_t thought =
-      std::max(count_of(member_of(usage, "completion_tokens_details"), "reasoning_tokens"),
-               count_of(usage, "reasoning_tokens"));
-  return {prompt, reply, std::min(cached, prompt), std::min(thought, reply)};
-}
+using engine_json::text_of;
 
 const json::value* first_choice(const json::value& completion) {
   const json::array* choices = member_of(completion, "choices").if_array();
@@ -70,17 +49,14 @@ void completion_reader::read(const json::value& completion, std::string_view par
   if (!member_of(completion, "error").is_null() || member_of(completion, "object") == "error" ||
       member_of(completion, "type") == "error")
     throw reported_error(completion);
-  if (member_of(completion, "usage").is_object())
-    usage_ = read_usage(completion);
+  usage_ = usage_in(completion).value_or(usage_);
   const json::value* choice = first_choice(completion);
   if (choice == nullptr)
     return;
   const json::value& message = member_of(*choice, part);
   if (member_of(message, "content").is_structured())
     throw bad_reply("its content is not text");
-  // vLLM has sent a thought under both names at once.
-  const std::string_view older = text_of(message, "reasoning_content");
-  const std::string_view thought = older.empty() ? text_of(message, "reasoning") : older;
+  const std::string_view thought = engine_json::thought_of(message);
   unsent_.reasoning += thought;
   bytes_ += thought.size();
   for (const std::string_view text : {text_of(message, "content"), text_of(message, "refusal")}) {

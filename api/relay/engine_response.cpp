@@ -1,5 +1,6 @@
 #include "api/relay/engine_response.hpp"
 
+#include "api/relay/engine_usage.hpp"
 #include "api/relay/relayed_json.hpp"
 #include "base/json_fields.hpp"
 
@@ -104,11 +105,16 @@ void engine_response::end_event() {
   const std::string data = std::exchange(data_, {});
   if (text.empty() || (data.empty() && !begun_)) // Keep-alive comments commit to no engine.
     return;
+  json::error_code not_json;
+  const json::value event = json::parse(data, not_json);
+  if (const auto usage = usage_in(event)) {
+    raise_usage(usage_, *usage);
+    if (hides_usage_ && member_of(event, "choices") == json::array())
+      return;
+  }
   unsent_.append(text) += '\n';
   if (data.empty())
     return;
-  json::error_code not_json;
-  const json::value event = json::parse(data, not_json);
   const json::value& type = member_of(event, "type");
   erred_ = !member_of(event, "error").is_null() || is_one_of(type, {"error", "response.failed"});
   closed_ = erred_ || data == "[DONE]" ||
@@ -122,14 +128,12 @@ void engine_response::end_event() {
   }
   if (const json::array* choices = member_of(event, "choices").if_array())
     finished_ = finished_ || std::ranges::any_of(*choices, has_finish);
-  if (member_of(event, "usage").is_object())
-    total_tokens_ = total_tokens(data);
   ++events_;
   begun_ = begun_ || closed_ || !precedes_tokens(event) || unsent_.size() > max_preamble_bytes;
 }
 
 net::outgoing_response engine_response::take_whole() {
-  total_tokens_ = total_tokens(unsent_);
+  usage_ = usage_in_text(unsent_).value_or(usage_);
   net::outgoing_response whole{status_, with_model(std::exchange(unsent_, {}), model_),
                                header_or(content_type_, "application/json")};
   if (says_full(status_) || !retry_after_.empty())

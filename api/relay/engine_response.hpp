@@ -1,6 +1,7 @@
 #pragma once
 
 #include "messages/packets.hpp"
+#include "messages/replies.hpp"
 #include "net/event_stream.hpp"
 #include "net/server/http_exchange.hpp"
 
@@ -25,7 +26,9 @@ public:
   /// The limit on one event, or on a body that is not a stream.
   static constexpr std::size_t max_bytes = 64 << 20;
 
-  explicit engine_response(std::string model) : model_(std::move(model)) {}
+  /// `hides_usage` is for a stream that was asked for its usage though the client did not ask.
+  explicit engine_response(std::string model, bool hides_usage = false)
+      : model_(std::move(model)), hides_usage_(hides_usage) {}
 
   /// Returns the events that are now due to the client. Those that precede the first token wait for
   /// it, so that until then another engine can take over unnoticed.
@@ -49,9 +52,12 @@ public:
   /// The number of a stream's events so far.
   [[nodiscard]] std::uint32_t events() const { return events_; }
   [[nodiscard]] std::uint64_t bytes_received() const { return bytes_received_; }
+  /// The engine's counts so far, which are 0 until it gives any.
+  [[nodiscard]] const token_usage& usage() const { return usage_; }
   /// The tokens of the prompt and the reply, by the engine's count or else by the number of events.
   [[nodiscard]] std::uint32_t tokens(std::uint32_t prompt_estimate) const {
-    return total_tokens_.value_or(prompt_estimate + events_);
+    return usage_.prompt > 0 ? static_cast<std::uint32_t>(usage_.prompt + usage_.completion)
+                             : prompt_estimate + events_;
   }
 
   /// Gives up a response that is not a stream, once it has ended.
@@ -63,6 +69,7 @@ private:
   void end_event();
 
   std::string model_;
+  bool hides_usage_;
   unsigned status_ = 0;
   std::string content_type_;
   std::string retry_after_;
@@ -74,7 +81,7 @@ private:
   std::string data_;
   net::event_line_reader lines_;
   std::uint32_t events_ = 0;
-  std::optional<std::uint32_t> total_tokens_;
+  token_usage usage_;
   bool streamed_ = false;
   bool begun_ = false;
   bool finished_ = false;

@@ -2,6 +2,7 @@
 
 #include "api/api_error.hpp"
 #include "api/relay/chat_bridge.hpp"
+#include "api/relay/text_prefixes.hpp"
 
 namespace troupe {
 namespace {
@@ -37,22 +38,23 @@ private:
   std::optional<std::uint32_t> events_;
 };
 
-submit_relay submission_of(api_call& call, std::shared_ptr<chat_bridge> bridge) {
+submit_relay submission_of(api_call& call, const json_fields& body,
+                           std::shared_ptr<chat_bridge> bridge) {
   net::incoming_request& request = call.request;
   auto sink = make_relay_reply(call.client, call.errors, bridge);
-  return {call.ticket.id,  request.path,  std::move(request.body),
-          std::move(sink), request.label, std::move(bridge)};
+  return {call.ticket.id, request.path,      std::move(request.body),          std::move(sink),
+          request.label,  std::move(bridge), text_prefixes(request.path, body)};
 }
 
 } // namespace
 
-api_action relay(api_call& call, const json_fields&, const served_model&) {
-  return submission_of(call, nullptr);
+api_action relay(api_call& call, const json_fields& body, const served_model&) {
+  return submission_of(call, body, nullptr);
 }
 
 api_action relay_chat(chat_reader read, api_call& call, const json_fields& body,
                       const served_model& model) {
-  return submission_of(call, std::make_shared<chat_bridge>(read, call, body, model));
+  return submission_of(call, body, std::make_shared<chat_bridge>(read, call, body, model));
 }
 
 std::shared_ptr<relay_sink> make_relay_reply(std::shared_ptr<net::http_exchange> client,

@@ -14,7 +14,6 @@ namespace troupe {
 namespace {
 
 constexpr std::size_t nowhere = std::string_view::npos;
-constexpr std::size_t bytes_per_token = 4;
 
 /// The place of the closing quote of the string that opens at `at`.
 std::size_t string_end(std::string_view json, std::size_t at) {
@@ -115,6 +114,32 @@ std::string with_model(std::string_view json, std::string_view name) {
   return replace(json, names, boost::json::serialize(boost::json::string_view(name)));
 }
 
+std::string_view member_text(std::string_view json, std::string_view name) {
+  return value_of(members(json), name);
+}
+
+std::string with_member(std::string_view json, std::string_view name, std::string_view value) {
+  const std::string_view old = member_text(json, name);
+  return old.empty() ? std::string(json) : replace(json, {old}, value);
+}
+
+std::optional<std::string> asking_for_usage(std::string_view json) {
+  const std::string asking = R"({"include_usage":true})";
+  const std::vector<member> object = members(json);
+  const std::string_view stream = value_of(object, "stream");
+  if (stream != "true")
+    return std::nullopt;
+  const std::string_view options = value_of(object, "stream_options");
+  if (options.empty())
+    return replace(json, {stream.substr(stream.size())}, R"(,"stream_options":)" + asking);
+  const bool only_declines = std::ranges::all_of(members(options), [](const member& each) {
+    return spells(each.key, "include_usage") && (each.value == "false" || each.value == "null");
+  });
+  if (only_declines && (options == "null" || options.starts_with('{')))
+    return replace(json, {options}, asking);
+  return std::nullopt;
+}
+
 std::string with_both_limits(std::string json) {
   const std::vector<member> object = members(json);
   const std::string_view limit = value_of(object, "max_completion_tokens");
@@ -141,11 +166,7 @@ request_size estimate_size(std::string_view json) {
   std::uint32_t limit = generates ? std::numeric_limits<std::uint32_t>::max() : 0;
   for (const char* name : {"max_tokens", "max_completion_tokens", "max_output_tokens"})
     limit = count_of(object, name).value_or(limit);
-  return {static_cast<std::uint32_t>(json.size() / bytes_per_token), expected_reply(limit)};
-}
-
-std::optional<std::uint32_t> total_tokens(std::string_view json) {
-  return count_of(members(value_of(members(json), "usage")), "total_tokens");
+  return {static_cast<std::uint32_t>(json.size() / guessed_token_bytes), expected_reply(limit)};
 }
 
 } // namespace troupe

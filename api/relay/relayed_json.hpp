@@ -13,6 +13,16 @@ namespace troupe {
 /// Text that is not a JSON object comes back as it was.
 std::string with_model(std::string_view json, std::string_view name);
 
+/// The text of a member's value; empty if there is no such member.
+std::string_view member_text(std::string_view json, std::string_view name);
+
+/// Gives a member the JSON text `value`, if the object has that member.
+std::string with_member(std::string_view json, std::string_view name, std::string_view value);
+
+/// Makes a streamed completion ask for its usage. Returns nothing for any other request, and for
+/// one whose `stream_options` do more than leave the usage out.
+std::optional<std::string> asking_for_usage(std::string_view json);
+
 /// Copies `max_completion_tokens` to `max_tokens`, which is all that some engines know.
 std::string with_both_limits(std::string json);
 
@@ -21,6 +31,8 @@ bool objects_to_both_limits(std::string_view refusal);
 
 bool asks_for_stream(std::string_view json);
 
+inline constexpr std::size_t guessed_token_bytes = 4;
+
 struct request_size {
   std::uint32_t prompt_tokens = 0;
   std::uint32_t reply_tokens = 0;
@@ -28,8 +40,5 @@ struct request_size {
 
 /// A guess, for balancing.
 request_size estimate_size(std::string_view json);
-
-/// What a reply's `usage` gives as its total.
-std::optional<std::uint32_t> total_tokens(std::string_view json);
 
 } // namespace troupe

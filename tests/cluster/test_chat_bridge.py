@@ -1,14 +1,19 @@
 """/v1/responses and /v1/messages, for upstream engines that have only chat completions."""
 
 import json
-import os
-import shutil
 from contextlib import ExitStack
 
 import anthropic
 import openai
 import pytest
-from support.engines import Call, MockEngine, chat_only, llama_server, write_tiny_gguf
+from support.engines import (
+    Call,
+    MockEngine,
+    chat_only,
+    find_llama_server,
+    llama_server,
+    write_tiny_gguf,
+)
 from support.nodes import wait_for
 
 CHAT = "/v1/chat/completions"
@@ -313,9 +318,7 @@ def test_a_client_that_leaves_closes_the_connection_to_the_engine(serve, path):
 
 
 def test_llama_server_answers_the_same_with_its_routes_hidden(serve, tmp_path):
-    program = os.environ.get("TROUPE_LLAMA_SERVER") or shutil.which("llama-server")
-    if not program:
-        pytest.skip("llama-server is not on PATH, and TROUPE_LLAMA_SERVER does not name it")
+    program = find_llama_server()
     write_tiny_gguf(tmp_path / "tiny.gguf")
     with llama_server(program, tmp_path / "tiny.gguf") as server:
         wait_for(server.is_ready, "llama-server")

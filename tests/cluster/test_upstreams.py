@@ -1,18 +1,27 @@
 """`--upstream`, with real nodes in front of mock engines and of llama-server."""
 
 import json
-import os
-import shutil
+import re
 import signal
 import threading
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import anthropic
 import openai
 import pytest
 from openai.types.responses import ResponseErrorEvent
-from support.engines import Call, LlamaServer, MockEngine, llama_server, write_tiny_gguf
+from support.engines import (
+    Call,
+    LlamaServer,
+    MockEngine,
+    chat_only,
+    find_llama_server,
+    llama_server,
+    write_tiny_gguf,
+)
 from support.nodes import MODELS, PATIENCE_S, Node, events, refusal, wait_for
 
 CHAT = "/v1/chat/completions"
@@ -281,7 +290,84 @@ def test_with_no_other_engine_the_client_gets_the_refusal(engine, serve, status)
     assert reply.error(status)["message"] == f"mock {status}"
     assert reply.headers["Retry-After"] == "7"
     assert len(engine.requests) == 1
-    assert status == 500 or node.instances()[0]["state"] == "online"
+    assert node.instances()[0]["state"] == "online"
+
+
+def test_a_request_that_fails_everywhere_bans_nobody(start_engine, serve):
+    engines = [start_engine(lambda call: call.refuse(500)) for _ in range(3)]
+    node = serve(*engines)
+    assert node.ask(CHAT, chat()).error(500)["message"] == "mock 500"
+    assert [len(each.requests) for each in engines] == [1] * 3
+    assert [each["state"] for each in node.instances()] == ["online"] * 3
+    assert "failed under it" not in node.log
+
+
+def test_an_engine_is_banned_for_a_request_that_another_can_do(start_engine, serve):
+    engines = [start_engine(lambda call: call.refuse(500)), start_engine()]
+    node = serve(*engines, flags=["--balancer", "round-robin"])
+    assert [node.ask(CHAT, chat()).status for _ in range(2)] == [200] * 2
+    node.wait_for_log("an instance failed under it: it answered with status 500")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_request_leaves_a_silent_engine_that_fails_its_health_check(start_engine, serve, stream):
+    engines = [start_engine(Call.hang), start_engine(Call.hang)]
+    client = serve(*engines).send(CHAT, chat(stream=stream))
+    silent = wait_for(lambda: next((each for each in engines if each.busy), None), "the request")
+    engines[engines[0] is silent].answer = Call.chat
+    silent.health = 503
+    response = client.getresponse()
+    assert response.status == 200 and b"w " in response.read()
+    wait_for(lambda: not silent.busy, "the connection to close")
+
+
+def test_connections_to_an_engine_are_kept_alive(engine, serve):
+    engine.answer = Call.hang
+    client = serve(engine).send(CHAT, chat())
+    [call] = wait_for(lambda: set(engine.busy), "the request")
+    ends = [f"0100007F:{port:04X}" for port in (call.client_address[1], engine.server_port)]
+
+    def timer():
+        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+        return next((row[5][:2] for row in rows if row[1:3] == ends), None)
+
+    wait_for(lambda: timer() == "02", "the kernel's keep-alive timer")
+    client.close()
+
+
+def token_counts(node):
+    [service] = node.ask("/status").body["services"]
+    return [service[f"{kind}_tokens"] for kind in ("prompt", "cached", "completion")]
+
+
+def test_tokens_are_counted_from_the_engines_usage(engine, serve):
+    engine.answer = chat_only(lambda call: call.complete({"content": "a"}, {"content": "b"}))
+    node = serve(engine)
+    assert node.ask(CHAT, chat()).status == 200
+    assert token_counts(node) == [20, 8, 2]
+    for options in [{}, {"stream_options": {"include_usage": False}}]:
+        *stream, _ = events(node.send(CHAT, chat(stream=True, **options)).getresponse())
+        assert len(stream) == 4 and not any("usage" in event for event in stream)
+    asking = chat(stream=True, stream_options={"include_usage": True})
+    *_, last, _ = events(node.send(CHAT, asking).getresponse())
+    assert last["usage"]["completion_tokens"] == 2
+    assert b"message_stop" in node.send("/v1/messages", chat(stream=True)).getresponse().read()
+    assert token_counts(node) == [100, 40, 10]
+    wait_for(lambda: node.log.count("20 tokens in (8 cached), 2 out") == 5, "the log")
+    page = urllib.request.urlopen(f"{node.url}/metrics").read().decode()
+    assert re.search(r"^troupe_completion_tokens_total\{.*mock.*\} 10$", page, re.MULTILINE)
+
+
+def test_a_conversation_stays_with_its_engine(start_engine, serve):
+    engines = [start_engine() for _ in range(3)]
+    node = serve(*engines)
+    for topic in "abcd":
+        messages = [{"role": "user", "content": topic * 100_000}]
+        for _ in range(4):
+            assert node.ask(CHAT, chat(messages=messages)).status == 200
+            messages += [{"role": "assistant", "content": "w w w "}, *HELLO]
+        turns = [sum(topic * 99 in body for _, _, body in each.requests) for each in engines]
+        assert sorted(turns) == [0, 0, 4]
 
 
 @pytest.mark.parametrize("end", [Call.crash, lambda call: call.send_chunk("")])
@@ -402,9 +488,7 @@ def test_settings_that_cannot_work_are_refused_at_start_up(tmp_path):
 
 
 def test_llama_server_answers_as_it_does_directly(start_node, tmp_path):
-    program = os.environ.get("TROUPE_LLAMA_SERVER") or shutil.which("llama-server")
-    if not program:
-        pytest.skip("llama-server is not on PATH, and TROUPE_LLAMA_SERVER does not name it")
+    program = find_llama_server()
     write_tiny_gguf(tmp_path / "tiny.gguf")
     with llama_server(program, tmp_path / "tiny.gguf") as server:
         wait_for(server.is_ready, "llama-server")

@@ -1,7 +1,9 @@
 """OpenAI-compatible servers for a node to use as upstream engines: a mock, and llama-server."""
 
 import json
+import os
 import select
+import shutil
 import socket
 import string
 import subprocess
@@ -14,6 +16,8 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any, Self
+
+import pytest
 
 from support.nodes import reserved_port
 
@@ -36,6 +40,9 @@ class Call(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
+        if self.path in self.server.pages:
+            self.reply(self.server.pages[self.path])
+            return
         assert self.path == "/v1/models"
         listing = [{"id": name, "max_model_len": 4096} for name in self.server.models]
         self.reply({"object": "list", "data": listing}, self.server.health)
@@ -171,6 +178,8 @@ class MockEngine(ThreadingHTTPServer):
         self.answer = answer
         self.models = ["mock"]
         self.health = 200
+        # What a GET of each path gives. One for /v1/models replaces the two above.
+        self.pages: dict[str, object] = {}
         # Each one's path, headers and body.
         self.requests: list[tuple[str, dict[str, str], str]] = []
         self.busy: set[Call] = set()
@@ -241,8 +250,11 @@ class LlamaServer:
         with urllib.request.urlopen(request, timeout=GIVE_UP_S) as response:
             return json.load(response)
 
-    def answer(self, call: Call) -> None:
-        """Answers a mock's request, which makes the mock a proxy."""
+    def answer(self, call: Call, cut_after: int | None = None) -> None:
+        """Answers a mock's request, which makes the mock a proxy.
+
+        With `cut_after`, a stream breaks off in the middle of the event that follows so many.
+        """
         headers = {"Authorization": f"Bearer {self.KEY}", "Content-Type": "application/json"}
         with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=GIVE_UP_S)) as link:
             link.request("POST", call.path, call.text.encode(), headers)
@@ -251,8 +263,14 @@ class LlamaServer:
                 call.reply(response.read(), response.status)
                 return
             call.begin_events()
+            events = 0
             for line in response:
+                if events == cut_after and line.startswith(b"data: "):
+                    call.send_chunk(line[:20].decode())
+                    call.crash()
+                    return
                 call.send_chunk(line.decode())
+                events += line == b"\n"
             call.send_chunk("")
 
     def is_ready(self) -> bool:
@@ -262,11 +280,19 @@ class LlamaServer:
         return False
 
 
+def find_llama_server() -> str:
+    """Returns the program, or skips the test."""
+    program = os.environ.get("TROUPE_LLAMA_SERVER") or shutil.which("llama-server")
+    if not program:
+        pytest.skip("llama-server is not on PATH, and TROUPE_LLAMA_SERVER does not name it")
+    return program
+
+
 @contextmanager
-def llama_server(program: str, model: Path) -> Iterator[LlamaServer]:
+def llama_server(program: str, model: Path, *flags: str) -> Iterator[LlamaServer]:
     command = [program, "--model", str(model), "--host", "127.0.0.1"]
     command += ["--alias", "tiny-gguf", "--api-key", LlamaServer.KEY, "--chat-template", "chatml"]
-    command += ["--threads", "1", "--parallel", "1", "--ctx-size", "65536"]
+    command += ["--threads", "1", "--parallel", "1", "--ctx-size", "65536", *flags]
     with reserved_port() as port, subprocess.Popen([*command, "--port", str(port)]) as process:
         try:
             yield LlamaServer(process, port)

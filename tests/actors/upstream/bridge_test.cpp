@@ -4,6 +4,8 @@
 #include "tests/actors/upstream/relay_desk.hpp"
 #include "tests/support/catch.hpp"
 
+#include <fmt/core.h>
+
 using namespace troupe;
 using namespace troupe::test;
 using namespace std::chrono_literals;
@@ -78,6 +80,42 @@ TEST_CASE("an engine that lacks the route gets a chat completion, on the same le
   CHECK(front.has_whole_reply());
   REQUIRE(front.ends.size() == 1);
   CHECK(front.ends[0].outcome == lease_outcome::success);
+}
+
+TEST_CASE("a stream that an engine began as messages goes on as a chat completion") {
+  bridge_desk front;
+  front.identity = {engine_kind::llama_server, "weights"};
+  front.ask(first_engine, R"("Hi"}],"thinking":{"type":"adaptive"},"metadata":{},"x":[{"y":1)");
+  const auto block = [](int index, const char* type) {
+    return event(fmt::format(
+               R"({{"type":"content_block_start","index":{},"content_block":{{"type":"{}"}}}})",
+               index, type)) +
+           event(fmt::format(R"({{"type":"content_block_delta","index":{0},)"
+                             R"("delta":{{"type":"{1}_delta","{1}":"{0}"}}}})",
+                             index, type));
+  };
+  // llama-server leaves a thought open until the reply ends.
+  const std::string begun = event(R"({"type":"message_start"})") + block(0, "thinking") +
+                            event(R"({"type":"ping"})") + block(1, "text");
+  front.hear(streamed(begun));
+  front.hear(broken);
+  front.grant(second_engine);
+  for (const char* answer : {R"({"prompt":"p"})", R"({"tokens":[1]})",
+                             R"({"prompt":"p<think>0</think>1"})", R"({"tokens":[1,2,3]})"})
+    front.hear(whole(200, answer));
+  CHECK(front.sent.path == completions);
+  CHECK_THAT(front.sent.body, mentions(R"("content":"1","reasoning_content":"0")"));
+  front.hear(streamed(role + token + finish + done, true));
+  REQUIRE(front.client->events.starts_with(begun));
+  const std::string rest = front.client->events.substr(begun.size());
+  CHECK(rest.starts_with("event: content_block_stop\n" +
+                         event(R"({"type":"content_block_stop","index":0})") +
+                         "event: content_block_delta\n" +
+                         event(R"({"type":"content_block_delta","index":1,)"
+                               R"("delta":{"type":"text_delta","text":"a"}})")));
+  CHECK(rest.ends_with(event(R"({"type":"message_stop"})")));
+  front.ask(second_engine);
+  CHECK(front.sent.path == messages);
 }
 
 TEST_CASE("a missing route is remembered for that engine and route, for a while") {

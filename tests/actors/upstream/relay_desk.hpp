@@ -67,6 +67,7 @@ struct desk {
       asked = request;
     for (const lease_end& end : decided.leases.ends)
       ends.push_back(end);
+    bans.insert(bans.end(), decided.leases.bans.begin(), decided.leases.bans.end());
     for (const auto& [engine, packet] : decided.mail) {
       starts += packet.relays.size();
       for (const relay_start& order : packet.relays)
@@ -78,12 +79,12 @@ struct desk {
   }
 
   void grant(address engine) {
-    policy.start({asked.lease, {{engine}}}, now);
+    policy.start({.lease = asked.lease, .stages = {{engine}}, .engine = identity}, now);
     collect();
   }
 
   void hear(relay_update update) {
-    update.lease = asked.lease;
+    update.lease = sent.lease;
     policy.receive({.relayed = {std::move(update)}}, now);
     collect();
   }
@@ -101,6 +102,9 @@ struct desk {
   lease_request asked;
   relay_start sent;
   std::vector<lease_end> ends;
+  std::vector<ban> bans;
+  /// What the engines that are granted say of themselves.
+  engine_identity identity;
   std::size_t starts = 0;
   std::size_t cancels = 0;
   std::uint32_t credit = relay_policy::credit_window_kib;

@@ -1,5 +1,8 @@
 #include "actors/upstream/upstream_policy.hpp"
 #include "api/directory.hpp"
+#include "api/parse_body.hpp"
+#include "api/relay/engine_usage.hpp"
+#include "api/relay/text_prefixes.hpp"
 #include "tests/actors/upstream/relay_desk.hpp"
 #include "tests/support/catch.hpp"
 
@@ -103,11 +106,98 @@ TEST_CASE("an engine that fails before its first token is replaced unnoticed") {
   desk front;
   front.grant(first_engine);
   front.hear(streamed(role));
-  front.hear(GENERATE(relay_update(broken), streamed(event(R"({"error":{"code":500}})"), true)));
-  CHECK(front.ends.at(0).outcome == lease_outcome::failure);
+  const bool is_lost = GENERATE(true, false);
+  front.hear(is_lost ? broken : streamed(event(R"({"error":{"code":500}})"), true));
+  CHECK((front.ends.at(0).outcome == lease_outcome::failure) == is_lost);
+  CHECK(front.bans.empty());
   front.grant(second_engine);
   front.hear(streamed(role + token + done, true));
   CHECK(front.client->events == role + token + done);
+  CHECK(front.bans.size() == (is_lost ? 0U : 1U));
+}
+
+TEST_CASE("a request that fails everywhere bans nobody") {
+  desk front;
+  for (std::uint64_t node = 1; node <= max_retries + 1; ++node) {
+    front.grant({node, 10});
+    front.hear(whole(500, "no images"));
+    CHECK(front.ends.back().outcome == lease_outcome::cancelled);
+  }
+  CHECK(front.client->response.body == "no images");
+  CHECK(front.bans.empty());
+}
+
+TEST_CASE("a stalled engine keeps a request until another is granted") {
+  desk front;
+  front.grant(first_engine);
+  front.hear({.stalled = true});
+  CHECK(front.asked.lease != front.sent.lease);
+  CHECK(front.asked.avoid == std::vector{first_engine});
+  CHECK(front.asked.must_avoid);
+  front.wait(30s);
+  CHECK(front.cancels == 0);
+  const bool recovers = GENERATE(true, false);
+  if (recovers)
+    front.hear({});
+  front.grant(second_engine);
+  CHECK(front.starts == (recovers ? 1U : 2U));
+  CHECK(front.cancels == (recovers ? 0U : 1U));
+  front.hear(whole(200));
+  CHECK(front.client->response.status == 200);
+}
+
+TEST_CASE("a stream is asked for usage that its client does not see, unless the engine objects") {
+  const std::string usage = event(R"({"choices":[],"usage":{"prompt_tokens":7}})");
+  desk front;
+  front.grant(first_engine);
+  CHECK(front.sent.body == R"({"stream":true,"stream_options":{"include_usage":true}})");
+  SECTION("it counts") {
+    front.hear(streamed(token + usage + done, true));
+    CHECK(front.client->events == token + done);
+    CHECK(front.ends.at(0).size == 7);
+  }
+  SECTION("it objects") {
+    front.hear(whole(422));
+    CHECK(front.sent.body == R"({"stream":true})");
+    front.hear(streamed(token + done, true));
+    front.submit(
+        {2, "/v1/completions", R"({"stream":true})", make_relay_reply(front.client, openai_error)});
+    front.grant(first_engine);
+    CHECK(front.sent.body == R"({"stream":true})");
+  }
+  for (const char* options : {R"({"include_usage":true})", R"({"other":1})", "3"})
+    CHECK_FALSE(
+        asking_for_usage(R"({"stream":true,"stream_options":)" + std::string(options) + "}"));
+}
+
+TEST_CASE("usage is read in every protocol") {
+  for (const char* reply :
+       {R"({"usage":{"prompt_tokens":9,"completion_tokens":2,)"
+        R"("prompt_tokens_details":{"cached_tokens":4}}})",
+        R"({"timings":{"cache_n":4,"prompt_n":5,"predicted_n":2}})",
+        R"({"message":{"usage":{"input_tokens":5,"cache_read_input_tokens":4,"output_tokens":2}}})",
+        R"({"response":{"usage":{"input_tokens":9,"output_tokens":2,)"
+        R"("input_tokens_details":{"cached_tokens":4}}}})"}) {
+    const token_usage usage = usage_in(parse_body(reply)).value();
+    CHECK(std::vector{usage.prompt, usage.cached, usage.completion} ==
+          std::vector<std::uint64_t>{9, 4, 2});
+  }
+}
+
+TEST_CASE("a chat's next turn has its prefixes, unless the salt differs") {
+  const std::string text(200, 'a');
+  const auto prefixes = [](const std::string& members, const char* path = "/v1/messages") {
+    return text_prefixes(path, json_fields(parse_body("{" + members + "}"), ""));
+  };
+  const std::string first = R"("messages":[{"role":"user","content":[{"type":"text",)"
+                            R"("cache_control":{"ttl":"1h"},"text":")" +
+                            text + R"("}]}])";
+  const std::string second =
+      R"("messages":[{"role":"user","content":")" + text + R"("},{"content":")" + text + R"("}])";
+  CHECK(prefixes(first).size() == 3);
+  CHECK(prefixes(second).at(2) == prefixes(first).at(2));
+  CHECK(prefixes(second + R"(,"cache_salt":"s")").at(0) != prefixes(first).at(0));
+  CHECK(prefixes(first, "/v1/embeddings").empty());
 }
 
 TEST_CASE("after the first token a lost engine ends the stream with an error") {
@@ -169,7 +259,7 @@ TEST_CASE("a full engine is not at fault, and its refusal stands if no other tak
 
 TEST_CASE("a client's own error is passed on at once") {
   const std::uint16_t status = GENERATE(as<std::uint16_t>{}, 400, 404, 501);
-  desk front;
+  desk front({}, "{}");
   front.grant(first_engine);
   front.hear(whole(status));
   CHECK(front.client->response.status == status);
@@ -259,6 +349,57 @@ TEST_CASE("an engine's records follow its list and its health") {
   CHECK_THAT(back.records.at(0).problem, mentions("did not answer within 5 s"));
   back.list(R"({"data":null})");
   CHECK(back.records.empty());
+}
+
+TEST_CASE("a llama-server's model is known by its file and sizes, and not by its alias or folder") {
+  const auto identity = [](const std::string& id, int size, const std::string& props) {
+    stand back;
+    back.now += upstream_policy::health_period;
+    const std::string listing = R"({"data":[{"owned_by":"llamacpp","id":")" + id +
+                                R"(","meta":{"size":)" + std::to_string(size) + "}}]}";
+    for (const std::string& body : {listing, props})
+      back.policy.receive(
+          {{back.decide().transfers.starts.begin()->first, {net::http_head{200}, body, true}}},
+          back.now);
+    back.decide();
+    CHECK(back.records.at(0).state == instance_state::online);
+    return std::get<upstream_details>(back.records.at(0).details).engine;
+  };
+  const engine_identity known = identity("a", 1, R"({"model_path":"/srv/m.gguf"})");
+  CHECK(known.kind == engine_kind::llama_server);
+  CHECK(known == identity("b", 1, R"({"model_path":"C:\\m.gguf"})"));
+  CHECK(known != identity("a", 2, R"({"model_path":"/srv/m.gguf"})"));
+  CHECK(known != identity("a", 1, R"({"model_path":"/srv/tuned.gguf"})"));
+  CHECK(identity("a", 1, "<html>").model.empty());
+}
+
+TEST_CASE("a failed health check stalls the silent relays, until one passes") {
+  stand back;
+  back.relay({5, 1}, 1);
+  const net::transfer_id talking = back.relay({5, 1}, 2);
+  back.now += upstream_policy::health_period;
+  back.decide();
+  back.policy.receive({{talking, {net::http_head{200}, "data"}}}, back.now);
+  back.decide();
+  back.now += upstream_policy::health_timeout;
+  const std::vector<relay_update> stalls = back.decide().reports.at({5, 1}).relayed;
+  REQUIRE(stalls.size() == 1);
+  CHECK((stalls[0].lease == 1 && stalls[0].stalled));
+  back.now += upstream_policy::health_period;
+  const net::transfer_id check = back.decide().transfers.starts.begin()->first;
+  back.policy.receive({{check, {net::http_head{200}, R"({"data":[]})", true}}}, back.now);
+  CHECK_FALSE(back.decide().reports.at({5, 1}).relayed.at(0).stalled);
+}
+
+TEST_CASE("an engine announces the prefixes of the prompts that it accepts") {
+  stand back;
+  const int status = GENERATE(200, 429);
+  back.policy.apply(
+      {.from = {5, 1}, .relays = {{1, "served", "/v1/completions", "{}", 1, "", {7}}}});
+  const net::transfer_id id = back.decide().transfers.starts.begin()->first;
+  back.policy.receive({{id, {net::http_head{status}, "{}", true}}}, back.now);
+  back.decide();
+  CHECK(back.records.at(0).load.recent_prefixes.size() == (status == 200 ? 1U : 0U));
 }
 
 TEST_CASE("a front door stops taking requests for an engine that stays down") {
