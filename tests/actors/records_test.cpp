@@ -3,6 +3,7 @@
 #include "actors/updater/own_records.hpp"
 #include "actors/updater/view_changes.hpp"
 #include "api/coming_models.hpp"
+#include "api/link_watch.hpp"
 #include "tests/support/catch.hpp"
 
 #include <fmt/core.h>
@@ -109,6 +110,22 @@ TEST_CASE("with etcd, its first answer is awaited for a while, and its nodes whi
   const peer_list named{.unreached = {"a:1"}, .has_targets = true, .gossip = false};
   CHECK_THAT(doubt(named, 1min), mentions("a:1"));
   CHECK_THAT(doubt(named, 1h), mentions("a:1"));
+}
+
+TEST_CASE("two nodes that nobody dials are no problem, however long they stay apart") {
+  const auto linked_to = [](std::vector<link_quality> links) {
+    return std::make_shared<const link_report>(link_report{std::move(links)});
+  };
+  const link_table star(link_table::reports{{1, linked_to({link_quality{2}, link_quality{3}})},
+                                            {2, linked_to({link_quality{1}})},
+                                            {3, linked_to({link_quality{1}})}});
+  const std::vector<node_hello> nodes{{1, "a"}, {2, "b"}, {3, "c"}};
+  link_watch watch;
+  watch.update(nodes, {2, 3}, star, start);
+  watch.update(nodes, {2, 3}, star, start + 1h);
+  CHECK(watch.problems().empty());
+  watch.update(nodes, {2}, star, start + 1h);
+  CHECK(watch.problems().size() == 1);
 }
 
 TEST_CASE("beyond a limit, the vacant names that went first are forgotten") {

@@ -10,6 +10,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.hub import silent_hub
 from support.nodes import MODELS, PATIENCE_S, ROOT, Node, refusal, reserved_port, wait_for
 
 LEASE_S = 5
@@ -99,6 +100,24 @@ def test_nodes_that_start_before_etcd_meet_once_it_is_up(etcd, start_node):
     etcd.start_empty()
     wait_for_workers(door, "a")
     assert text_from(door) == expected
+
+
+def test_a_node_is_found_while_it_loads_and_front_doors_need_not_meet(etcd, start_node, tmp_path):
+    etcd.start_empty()
+    worker = start_node(*WORKER, "--name", "a", "--etcd", etcd.url)
+    door, _ = (start_node("--name", name, "--etcd", etcd.url) for name in ("one", "two"))
+    wait_for_workers(door, "a")
+    slow = ["some/model", "--alias", "slow", "--name", "b", "--etcd", etcd.url]
+    with silent_hub(tmp_path) as env, Node(*slow, env=env):
+        wait_for(lambda: "loading on b" in str(door.ask("/v1/models/slow").body), "b to be found")
+        wait_for(lambda: door.ask("/v1/models/typo").status == 404, "the cluster to settle")
+
+        def reachable():
+            links = worker.ask("/status").body["links"]
+            return {(each["from"], each["to"]): each["reachable"] for each in links}
+
+        wait_for(lambda: reachable().get(("one", "b")) and reachable().get(("two", "b")), "links")
+        assert reachable()["one", "two"] is None
 
 
 def test_records_end_with_their_node_and_requests_do_not_touch_them(etcd, start_node):

@@ -1,12 +1,9 @@
 """Names that are on their way, and names by the thousand."""
 
-import socket
-from contextlib import contextmanager
-
 import pytest
 from support.clusters import SHORT
 from support.engines import MockEngine
-from support.hub import using
+from support.hub import silent_hub
 from support.nodes import wait_for
 
 NAMING_ROUTES = [
@@ -32,16 +29,9 @@ def check_come_back(replies, reason):
         assert reason in reply.body["error"]["message"]
 
 
-@contextmanager
-def silent_server():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-
-
 def test_a_model_that_a_member_downloads_is_a_503_on_every_route(cluster, tmp_path):
     door = cluster.door_and_workers("a", cluster.simulated())
-    with silent_server() as hub:
-        env = using(tmp_path, hub)
+    with silent_hub(tmp_path) as env:
         cluster.start("b", "some/model", "--alias", "slow", env=env, until_ready=False)
         door.wait_for_nodes("door", "a", "b")
         assert door.ask("/v1/completions", {**SHORT, "model": "slow"}).status == 503
@@ -50,6 +40,7 @@ def test_a_model_that_a_member_downloads_is_a_503_on_every_route(cluster, tmp_pa
         check_come_back(answers(door, "slow"), "'slow' is still loading on b")
         wait_for(lambda: door.ask("/v1/models/typo").status == 404, "the cluster to settle")
         assert {reply.status for reply in answers(door, "typo", "/v1/rerank")} == {404}
+        cluster["b"].kill()
 
 
 def test_no_name_is_unknown_until_a_new_front_door_has_reached_its_members(cluster):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +16,14 @@ def using(cache: Path, hub: str | None = None) -> dict[str, str]:
     """The variables for this cache, and for this hub or none."""
     variables = {"HF_HOME": str(cache), "HF_HUB_CACHE": str(cache), "HF_TOKEN": ""}
     return variables | {"HF_HUB_OFFLINE": "0" if hub else "1", "HF_ENDPOINT": hub or ""}
+
+
+@contextmanager
+def silent_hub(cache: Path) -> Iterator[dict[str, str]]:
+    """The variables for a hub that never answers, so that a node goes on waiting for its files."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        yield using(cache, url) | {"HF_HUB_ETAG_TIMEOUT": "600", "HF_HUB_DOWNLOAD_TIMEOUT": "600"}
 
 
 @contextmanager
