@@ -78,8 +78,8 @@ void channel::sort(Packet packet) {
   if (parcels.size() < sizes.size() || sizes.empty())
     send_urgent(std::move(urgent));
   for (auto& [key, parcel] : parcels)
-    for (Packet& piece : cut_for_wire(std::move(parcel)))
-      send_parcel({packet.from, packet.to, key}, std::move(piece));
+    cut_for_wire(std::move(parcel), [this, flow = flow_id{packet.from, packet.to, key}](
+                                        Packet piece) { send_parcel(flow, std::move(piece)); });
 }
 
 void channel::send(orders packet) {

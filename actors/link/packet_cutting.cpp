@@ -3,6 +3,7 @@
 #include "actors/link/packet_parts.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace troupe {
 namespace {
@@ -10,16 +11,15 @@ namespace {
 template <class Packet>
 class pieces {
 public:
-  explicit pieces(const Packet& whole) { made_.push_back({whole.from, whole.to}); }
+  pieces(const Packet& whole, const std::function<void(Packet)>& take)
+      : open_{whole.from, whole.to}, take_(take) {}
 
   /// The packet to put that many more bytes in.
   Packet& with_room_for(std::size_t bytes) {
-    if (filled_ > 0 && bytes > 0 && filled_ + bytes > bulk_piece_bytes) {
-      made_.push_back({made_.back().from, made_.back().to});
-      filled_ = 0;
-    }
+    if (filled_ > 0 && bytes > 0 && filled_ + bytes > bulk_piece_bytes)
+      close();
     filled_ += bytes;
-    return made_.back();
+    return open_;
   }
 
   template <class Part>
@@ -31,13 +31,17 @@ public:
   /// Adds a list of small parts to the last packet.
   template <class Part>
   void append(Packet& whole, std::vector<Part> Packet::* list) {
-    made_.back().*list = std::move(whole.*list);
+    open_.*list = std::move(whole.*list);
   }
 
-  std::vector<Packet> take() { return std::move(made_); }
+  void close() {
+    take_(std::exchange(open_, Packet{open_.from, open_.to}));
+    filled_ = 0;
+  }
 
 private:
-  std::vector<Packet> made_;
+  Packet open_;
+  const std::function<void(Packet)>& take_;
   std::size_t filled_ = 0;
 };
 
@@ -53,14 +57,12 @@ stage_rows slice(const stage_rows& rows, std::size_t first, std::size_t count, s
 
 } // namespace
 
-std::vector<orders> cut_for_wire(orders packet) {
-  std::vector<orders> whole;
-  whole.push_back(std::move(packet));
-  return whole;
+void cut_for_wire(orders packet, const std::function<void(orders)>& take) {
+  take(std::move(packet));
 }
 
-std::vector<step_report> cut_for_wire(step_report packet) {
-  pieces cut(packet);
+void cut_for_wire(step_report packet, const std::function<void(step_report)>& take) {
+  pieces cut(packet, take);
   cut.append(packet, &step_report::updates);
   cut.append(packet, &step_report::relayed);
   for (batch_update& update : packet.batches) {
@@ -73,11 +75,11 @@ std::vector<step_report> cut_for_wire(step_report packet) {
       list.back().results.push_back(std::move(result));
     }
   }
-  return cut.take();
+  cut.close();
 }
 
-std::vector<instance_traffic> cut_for_wire(instance_traffic packet) {
-  pieces cut(packet);
+void cut_for_wire(instance_traffic packet, const std::function<void(instance_traffic)>& take) {
+  pieces cut(packet, take);
   cut.append(packet, &instance_traffic::ends);
   cut.append(packet, &instance_traffic::pauses);
   cut.spread(packet, &instance_traffic::starts);
@@ -101,7 +103,7 @@ std::vector<instance_traffic> cut_for_wire(instance_traffic packet) {
   cut.spread(packet, &instance_traffic::chunks);
   cut.append(packet, &instance_traffic::receipts);
   cut.append(packet, &instance_traffic::taken);
-  return cut.take();
+  cut.close();
 }
 
 } // namespace troupe

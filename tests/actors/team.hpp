@@ -17,6 +17,13 @@ inline constexpr address front_door{1, 1};
 
 using packet = std::variant<orders, step_report, instance_traffic>;
 
+template <class Packet>
+std::vector<Packet> pieces_of(Packet whole) {
+  std::vector<Packet> pieces;
+  cut_for_wire(std::move(whole), [&pieces](Packet piece) { pieces.push_back(std::move(piece)); });
+  return pieces;
+}
+
 struct teammate {
   teammate(const engine_limits& limits, const scheduling_settings& settings)
       : model(make_paged_engine(limits)), policy(make_scheduler(model->limits(), settings)) {}
@@ -77,7 +84,7 @@ struct team {
     }
     for (auto& [to, traffic] : mail.traffic) {
       traffic.from = at;
-      for (instance_traffic& piece : cut_for_wire(std::move(traffic)))
+      for (instance_traffic& piece : pieces_of(std::move(traffic)))
         wires[{at, to}].emplace_back(std::move(piece));
     }
   }

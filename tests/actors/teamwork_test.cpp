@@ -323,7 +323,7 @@ TEST_CASE("no more than a window of a large transfer is on its way at once") {
     sender.send(mail, {});
     sender.send(mail, {});
     CHECK(mail[peer].chunks.at(0).offset == received);
-    CHECK(cut_for_wire(mail[peer]).size() == kv_sender::window / bulk_piece_bytes);
+    CHECK(pieces_of(mail[peer]).size() == kv_sender::window / bulk_piece_bytes);
   }
 }
 
@@ -331,7 +331,7 @@ TEST_CASE("many rows, and many results, cross the wire in frames of a bounded si
   std::vector<float> activations(1000UL * 1024);
   activations.back() = 7;
   const auto pieces =
-      cut_for_wire(instance_traffic{.rows = {{{}, 7, std::vector<token_id>(1000), {activations}}}});
+      pieces_of(instance_traffic{.rows = {{{}, 7, std::vector<token_id>(1000), {activations}}}});
   std::vector<float> joined;
   for (const instance_traffic& piece : pieces)
     for (const stage_rows& rows : piece.rows) {
@@ -344,7 +344,7 @@ TEST_CASE("many rows, and many results, cross the wire in frames of a bounded si
 
   const item_result large{std::string(bulk_piece_bytes, 'r')};
   const auto reports =
-      cut_for_wire(step_report{.batches = {{3, {large, large}}, {4, {}, "gone", requeue::failed}}});
+      pieces_of(step_report{.batches = {{3, {large, large}}, {4, {}, "gone", requeue::failed}}});
   REQUIRE(reports.size() == 2);
   CHECK((reports[1].batches.at(0).lease == 3 && reports[1].batches.at(1).failure == "gone"));
 }
