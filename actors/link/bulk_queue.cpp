@@ -72,6 +72,16 @@ bulk_queue::padded_chunk bulk_queue::next_chunk(std::size_t size) {
   return made;
 }
 
+std::uint64_t bulk_queue::bytes_of(const flow_id& flow) const {
+  const auto found = flows_.find(flow);
+  if (found == flows_.end())
+    return 0;
+  std::uint64_t bytes = found->second.unsent_bytes;
+  for (const auto& [owner, size] : in_flight_)
+    bytes += owner == found ? size : 0;
+  return bytes;
+}
+
 void bulk_queue::note_receipt() {
   const auto [flow, size] = in_flight_.front();
   in_flight_.pop_front();

@@ -45,6 +45,7 @@ public:
   [[nodiscard]] bool empty() const { return flows_.empty(); }
   /// The bytes that have no receipt yet.
   [[nodiscard]] std::uint64_t bytes() const { return bytes_; }
+  [[nodiscard]] std::uint64_t bytes_of(const flow_id& flow) const;
 
 private:
   struct parcel {

@@ -187,6 +187,10 @@ void channel::hand_over(frame message, std::vector<frame>& due) {
   due.push_back(std::move(message));
 }
 
+std::uint64_t channel::queued_bytes() const {
+  return queue_.bytes() - queue_.bytes_of(probe_flow);
+}
+
 bool channel::is_loaded(instant now) const {
   return !window_.empty() || (last_chunk_ && now < *last_chunk_ + 200ms);
 }

@@ -45,7 +45,8 @@ public:
   [[nodiscard]] bool idle() const { return queue_.empty(); }
   /// Whether bulk data is crossing in either direction, and so lengthens a round trip.
   [[nodiscard]] bool is_loaded(instant now) const;
-  [[nodiscard]] std::uint64_t queued_bytes() const { return queue_.bytes(); }
+  /// The bulk data that has no receipt yet, less a probe's zeros.
+  [[nodiscard]] std::uint64_t queued_bytes() const;
   [[nodiscard]] const bulk_window& window() const { return window_; }
 
 private:

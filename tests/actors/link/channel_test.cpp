@@ -110,6 +110,8 @@ TEST_CASE("a probe finds a link's bandwidth in a moment, whatever its delay") {
   CAPTURE(megabits, to_seconds(delay));
   line link(megabits, delay);
   link.ends[0].probe();
+  link.flush();
+  CHECK(link.ends[0].queued_bytes() == 0);
   link.pass(600ms);
   CHECK(link.megabits_measured() == Approx(megabits).epsilon(0.05));
   CHECK((link.ends[0].idle() && link.received.empty()));
