@@ -37,6 +37,8 @@ void bulk_window::note_sent(std::size_t bytes, instant now) {
 void bulk_window::note_receipt(duration arrived, instant now) {
   const chunk done = chunks_.front();
   chunks_.pop_front();
+  // An echo that was held up would pass a queue off as the link's own delay.
+  round_trip_ = std::min(round_trip_, now - done.sent);
   // The chunk before it left the link's queue one round trip before its receipt came.
   if (done.sent <= last_receipt_ - round_trip_)
     meter_.add(done.bytes, std::max<duration>(arrived - last_arrival_, 0s), now);

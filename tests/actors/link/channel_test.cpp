@@ -128,6 +128,15 @@ TEST_CASE("a link that has become slow is measured again by the data on it") {
   CHECK(link.longest_queue < 130ms);
 }
 
+TEST_CASE("an echo that was held up does not let bulk data build a queue") {
+  line link(100, 5ms);
+  link.ends[0].set_round_trip(2s);
+  link.ends[0].send(rows(1, 1000));
+  link.pass(2s);
+  CHECK(link.received_rows[1] == 1000);
+  CHECK(link.longest_queue < 130ms);
+}
+
 TEST_CASE("a decode, and then a short prompt, pass a long prompt") {
   line link(30, 5ms);
   link.ends[0].send(rows(1, 2000));
