@@ -37,12 +37,6 @@ std::uint64_t padding_in(const frame& message) {
 
 } // namespace
 
-/// The decodes of a step should arrive together, if the link can take them in a moment.
-std::uint64_t channel::urgent_allowance() const {
-  const double moment = window_.meter().bytes_per_s().value_or(0) / 100;
-  return static_cast<std::uint64_t>(std::clamp<double>(moment, urgent_bytes, 1 << 20));
-}
-
 template <class Packet>
 void channel::sort(Packet packet) {
   const auto for_each_part = [&packet](auto visit) {
@@ -50,7 +44,7 @@ void channel::sort(Packet packet) {
   };
   std::uint64_t total = 0;
   for_each_part([&total](const auto& part) { total += payload_of(part); });
-  if (total <= urgent_bytes && queue_.empty()) {
+  if (queue_.empty() && budget_.take(total)) {
     send_urgent(std::move(packet));
     return;
   }
@@ -62,11 +56,8 @@ void channel::sort(Packet packet) {
     smallest_first.emplace(size, key);
   Packet urgent{packet.from, packet.to};
   std::map<sequence_key, Packet> parcels;
-  std::uint64_t allowance = urgent_allowance();
   for (const auto& [size, key] : smallest_first)
-    if (size <= std::min(urgent_bytes, allowance) && !queue_.holds({packet.from, packet.to, key}))
-      allowance -= size;
-    else
+    if (queue_.holds({packet.from, packet.to, key}) || !budget_.take(size))
       parcels.emplace(key, urgent);
 
   for_each_list(packet, [&](auto list) {

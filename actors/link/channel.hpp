@@ -4,6 +4,7 @@
 #include "actors/link/bulk_queue.hpp"
 #include "actors/link/bulk_window.hpp"
 #include "actors/link/frames.hpp"
+#include "actors/link/urgent_budget.hpp"
 
 namespace troupe {
 
@@ -14,14 +15,14 @@ struct outgoing_frame {
   std::size_t padding = 0;
 };
 
-/// The packets to and from one peer. What is small is *urgent*, and leaves at once. The rest goes
-/// in parcels, through a window, on a connection of its own. Each flow keeps its order across the
-/// two: it stays in parcels while any are on their way, and a parcel waits at its receiver for the
-/// urgent packets that were sent before it.
+/// The packets to and from one peer. What is small is *urgent*, and leaves at once, within a
+/// budget. The rest goes in parcels, through a window, on a connection of its own. Each flow keeps
+/// its order across the two: it stays in parcels while any are on their way, and a parcel waits at
+/// its receiver for the urgent packets that were sent before it.
 class channel {
 public:
-  /// The most that one lease may have in an urgent packet, which is room for a decode's row.
-  static constexpr std::uint64_t urgent_bytes = 48 << 10;
+  /// Gives the time of the packets that are sent next.
+  void advance(instant now) { budget_.refill(window_.meter().bytes_per_s(), now); }
 
   void send(orders packet);
   void send(step_report packet);
@@ -52,12 +53,12 @@ public:
 private:
   template <class Packet>
   void sort(Packet packet);
-  [[nodiscard]] std::uint64_t urgent_allowance() const;
   void send_urgent(frame message);
   void send_parcel(const flow_id& flow, frame message);
   void take_receipt(const bulk_receipt& receipt, instant now);
   void hand_over(frame message, std::vector<frame>& due);
 
+  urgent_budget budget_;
   bulk_queue queue_;
   bulk_window window_;
   std::vector<outgoing_frame> output_;

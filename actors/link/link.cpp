@@ -122,6 +122,7 @@ private:
     peer_state& other = peers_.at(node);
     if (other.packets.idle())
       other.bulk_connection = members_.bulk_route_to(node);
+    other.packets.advance(now());
     use(other.packets);
     for (outgoing_frame& due : other.packets.take_output(now()))
       self_->send(wire_,

@@ -65,6 +65,8 @@ struct line {
       }
     }
     now = end;
+    for (channel& each : ends)
+      each.advance(now);
   }
 
   [[nodiscard]] double megabits_measured() const {
@@ -147,6 +149,33 @@ TEST_CASE("a decode, and then a short prompt, pass a long prompt") {
   CHECK(link.received_rows[2] == 1);
   link.pass(250ms);
   CHECK(link.received_rows[3] == 20);
+}
+
+TEST_CASE("many packets that are each small enough to be urgent do not fill a link's queue") {
+  line link(30, 5ms);
+  if (GENERATE(false, true))
+    link.ends[0].probe();
+  link.pass(1s);
+  for (lease_id lease = 1; lease <= 500; ++lease) {
+    link.ends[0].send(rows(lease, 2));
+    link.pass(2ms);
+  }
+  link.pass(5s);
+  CHECK(link.received.size() == 500);
+  CHECK(link.longest_queue < 130ms);
+}
+
+TEST_CASE("the decodes of a step arrive together for as long as the link keeps up with them") {
+  line link(30, 5ms);
+  link.ends[0].probe();
+  link.pass(1s);
+  for (std::uint32_t position = 0; position < 100; ++position) {
+    instance_traffic step = rows(1, 1, position);
+    step.rows.push_back(rows(2, 1, position).rows.front());
+    link.ends[0].send(std::move(step));
+    link.pass(20ms);
+  }
+  CHECK(link.received.size() == 100);
 }
 
 TEST_CASE("a long prompt gets half of a link that short ones would fill") {
