@@ -89,6 +89,8 @@ private:
     /// It changes only while no parcel is on its way.
     connection_id bulk_connection = 0;
     std::uint64_t samples_noted = 0;
+    /// Whether it has sent more than its hello, and so has had this node's.
+    bool is_mutual = false;
   };
 
   [[nodiscard]] instant now() const { return self_->clock().now(); }
@@ -144,12 +146,20 @@ private:
       self_->send(wire_, send_frame{connection, bytes});
   }
 
+  /// Work can reach an instance through a third node. If that node has yet to hear of this one, it
+  /// drops the work as a lost dispatcher's, and nobody is told. So orders bounce until it has.
+  template <class Packet>
+  [[nodiscard]] bool can_take(std::uint64_t node) const {
+    const auto found = peers_.find(node);
+    return found != peers_.end() && (found->second.is_mutual || !std::is_same_v<Packet, orders>);
+  }
+
   /// Takes a packet one hop, whether it was made here or has come from another node.
   template <class Packet, class Receivers, class Senders>
   void forward(Packet packet, const Receivers& receivers, const Senders& senders) {
     if (const auto receiver = receivers.find(packet.to); receiver != receivers.end())
       self_->send(receiver->second, std::move(packet));
-    else if (const std::uint64_t onward = packet.to.node; peers_.contains(onward))
+    else if (const std::uint64_t onward = packet.to.node; can_take<Packet>(onward))
       send_to_node(onward, std::move(packet));
     else if (const auto sender = senders.find(packet.from); sender != senders.end())
       self_->send(sender->second, peer_lost{packet.to, true});
@@ -185,9 +195,11 @@ private:
         members_.greet(received.connection, std::move(*hello), now());
       else
         sender = members_.hear(received.connection, now());
-      if (sender)
+      if (sender) {
+        peers_.at(*sender).is_mutual = true;
         with_channel(*sender,
                      [&](channel& from) { due = from.receive(std::move(message), now()); });
+      }
     } catch (const std::exception& error) {
       members_.refuse(received.connection, error.what(), now());
     }

@@ -9,6 +9,6 @@ troupe_test(policies
   records_test.cpp
   LINK troupe_actors troupe_paged_engine)
 troupe_test(actors
-  cluster_test.cpp idle_device_test.cpp node_test.cpp placer_test.cpp shared_machine_test.cpp wire/wire_test.cpp
-  names_test.cpp
+  cluster_test.cpp idle_device_test.cpp link/link_test.cpp names_test.cpp node_test.cpp
+  placer_test.cpp shared_machine_test.cpp wire/wire_test.cpp
   LINK troupe_simulator)
