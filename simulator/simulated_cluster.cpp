@@ -11,17 +11,18 @@
 
 #include <list>
 #include <random>
+#include <ranges>
 
 namespace troupe {
 namespace {
 
 using namespace std::chrono_literals;
 
-const std::string door_name = "door";
 /// After this long, every load that work left behind has been announced.
 constexpr duration settling_time = 2s;
 constexpr duration discovery_limit = 1min;
 
+/// A machine of a pool, or a front door.
 struct machine {
   /// They sort in the order of the pools, which is how balancers break ties.
   std::string name;
@@ -29,15 +30,30 @@ struct machine {
   /// The machine's node; null while it is dead, and where all machines are one node.
   node_actor node;
   virtual_world::process process = 0;
+  /// The latest actor of each name that its node has started.
+  std::map<std::string, caf::strong_actor_ptr, std::less<>> actors;
   /// The faults that are under way.
   bool crashed = false;
   unsigned outages = 0;
   unsigned freezes = 0;
   std::list<double> slow_downs;
   instant step_end;
+  instant slowed_step_end;
   /// The last report of each life of its instance.
   std::map<address, instance_load> lives;
   layer_range layers;
+  bool has_loaded = false;
+
+  [[nodiscard]] bool is_running() const { return node && freezes == 0; }
+
+  /// The actor whose name begins with `role`, or null.
+  template <class Handle>
+  [[nodiscard]] Handle actor(std::string_view role) const {
+    const auto found = actors.lower_bound(role);
+    return found != actors.end() && found->first.starts_with(role)
+               ? caf::actor_cast<Handle>(found->second)
+               : Handle{};
+  }
 };
 
 /// Applies the worst of a machine's slow-downs, and notes until when it works.
@@ -63,6 +79,8 @@ public:
     if (work.entries().empty() ||
         work.entries().front().prompt_tokens > 0) // Or else it is warming up.
       host_.step_end = world_.now() + result.time;
+    if (!host_.slow_downs.empty())
+      host_.slowed_step_end = host_.step_end;
     return result;
   }
 
@@ -92,13 +110,22 @@ std::uint32_t longest_context(std::span<const instance_record> records, std::uin
 struct simulated_cluster::state {
   state(const scenario& cluster, cluster_options chosen)
       : described(cluster), options(std::move(chosen)), random(options.seed),
-        one_node(cluster.faults.empty() && cluster.link.delay == 0s && !cluster.link.bytes_per_s),
+        one_node(!options.separate_nodes && cluster.faults.empty() && cluster.link.delay == 0s &&
+                 !cluster.link.bytes_per_s),
         network(world, cluster.link) {
     for (scenario_pool& pool : described.pools)
       pool.device.transfer_bytes_per_s = described.link.bytes_per_s;
     for (std::size_t pool = 0; pool < described.pools.size(); ++pool)
       for (std::uint32_t i = 0; i < described.pools[pool].count; ++i)
         machines.push_back({fmt::format("{:06}", machines.size()), pool});
+    for (std::uint32_t door = 0; door < options.doors; ++door) {
+      doors.push_back({fmt::format("door {}", door)});
+      door_names.push_back(doors.back().name);
+    }
+    for (const auto& [one, other, limits] : options.pair_links)
+      network.shape(host_of(one).name, host_of(other).name, limits);
+    if (options.loss_odds > 0)
+      network.lose_segments(options.loss_odds, options.seed);
   }
 
   state(const state&) = delete;
@@ -107,16 +134,23 @@ struct simulated_cluster::state {
   ~state() { // NOLINT(bugprone-exception-escape)
     for (machine& each : machines)
       kill(each);
-    if (door)
-      caf::anon_send_exit(door, caf::exit_reason::user_shutdown);
-    world.run();
+    for (machine& each : doors)
+      kill(each);
   }
 
-  node_actor start_node(const std::string& name, std::span<machine> hosted) {
+  machine& host_of(std::uint32_t node) {
+    return node < machines.size() ? machines[node] : doors.at(node - machines.size());
+  }
+
+  [[nodiscard]] bool is_door(const machine& host) const {
+    return std::ranges::count(door_names, host.name) > 0;
+  }
+
+  node_actor start_node(machine& host, std::span<machine> hosted) {
     const std::string& model = described.model_name;
-    node_plan plan{name, random() | 1, {model}};
-    plan.on_start = [this, name](const std::string& role, const caf::strong_actor_ptr& actor) {
-      watch(name, role, actor);
+    node_plan plan{host.name, random() | 1, {model}};
+    plan.on_start = [this, &host](const std::string& role, const caf::strong_actor_ptr& actor) {
+      watch(host, role, actor);
     };
     plan.on_end = [this](const std::string& reason) { note_failure(reason); };
     plan.mirror = [this, hosted](const std::vector<instance_record>& records) {
@@ -124,7 +158,7 @@ struct simulated_cluster::state {
         note_record(hosted[record.id.coordinates.front()], record);
     };
     if (!one_node) {
-      plan.cluster = network.join(name, {door_name});
+      plan.cluster = network.join(host.name, door_names);
       plan.cluster.gossip = options.full_mesh || shares_work(described);
     }
     deployment planned{{{model, options.card, described.admission}}};
@@ -132,8 +166,8 @@ struct simulated_cluster::state {
       planned.devices.push_back(plan_device(each));
     node_actor node = spawn_node(world.system, std::move(plan));
     caf::anon_send(node, std::move(planned));
-    if (name != door_name)
-      caf::anon_send(node, endpoint_list{{door_name}});
+    if (!is_door(host))
+      caf::anon_send(node, endpoint_list{door_names});
     return node;
   }
 
@@ -141,6 +175,7 @@ struct simulated_cluster::state {
     const scenario_pool& pool = described.pools[host.pool];
     const auto load = [this, &host, &pool](layer_range layers) {
       host.layers = layers;
+      host.has_loaded = true;
       std::vector<std::unique_ptr<engine>> engines;
       engines.push_back(std::make_unique<machine_engine>(options.make_engine(pool.device, layers),
                                                          host, world, described.activation_bytes));
@@ -159,11 +194,8 @@ struct simulated_cluster::state {
   }
 
   /// A node restarts an actor that crashes, which here would only hide a bug.
-  void watch(const std::string& node, const std::string& role, const caf::strong_actor_ptr& actor) {
-    if (node == door_name && role.starts_with("dispatcher"))
-      dispatcher = caf::actor_cast<dispatcher_actor>(actor);
-    if (node == door_name && role == "updater")
-      updater = caf::actor_cast<updater_actor>(actor);
+  void watch(machine& host, const std::string& role, const caf::strong_actor_ptr& actor) {
+    host.actors[role] = actor;
     actor->get()->attach_functor([this, role](const caf::error& reason) {
       if (reason == caf::sec::runtime_error)
         note_failure(fmt::format("the {} failed: {}", role, describe_exit(reason)));
@@ -179,9 +211,13 @@ struct simulated_cluster::state {
   }
 
   void start(machine& host) {
-    if (!options.full_mesh && described.pools[host.pool].span_limits.empty())
-      network.spare_records(host.name);
-    host.process = world.start_process([&] { host.node = start_node(host.name, {&host, 1}); });
+    std::span<machine> hosted(&host, 1);
+    if (is_door(host))
+      hosted = one_node ? machines : std::span<machine>();
+    else if (const scenario_pool& pool = described.pools[host.pool];
+             !options.full_mesh && pool.span_limits.empty())
+      network.spare(host.name, !pool.is_specialised());
+    host.process = world.start_process([&] { host.node = start_node(host, hosted); });
   }
 
   void kill(machine& host) {
@@ -191,6 +227,8 @@ struct simulated_cluster::state {
     caf::anon_send_exit(std::exchange(host.node, nullptr), caf::exit_reason::kill);
     world.thaw(host.process);
     world.run();
+    host.actors.clear();
+    host.has_loaded = false;
     host.freezes = 0;
     host.step_end = {};
   }
@@ -256,9 +294,33 @@ struct simulated_cluster::state {
   }
 
   template <class Message>
-  void send(Message message) {
-    caf::anon_send(dispatcher, std::move(message));
+  void send(Message message, std::uint32_t door) {
+    if (const auto dispatcher = doors.at(door).actor<dispatcher_actor>("dispatcher"))
+      caf::anon_send(dispatcher, std::move(message));
     pass(0s);
+  }
+
+  /// Asks the actor of that role on each of the hosts that runs, which takes no time.
+  template <class Handle, class Answer>
+  std::vector<Answer> survey_all(std::span<const machine> hosts, std::string_view role) {
+    std::vector<Handle> asked;
+    for (const machine& each : hosts)
+      if (const auto actor = each.actor<Handle>(role); actor && each.is_running())
+        asked.push_back(actor);
+    const auto answers = std::make_shared<std::vector<Answer>>();
+    world.system.spawn([asked, answers](caf::event_based_actor* self) {
+      for (const Handle& actor : asked)
+        self->request(actor, caf::infinite, survey{})
+            .then([answers](Answer& answer) { answers->push_back(std::move(answer)); },
+                  [](const caf::error&) {});
+    });
+    pass(0s);
+    return std::move(*answers);
+  }
+
+  /// Whether a fault that begins now meets work.
+  [[nodiscard]] bool is_working(const machine& host) const {
+    return is_door(host) ? !options.is_idle() : host.step_end > world.now();
   }
 
   scenario described;
@@ -269,9 +331,8 @@ struct simulated_cluster::state {
   virtual_world world;
   virtual_network network;
   std::vector<machine> machines;
-  node_actor door;
-  dispatcher_actor dispatcher;
-  updater_actor updater;
+  std::vector<machine> doors;
+  std::vector<std::string> door_names;
   /// Time zero on the world's clock, less the time that was left out.
   instant zero;
   duration awake_until{};
@@ -282,12 +343,14 @@ struct simulated_cluster::state {
 simulated_cluster::simulated_cluster(const scenario& described, cluster_options options)
     : state_(std::make_unique<state>(described, std::move(options))) {
   state& own = *state_;
-  own.door = own.start_node(door_name, own.one_node ? own.machines : std::span<machine>());
+  for (machine& each : own.doors)
+    own.start(each);
   own.pass(0s);
   if (!own.one_node)
     for (machine& each : own.machines)
       own.start(each);
-  const auto is_complete = [&own](const std::vector<instance_record>& known) {
+  const auto is_complete = [this, &own](std::uint32_t door) {
+    const std::vector<instance_record> known = survey_instances(door);
     return known.size() == own.machines.size() &&
            std::ranges::count(known, instance_state::joining, &instance_record::state) == 0;
   };
@@ -296,7 +359,7 @@ simulated_cluster::simulated_cluster(const scenario& described, cluster_options 
     if (own.world.now() >= give_up)
       throw std::runtime_error("the link is too slow for the nodes to find each other");
     own.pass(500ms);
-  } while (!is_complete(survey_instances()));
+  } while (!std::ranges::all_of(std::views::iota(0U, own.options.doors), is_complete));
   own.zero = own.world.now();
   if (own.has_automatic_pools()) // They may yet move.
     own.stay_awake(recovery_time);
@@ -317,41 +380,57 @@ void simulated_cluster::run_until(duration end) {
   state_->pass_until(end);
 }
 
-void simulated_cluster::send(submit_request request) {
-  state_->send(std::move(request));
+void simulated_cluster::send(submit_request request, std::uint32_t door) {
+  state_->send(std::move(request), door);
 }
 
-void simulated_cluster::send(resume_request request) {
-  state_->send(request);
+void simulated_cluster::send(resume_request request, std::uint32_t door) {
+  state_->send(request, door);
 }
 
-void simulated_cluster::send(cancel_request request) {
-  state_->send(request);
+void simulated_cluster::send(cancel_request request, std::uint32_t door) {
+  state_->send(request, door);
 }
 
 void simulated_cluster::inflict(const fault& what, std::uint32_t node) {
   ensure(!state_->one_node, "only a scenario with faults has nodes that can fail");
-  machine& host = state_->machines.at(node);
+  machine& host = state_->host_of(node);
   if (host.crashed)
     return;
-  state_->faults.push_back(
-      {what.kind, node, now(), what.length, host.step_end > state_->world.now()});
+  state_->faults.push_back({what.kind, node, now(), what.length, state_->is_working(host)});
   if (auto end = state_->begin_fault(what, host))
     state_->fault_ends.emplace(now() + what.length, std::move(end));
   state_->stay_awake(recovery_time);
 }
 
-void simulated_cluster::cut_link(std::uint32_t node, std::optional<std::uint32_t> other,
-                                 duration length) {
-  state& own = *state_;
-  const machine& host = own.machines.at(node);
-  const std::string& far_end = other ? own.machines.at(*other).name : door_name;
-  own.faults.push_back(
-      {fault_kind::partition, node, now(), length, host.step_end > own.world.now()});
-  own.network.cut_off(host.name, far_end);
-  own.fault_ends.emplace(now() + length,
-                         [&own, &host, &far_end] { own.network.heal(host.name, far_end); });
-  own.stay_awake(recovery_time);
+bool simulated_cluster::crash_actor(std::uint32_t node, std::string_view role) {
+  const machine& host = state_->host_of(node);
+  const auto actor = host.actor<caf::actor>(role);
+  if (!actor || !host.is_running())
+    return false;
+  caf::anon_send_exit(actor, caf::exit_reason::kill);
+  state_->pass(0s);
+  state_->stay_awake(recovery_time);
+  return true;
+}
+
+void simulated_cluster::cut_link(std::uint32_t one, std::uint32_t other) {
+  state_->network.cut_off(state_->host_of(one).name, state_->host_of(other).name);
+  state_->stay_awake(recovery_time);
+}
+
+void simulated_cluster::heal_link(std::uint32_t one, std::uint32_t other) {
+  state_->network.heal(state_->host_of(one).name, state_->host_of(other).name);
+  state_->stay_awake(recovery_time);
+}
+
+bool simulated_cluster::is_alive(std::uint32_t node) const {
+  return static_cast<bool>(state_->host_of(node).node);
+}
+
+std::optional<layer_range> simulated_cluster::layers_of(std::uint32_t node) const {
+  const machine& host = state_->machines.at(node);
+  return host.has_loaded ? std::optional(host.layers) : std::nullopt;
 }
 
 std::vector<std::uint32_t> simulated_cluster::living_nodes() const {
@@ -362,16 +441,33 @@ std::vector<std::uint32_t> simulated_cluster::living_nodes() const {
   return living;
 }
 
-std::vector<instance_record> simulated_cluster::survey_instances() {
-  std::vector<instance_record> records;
-  const auto ask = [&records](caf::event_based_actor* self, const updater_actor& updater) {
-    self->request(updater, caf::infinite, survey{}).then([&records](cluster_view& view) {
-      records = std::move(view.records);
-    });
-  };
-  state_->world.system.spawn(ask, state_->updater);
-  state_->pass(0s);
-  return records;
+duration simulated_cluster::slowed_until() const {
+  instant latest = state_->zero;
+  for (const machine& each : state_->machines)
+    latest = std::max(latest, each.slowed_step_end);
+  return latest - state_->zero;
+}
+
+std::vector<instance_record> simulated_cluster::survey_instances(std::uint32_t door) {
+  auto views =
+      state_->survey_all<updater_actor, cluster_view>({&state_->doors.at(door), 1}, "updater");
+  return views.empty() ? std::vector<instance_record>() : std::move(views.front().records);
+}
+
+std::uint64_t simulated_cluster::survey_backlog() {
+  std::uint64_t bytes = 0;
+  for (const auto* hosts : {&state_->machines, &state_->doors})
+    for (const link_backlog& each : state_->survey_all<link_actor, link_backlog>(*hosts, "link"))
+      bytes += each.bytes;
+  return bytes;
+}
+
+std::vector<line_load> simulated_cluster::lines() const {
+  return state_->network.lines();
+}
+
+std::uint64_t simulated_cluster::hang_ups() const {
+  return state_->network.hang_ups();
 }
 
 std::vector<simulated_instance> simulated_cluster::instances() const {

@@ -6,17 +6,26 @@
 
 #include <caf/send.hpp>
 
+#include <random>
 #include <set>
 
 namespace troupe {
 
 /// The network's state, shared with the wires and the world's events, which may outlast it.
 struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
+  struct line {
+    scenario_link limits;
+    /// When its last frame has left.
+    instant free_at;
+    duration longest_wait{};
+  };
+
   struct end {
     std::string endpoint;
     wire_listener link;
-    /// When its last frame has left.
-    instant sent_by;
+    line* outward = nullptr;
+    /// When its last frame arrives.
+    instant arrives_by;
   };
 
   struct parcel {
@@ -26,7 +35,13 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     std::optional<std::string> frame;
   };
 
-  fabric(virtual_world& host, const scenario_link& limits) : world(host), line(limits) {}
+  fabric(virtual_world& host, const scenario_link& limits)
+      : world(host), usual(limits),
+        takes_time(limits.delay > duration::zero() || limits.bytes_per_s) {}
+
+  line& line_between(const std::string& from, const std::string& to) {
+    return lines.try_emplace({from, to}, usual).first->second;
+  }
 
   template <class Message>
   static bool holds(const std::string& bytes) {
@@ -39,16 +54,23 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
                              cuts.contains({one, other}) || cuts.contains({other, one}));
   }
 
+  [[nodiscard]] bool is_spared(const std::string& endpoint, const std::string& bytes) const {
+    if (!holds<record_news>(bytes) && !holds<link_report>(bytes))
+      return false;
+    const auto found = spared.find(endpoint);
+    return found != spared.end() && (found->second || holds<record_news>(bytes));
+  }
+
   template <class Event>
   void happen(instant time, Event event) {
-    if (line.delay == duration::zero() && !line.bytes_per_s)
+    if (!takes_time)
       event();
     else
       world.at(time, [alive = shared_from_this(), later = std::move(event)]() mutable { later(); });
   }
 
   void dial(const std::string& from, const wire_listener& link, const std::string& to) {
-    happen(world.now() + 2 * line.delay, [=, this] {
+    happen(world.now() + 2 * line_between(from, to).limits.delay, [=, this] {
       if (listening[from] != link)
         return;
       const wire_listener& other = listening[to];
@@ -57,8 +79,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
         return;
       }
       const connection_id id = std::exchange(next_id, next_id + 2);
-      ends[id] = {from, link};
-      ends[id + 1] = {to, other};
+      ends[id] = {from, link, &line_between(from, to)};
+      ends[id + 1] = {to, other, &line_between(to, from)};
       caf::anon_send(link, connection_opened{id, to, to});
       caf::anon_send(other, connection_opened{id + 1, "", from});
     });
@@ -69,16 +91,20 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
     if (found == ends.end())
       return;
     end& sender = found->second;
-    sender.sent_by = std::max(sender.sent_by, world.now());
-    if (bytes && line.bytes_per_s)
-      sender.sent_by +=
-          from_seconds(static_cast<double>(bytes->size() + padding) / *line.bytes_per_s);
-    post(sender.sent_by, {sender.endpoint, id ^ 1, std::move(bytes)});
-  }
-
-  void post(instant leaves, parcel sent) {
-    happen(leaves + line.delay,
-           [this, carried = std::move(sent)]() mutable { deliver(std::move(carried)); });
+    line& way = *sender.outward;
+    way.free_at = std::max(way.free_at, world.now());
+    way.longest_wait = std::max(way.longest_wait, way.free_at - world.now());
+    if (bytes && way.limits.bytes_per_s)
+      way.free_at +=
+          from_seconds(static_cast<double>(bytes->size() + padding) / *way.limits.bytes_per_s);
+    instant arrives = way.free_at + way.limits.delay;
+    if (losses && (*losses)() % loss_odds == 0)
+      arrives += 2 * way.limits.delay + retransmission_timeout;
+    sender.arrives_by = std::max(sender.arrives_by, arrives);
+    happen(sender.arrives_by,
+           [this, sent = parcel{sender.endpoint, id ^ 1, std::move(bytes)}]() mutable {
+             deliver(std::move(sent));
+           });
   }
 
   void deliver(parcel sent) {
@@ -87,8 +113,7 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
       return;
     if (is_cut(sent.from, to->second.endpoint))
       held.push_back(std::move(sent));
-    else if (sent.frame && (holds<record_news>(*sent.frame) || holds<link_report>(*sent.frame)) &&
-             spared.contains(to->second.endpoint))
+    else if (sent.frame && is_spared(to->second.endpoint, *sent.frame))
       caf::anon_send(to->second.link, frame_received{sent.to, sign_of_life});
     else if (sent.frame)
       caf::anon_send(to->second.link, frame_received{sent.to, std::move(*sent.frame)});
@@ -98,6 +123,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
 
   void close(connection_id id) {
     carry(id, std::nullopt);
+    if (const auto other = ends.find(id ^ 1); other != ends.end() && ends.contains(id))
+      hang_ups += other->second.endpoint != ends.at(id).endpoint ? 1 : 0;
     ends.erase(id);
   }
 
@@ -110,7 +137,14 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   }
 
   virtual_world& world;
-  scenario_link line;
+  scenario_link usual;
+  /// Whether frames are events of the world. If not, they arrive at once.
+  bool takes_time;
+  std::map<std::pair<std::string, std::string>, line> lines;
+  /// 0 if no segment is lost.
+  std::uint32_t loss_odds = 0;
+  std::optional<std::mt19937_64> losses;
+  std::uint64_t hang_ups = 0;
   /// The two ends of a connection have ids 2n and 2n + 1.
   std::map<connection_id, end> ends;
   connection_id next_id = 2;
@@ -118,7 +152,8 @@ struct virtual_network::fabric : std::enable_shared_from_this<fabric> {
   /// The pairs of nodes that are cut apart, where an empty second means all others.
   std::multiset<std::pair<std::string, std::string>> cuts;
   std::vector<parcel> held;
-  std::set<std::string> spared;
+  /// The nodes that are spared records, and whether they are spared reports of links too.
+  std::map<std::string, bool> spared;
   std::string sign_of_life = encode_frame(heartbeat{});
 };
 
@@ -173,6 +208,30 @@ cluster_plan virtual_network::join(const std::string& endpoint,
           }};
 }
 
+void virtual_network::shape(const std::string& one, const std::string& other,
+                            const scenario_link& limits) {
+  fabric_->takes_time = true;
+  fabric_->line_between(one, other).limits = fabric_->line_between(other, one).limits = limits;
+}
+
+void virtual_network::lose_segments(std::uint32_t odds, std::uint64_t seed) {
+  fabric_->takes_time = true;
+  fabric_->loss_odds = odds;
+  fabric_->losses.emplace(seed);
+}
+
+std::vector<line_load> virtual_network::lines() const {
+  std::vector<line_load> loads;
+  loads.reserve(fabric_->lines.size());
+  for (const auto& [between, each] : fabric_->lines)
+    loads.push_back({between.first, between.second, each.limits, each.longest_wait});
+  return loads;
+}
+
+std::uint64_t virtual_network::hang_ups() const {
+  return fabric_->hang_ups;
+}
+
 void virtual_network::cut_off(const std::string& endpoint, const std::string& other) {
   fabric_->cuts.emplace(endpoint, other);
 }
@@ -183,8 +242,8 @@ void virtual_network::heal(const std::string& endpoint, const std::string& other
     fabric_->deliver(std::move(sent));
 }
 
-void virtual_network::spare_records(const std::string& endpoint) {
-  fabric_->spared.insert(endpoint);
+void virtual_network::spare(const std::string& endpoint, bool links_too) {
+  fabric_->spared[endpoint] = links_too;
 }
 
 void virtual_network::unplug(const std::string& endpoint) {

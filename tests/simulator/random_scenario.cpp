@@ -38,7 +38,7 @@ void add_roles(dice& roll, std::vector<scenario_pool>& pools) {
 scenario_pool& add_stage(dice& roll, std::vector<scenario_pool>& pools) {
   scenario_pool& pool = pools.emplace_back(draw_pool(roll));
   pool.scheduling.scheduler = scheduler_kind::chunked;
-  pool.count = roll.one_in(3) ? 2 : 1;
+  pool.count = roll.between(1, 2);
   return pool;
 }
 
@@ -62,8 +62,8 @@ void add_automatic_spans(dice& roll, std::vector<scenario_pool>& pools) {
 
 std::vector<scenario_pool> draw_pools(dice& roll) {
   std::vector<scenario_pool> pools;
-  const auto add = roll.pick({decltype(&add_roles){}, &add_roles, &add_roles, &add_spans,
-                              &add_spans, &add_automatic_spans});
+  const auto add = roll.pick({decltype(&add_roles){}, &add_roles, &add_roles, &add_roles,
+                              &add_spans, &add_spans, &add_spans, &add_automatic_spans});
   if (add != nullptr)
     add(roll, pools);
   else
@@ -90,9 +90,8 @@ void add_crash(dice& roll, scenario& drawn, duration busy_time) {
 
 } // namespace
 
-scenario draw_scenario(dice& roll, duration busy_time) {
+scenario draw_scenario(dice& roll) {
   using enum balancer_kind;
-  using enum fault_kind;
   scenario drawn{.model_name = "m", .pools = draw_pools(roll), .model_layers = scripted_layers};
   const bool has_roles = drawn.pools.front().scheduling.role != instance_role::mixed;
   drawn.admission = {has_roles ? roll.pick({earliest_finish, mixed_pool})
@@ -103,6 +102,11 @@ scenario draw_scenario(dice& roll, duration busy_time) {
                      roll.pick({20U, 8192U})};
   drawn.link = {roll.pick<duration>({0ms, 200us, 40ms}),
                 roll.pick<std::optional<double>>({std::nullopt, std::nullopt, 50e3, 2e6})};
+  return drawn;
+}
+
+void add_faults(dice& roll, scenario& drawn, duration busy_time) {
+  using enum fault_kind;
   while (drawn.faults.empty())
     for (const fault_kind kind : {restart, freeze, slow_down, partition})
       if (roll.one_in(2))
@@ -112,7 +116,6 @@ scenario draw_scenario(dice& roll, duration busy_time) {
                                 .factor = roll.pick({3.0, 100.0})});
   if (roll.one_in(3))
     add_crash(roll, drawn, busy_time);
-  return drawn;
 }
 
 std::uint32_t context_of(const scenario_pool& pool) {

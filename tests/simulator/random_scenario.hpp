@@ -31,9 +31,12 @@ private:
   std::mt19937_64 random_;
 };
 
-/// Whole instances, roles, spans, or all of them, for the scripted model. Its faults begin within
-/// `busy_time`, and none leaves a layer without a holder for good.
-scenario draw_scenario(dice& roll, duration busy_time);
+/// Whole instances, roles, spans, or all of them, for the scripted model, with no faults.
+scenario draw_scenario(dice& roll);
+
+/// Adds faults of machines. They begin within `busy_time`, and none leaves a layer without a holder
+/// for good.
+void add_faults(dice& roll, scenario& drawn, duration busy_time);
 
 /// The longest sequence that one of its machines takes.
 std::uint32_t context_of(const scenario_pool& pool);
