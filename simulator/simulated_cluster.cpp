@@ -462,6 +462,14 @@ std::uint64_t simulated_cluster::survey_backlog() {
   return bytes;
 }
 
+std::uint64_t simulated_cluster::survey_failovers() {
+  std::uint64_t count = 0;
+  for (const service_totals& each :
+       state_->survey_all<dispatcher_actor, service_totals>(state_->doors, "dispatcher"))
+    count += each.failovers;
+  return count;
+}
+
 std::vector<line_load> simulated_cluster::lines() const {
   return state_->network.lines();
 }

@@ -85,6 +85,8 @@ public:
   std::vector<instance_record> survey_instances(std::uint32_t door = 0);
   /// The sum of `link_backlog` over the nodes that are neither dead nor frozen.
   std::uint64_t survey_backlog();
+  /// How often an instance has failed under a request, by the counts of the dispatchers that run.
+  std::uint64_t survey_failovers();
   /// As `virtual_network` has them.
   [[nodiscard]] std::vector<line_load> lines() const;
   [[nodiscard]] std::uint64_t hang_ups() const;

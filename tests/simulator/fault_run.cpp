@@ -94,6 +94,7 @@ private:
             .card = card(),
             .make_engine =
                 [this](const simulated_pool& device, layer_range layers) {
+                  has_loaded_ = true;
                   return std::make_unique<traced_engine>(
                       std::make_unique<audited_engine>(device, *card(), layers, plan_.audit),
                       ledger_);
@@ -312,20 +313,26 @@ private:
       require(!is_overdrawn_, "memory is overdrawn");
       note_violation(progress_.review(now()));
       note_violation(queues_.review());
-      check_membership();
+      check_calm();
       if (!result_.violation.empty())
         throw std::runtime_error(result_.violation);
     }
     cluster_.run_until(time);
   }
 
-  /// Without a fault, no node loses another, and no announcement comes too late. A machine that
-  /// chooses its layers has no record for a moment when it moves.
-  void check_membership() {
+  /// Without a fault, no node loses another, no instance fails under a request, and no announcement
+  /// comes too late. A machine that moves to other layers ends its instance, and has no record for
+  /// a moment.
+  void check_calm() {
     const bool has_hung_up = std::exchange(hang_ups_, cluster_.hang_ups()) != cluster_.hang_ups();
+    const std::uint64_t earlier_failovers = std::exchange(failovers_, cluster_.survey_failovers());
+    if (std::exchange(has_loaded_, false))
+      last_load_ = now();
     if (now() <= faults_.settled_at() + review_period)
       return;
     require(!has_hung_up, "a node lost another without a fault");
+    require(failovers_ == earlier_failovers || now() <= last_load_ + 2 * review_period,
+            "an instance failed under a request without a fault");
     if (live_ == 0)
       return;
     std::ptrdiff_t reached = 0;
@@ -390,6 +397,8 @@ private:
   std::deque<request> requests_;
   std::size_t live_ = 0;
   bool is_overdrawn_ = false;
+  /// Whether a machine has loaded layers since the last review.
+  bool has_loaded_ = false;
   /// From then on, clients are dropped because their cluster is.
   bool is_over_ = false;
   /// Its actors write to the members above, even while it starts and ends.
@@ -404,6 +413,8 @@ private:
   duration last_fault_end_{};
   duration next_review_{};
   std::uint64_t hang_ups_ = 0;
+  std::uint64_t failovers_ = 0;
+  duration last_load_{};
 };
 
 } // namespace

@@ -1,5 +1,6 @@
 #include "tests/simulator/fault_plan.hpp"
 #include "tests/simulator/fault_run.hpp"
+#include "tests/simulator/random_scenario.hpp"
 #include "tests/support/catch.hpp"
 
 namespace troupe::test {
@@ -24,10 +25,10 @@ fault_plan plan_for(std::vector<scenario_pool> pools) {
   return plan;
 }
 
-/// No two requests of a plan share a prefix.
+/// Its prompt shares no prefix with the 255 before it.
 planned_request& add_request(fault_plan& plan, duration arrival, std::size_t prompt_tokens,
                              std::uint32_t reply_tokens) {
-  const auto token = static_cast<token_id>(plan.requests.size());
+  const auto token = static_cast<token_id>(plan.requests.size() % 256);
   return plan.requests.emplace_back(
       planned_request{arrival, prompt{std::vector(prompt_tokens, token), reply_tokens}});
 }
@@ -67,11 +68,10 @@ TEST_CASE("rows wait for the word that comes before them, when a lost segment ho
   plan.audit.layers = {.window = 16};
   plan.audit.layers.kinds.fill(layer_memories::kind::windowed);
   plan.cluster.activation_bytes = 16 << 10;
-  plan.loss_odds = 4;
-  for (int second = 0; second < 40; second += 2)
-    add_request(plan, second * 1s, 20, 1);
-  const fault_run_counts counts = run_clean(plan);
-  CHECK((counts.served == 20 && counts.stages == 40));
+  plan.loss_odds = 100;
+  for (int count = 0; count < 500; ++count)
+    add_request(plan, count * 250ms, 5, 1);
+  CHECK(run_clean(plan).served == 500);
 }
 
 TEST_CASE("a burst of prompts does not fill the line from its front door") {
@@ -93,14 +93,25 @@ TEST_CASE("the work of a front door that dies or is cut off is dropped, and anot
 }
 
 TEST_CASE("a baseline's prompts that are read in pieces do not evict each other for ever") {
+  using enum layer_memories::kind;
+  dice roll(GENERATE(135, 450, 953, 1290));
   scenario_pool small = machine(std::nullopt);
-  small.scheduling = {scheduler_kind::splitwise, GENERATE(1U, 4U, 1000U)};
-  small.device.max_batch_tokens = 16;
-  small.device.memory_bytes = 64;
+  small.scheduling = {scheduler_kind::splitwise, roll.pick({1U, 4U})};
+  small.device.max_batch_tokens = roll.between(9, 30);
+  small.device.page_tokens = roll.pick({1U, 4U, 16U});
+  small.device.max_batch_size = roll.between(1, 8);
+  small.device.memory_bytes = roll.between(48, 80);
   fault_plan plan = plan_for({small});
-  for (int count = 0; count < 4; ++count)
-    add_request(plan, count * 30ms, 40, 10);
-  CHECK(run_clean(plan).served == 4);
+  plan.audit.layers = {.window = roll.pick({2U, 7U, 16U, 33U}),
+                       .state_pages_per_layer = roll.between(1, 3)};
+  for (layer_memories::kind& kind : plan.audit.layers.kinds)
+    kind = roll.pick({full, windowed, recurrent});
+  for (int count = 0; count < 6; ++count) {
+    const std::uint32_t reply_tokens = roll.between(1, 8);
+    const std::uint32_t prompt_tokens = roll.between(10, 40);
+    add_request(plan, roll.between(0s, 200ms), prompt_tokens, reply_tokens);
+  }
+  CHECK(run_clean(plan).served == 6);
 }
 
 TEST_CASE("a fault run's seed replays it exactly") {
