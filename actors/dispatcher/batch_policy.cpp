@@ -66,7 +66,8 @@ std::optional<request_failure> batch_policy::refusal(const request_state& state,
     full->retry_after = retry_delay(now);
     return full;
   }
-  if (const std::uint64_t bytes = queue_.total().bytes; bytes >= max_queued_bytes)
+  if (const std::uint64_t bytes = queue_.total().bytes;
+      bytes >= max_queued_bytes && state.size.bytes > small_request_bytes)
     return request_failure{cause::queue_full,
                            fmt::format("The queue is full: it holds {}.", format_size(bytes)),
                            retry_delay(now)};
@@ -197,6 +198,7 @@ void batch_policy::receive(step_report report, instant now) {
     std::size_t expected = 0;
     for (const item_run& run : batch.runs)
       expected += run.count;
+    note_step(batch, duration(update.step_ns));
     std::ranges::move(update.results, std::back_inserter(batch.results));
     if (update.requeued != requeue::no) {
       retry(attempt_loss::of(update.lease, update.requeued, update.failure, instance), now);
@@ -211,6 +213,14 @@ void batch_policy::receive(step_report report, instant now) {
       deliver(by_lease_.extract(found).mapped(), now);
     }
   }
+}
+
+void batch_policy::note_step(const batch_attempt& batch, duration time) const {
+  std::set<request_id> told; // A request may have several runs.
+  for (const item_run& run : batch.runs)
+    if (const auto found = requests_.find(run.request);
+        found != requests_.end() && told.insert(run.request).second)
+      found->second.submission.sink->computed_for(time);
 }
 
 void batch_policy::deliver(batch_attempt& done, instant now) {

@@ -14,6 +14,8 @@ public:
   /// Each instance has a slot for the batch that runs, and one for a full batch that is ready to.
   static constexpr std::uint32_t slots = 2;
   static constexpr std::uint64_t max_queued_bytes = 1 << 30;
+  /// A request of up to this size is let into a queue that larger ones have filled.
+  static constexpr std::uint64_t small_request_bytes = 64 << 10;
 
   using request_policy::request_policy;
   ~batch_policy() override { close(dropped_request()); } // NOLINT(bugprone-exception-escape)
@@ -59,6 +61,7 @@ private:
   [[nodiscard]] std::optional<instant> release_time() const;
   void release(instant now);
   void begin(batch_attempt batch);
+  void note_step(const batch_attempt& batch, duration time) const;
   void deliver(batch_attempt& done, instant now);
   void shed(const submit_batch& request, const request_failure& failure) const;
 

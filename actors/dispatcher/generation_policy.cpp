@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 namespace troupe {
 
 using cause = request_failure::kind;
@@ -15,11 +17,12 @@ void generation_policy::generate(submit_request&& submission, instant now) {
     return;
   }
   const std::uint64_t copies = copied_bytes(submission.request);
-  if (copied_bytes_ + copies > max_copied_bytes) {
+  const std::uint64_t most = max_copied_bytes - (copies > small_copies ? kept_copied_bytes : 0);
+  if (copied_bytes_ + copies > most) {
     submission.sink->fail(
         {cause::queue_full,
          fmt::format("The queue is full: its replies' prompts and grammars would pass {}.",
-                     format_size(max_copied_bytes)),
+                     format_size(most)),
          std::chrono::seconds(1)});
     return;
   }
@@ -72,6 +75,8 @@ void generation_policy::send(const lease_grant& grant, instant) {
   choice.credit = choice.reply.length() + credit_window;
   sequence work = choice.reply.remaining_work(choice.credit);
   work.label = granted.state->submission.label;
+  work.request = granted.state->submission.id;
+  work.was_evicted = choice.was_evicted;
   attempts_.orders_for(grant.stages.front().instance)
       .starts.push_back({grant.lease, grant.stages, std::move(work), grant.decode_instance});
   // The others may be out of reach already, which an empty packet shows by bouncing.
@@ -82,6 +87,7 @@ void generation_policy::send(const lease_grant& grant, instant) {
 }
 
 void generation_policy::receive(step_report report, instant now) {
+  ++reports_;
   for (sequence_update& update : report.updates)
     follow(report.from, std::move(update), now);
 }
@@ -102,6 +108,7 @@ void generation_policy::follow(address from, sequence_update update, instant now
       attempts_.orders_for(update.culprit).cancels.push_back(update.lease);
       loss.witness = std::exchange(loss.culprit, update.culprit);
     }
+    state.choices[choice].was_evicted |= update.requeued == requeue::moved;
     retry(loss, now);
     return;
   }
@@ -120,6 +127,9 @@ void generation_policy::follow(address from, sequence_update update, instant now
     state.submission.sink->served_by(std::span(current.nodes).last(1));
   }
   *state.last_progress = now;
+  // A step counts once, however many of the request's sequences it held.
+  if (update.step_ns > 0 && std::exchange(state.timed_report, reports_) != reports_)
+    state.submission.sink->computed_for(duration(update.step_ns));
   // A prompt counts once, so a sibling's or a replay's hit on it is not the client's.
   if (choice % state.submission.request.choices == 0 && state.choices[choice].attempts == 1)
     state.usage.cached += update.cached_tokens;

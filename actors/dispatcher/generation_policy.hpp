@@ -12,6 +12,9 @@ public:
   static constexpr std::uint32_t credit_window = 256;
   /// The limit on the `copied_bytes` of all its requests together.
   static constexpr std::uint64_t max_copied_bytes = 1 << 30;
+  /// The last part of that limit is kept for requests that copy no more than `small_copies`.
+  static constexpr std::uint64_t kept_copied_bytes = 64 << 20;
+  static constexpr std::uint64_t small_copies = 1 << 20;
 
   /// `tokens` must outlive it.
   generation_policy(address self, const admission_settings& settings, const tokenizer& tokens)
@@ -31,6 +34,8 @@ private:
     std::uint32_t attempts = 0;
     std::uint32_t failures = 0;
     std::optional<std::string> precision;
+    /// Whether an instance has given it back for no fault, as one does that needs its room.
+    bool was_evicted = false;
   };
 
   struct request_state {
@@ -41,6 +46,8 @@ private:
     instant* last_progress = nullptr;
     bool has_first_token = false;
     bool reader_behind = false;
+    /// The last report whose step has been counted for it.
+    std::uint64_t timed_report = 0;
   };
 
   /// One attempt at one choice.
@@ -69,6 +76,7 @@ private:
 
   const tokenizer* tokenizer_;
   std::uint64_t copied_bytes_ = 0;
+  std::uint64_t reports_ = 0;
   std::unordered_map<request_id, request_state> requests_;
   std::unordered_map<lease_id, choice_attempt> by_lease_;
 };

@@ -3,6 +3,7 @@
 #include "base/log.hpp"
 
 #include <algorithm>
+#include <type_traits>
 
 namespace troupe {
 
@@ -10,8 +11,9 @@ namespace troupe {
 /// dropped.
 class request_meter::reading {
 public:
-  reading(request_meter& meter, std::string label)
-      : meter_(meter), label_(std::move(label)), arrival_(meter.now_) {
+  reading(request_meter& meter, std::string label, bool sees_steps)
+      : meter_(meter), label_(std::move(label)), arrival_(meter.now_), computed_until_(arrival_),
+        sees_steps_(sees_steps) {
     ++totals().open_requests;
   }
   reading(const reading&) = delete;
@@ -28,6 +30,17 @@ public:
       first_token_ = meter_.now_ - arrival_;
       totals().first_token.add(latency_bounds, microseconds_since(arrival_));
     }
+  }
+
+  /// Steps that overlap, on several instances or stages, count once. Only their length is known, so
+  /// each is taken to follow the last, and to have ended at most `report_delay` ago.
+  void note_steps(duration time) {
+    constexpr duration report_delay = std::chrono::milliseconds(250);
+    const instant now = meter_.now_;
+    time = std::clamp(time, duration::zero(), now - arrival_);
+    const instant start = std::max(computed_until_, now - time - report_delay);
+    computed_until_ = std::min(start + time, now);
+    computing_ += computed_until_ - start;
   }
 
   void note_usage(const token_usage& so_far) {
@@ -50,6 +63,10 @@ public:
     ++totals().outcomes[outcome];
     if (outcome == request_outcome::ok)
       totals().whole_request.add(latency_bounds, microseconds_since(arrival_));
+    if (has_times()) {
+      totals().computing.add(latency_bounds, microseconds_in(computing_));
+      totals().waiting.add(latency_bounds, microseconds_in(waiting()));
+    }
     const auto level =
         outcome == request_outcome::failed ? spdlog::level::warn : spdlog::level::info;
     if (!label_.empty() && spdlog::should_log(level))
@@ -60,12 +77,21 @@ public:
 private:
   service_totals& totals() { return meter_.totals_; }
 
-  [[nodiscard]] std::uint64_t microseconds_since(instant start) const {
-    return std::chrono::ceil<std::chrono::microseconds>(meter_.now_ - start).count();
+  static std::uint64_t microseconds_in(duration time) {
+    return std::chrono::ceil<std::chrono::microseconds>(time).count();
   }
+  [[nodiscard]] std::uint64_t microseconds_since(instant start) const {
+    return microseconds_in(meter_.now_ - start);
+  }
+
+  [[nodiscard]] bool has_times() const { return sees_steps_ && meter_.now_ > arrival_; }
+  [[nodiscard]] duration waiting() const { return meter_.now_ - arrival_ - computing_; }
 
   [[nodiscard]] std::string details() const {
     std::string text;
+    if (has_times())
+      text += fmt::format(" ({} waiting, {} computing)", format_duration(waiting()),
+                          format_duration(computing_));
     if (first_token_)
       text += ", first token after " + format_duration(*first_token_);
     if (usage_.prompt > 0)
@@ -79,6 +105,10 @@ private:
   request_meter& meter_;
   std::string label_;
   instant arrival_;
+  instant computed_until_;
+  duration computing_{};
+  /// An upstream engine does not say when it computes.
+  bool sees_steps_;
   std::optional<duration> first_token_;
   token_usage usage_;
   std::vector<std::string> nodes_;
@@ -93,12 +123,15 @@ class metered : public Sink {
 public:
   template <class Submission>
   metered(request_meter& meter, Submission& submission)
-      : client_(std::move(submission.sink)), reading_(meter, submission.label) {}
+      : client_(std::move(submission.sink)),
+        reading_(meter, submission.label, !std::is_same_v<Sink, relay_sink>) {}
 
   void fail(const request_failure& failure) final {
     client_->fail(failure);
     reading_.end(failure.outcome());
   }
+
+  void computed_for(duration time) final { reading_.note_steps(time); }
 
 protected:
   std::shared_ptr<Sink> client_;

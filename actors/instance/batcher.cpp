@@ -61,7 +61,10 @@ void batcher::complete(step_result result) {
     const auto found = std::ranges::find(batches_, key, &batch::key);
     if (found == batches_.end())
       continue;
-    mail_.reports[key.dispatcher].batches.push_back({key.lease, {first, next}});
+    mail_.reports[key.dispatcher].batches.push_back(
+        {.lease = key.lease,
+         .results = {first, next},
+         .step_ns = static_cast<std::uint64_t>(result.time.count())});
     served_ += count;
     if (found->taken == found->items.size())
       batches_.erase(found);

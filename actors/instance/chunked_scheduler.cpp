@@ -1,9 +1,14 @@
+#include "actors/instance/eviction_policy.hpp"
 #include "actors/instance/row_window.hpp"
 #include "actors/instance/scheduler.hpp"
+#include "base/ensure.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
+#include <utility>
+#include <vector>
 
 namespace troupe {
 namespace {
@@ -14,6 +19,8 @@ constexpr std::uint32_t small_device_step = 128;
 constexpr std::uint32_t short_step = 32;
 /// With so many prompts to read, their first tokens matter more than the gaps.
 constexpr std::size_t crowd_of_prompts = 4;
+/// A job whose turn has come gives those that overtook it this many steps to end, which most do.
+constexpr std::uint64_t grace_steps = 64;
 
 class chunked_scheduler final : public scheduler {
 public:
@@ -21,11 +28,34 @@ public:
 
 private:
   void plan() override {
-    if (const bool evicted = schedule_decodes(); !evicted || in_flight_.empty())
+    const bool evicted = schedule_decodes();
+    std::erase_if(in_flight_, is_void);
+    if (!evicted || in_flight_.empty()) {
+      const bool had_offers = handover_.oldest_offer() != nullptr;
       admit_what_fits();
+      if (had_offers)
+        exchange_pages();
+      std::erase_if(in_flight_, is_void);
+    }
     if (in_flight_.size() < running_.size())
       schedule_prompts();
+    steps_ += in_flight_.empty() ? 0 : 1;
   }
+
+  static bool is_void(const piece& each) { return each.id == 0; }
+
+  void accept_offers() override {
+    if (handover_.oldest_offer() != nullptr)
+      admit_what_fits();
+  }
+
+  void on_standing(job& moved, job_standing standing) override {
+    shares_.set(moved, standing);
+    if (standing == job_standing::sending)
+      handover_.interleave_newest();
+  }
+
+  void on_end(job& ended) override { shares_.remove(ended); }
 
   [[nodiscard]] bool takes_stages() const override { return true; }
 
@@ -74,7 +104,7 @@ private:
         in_flight_.push_back({id, 1});
         ++cursor;
       } else {
-        evict(*running_.rbegin());
+        evict(evictions_.for_growth().id);
         evicted = true;
         cursor = running_.lower_bound(id);
       }
@@ -82,16 +112,80 @@ private:
     return evicted;
   }
 
+  /// Jobs start in turn. Once the first cannot, the shortest of the others overtake it. They need
+  /// room for their replies too, or they would only be evicted as they grow.
   void admit_what_fits() {
-    while (!waiting_.empty() && has_slot()) {
-      job& oldest = jobs_.at(*waiting_.begin());
-      memory_.match(oldest.chain, oldest.reusable());
-      if (!reserve(oldest)) {
-        memory_.release(oldest.chain);
-        return;
-      }
-      admit(*waiting_.begin());
+    job* first = nullptr;
+    while ((first = shares_.first()) != nullptr &&
+           (start_within_share(*first, first->target()) || claim(*first))) {
     }
+    if (first == nullptr)
+      return;
+    // While it waits only for those that overtook it, no more do unless they are short.
+    const job_id blocked = first->id;
+    const std::uint32_t longest = claimant_ == blocked
+                                      ? first->target() / eviction_policy::short_ratio
+                                      : std::numeric_limits<std::uint32_t>::max();
+    for (std::uint32_t places = 0; job* next = shares_.shortest(places);) {
+      places = shares_.of(*next).places;
+      if (next->id == blocked || next->target() > longest ||
+          !start_within_share(*next, eviction_policy::with_reply(*next)))
+        ++places;
+      else if (places == 0)
+        shares_.move_up(*next);
+    }
+  }
+
+  /// Starts a job if `tokens` of it fit, or if requests that have more than its own can make room.
+  bool start_within_share(job& next, std::uint32_t tokens) {
+    job* displaced = has_slot() ? nullptr : evictions_.place_for(next);
+    if (!has_slot() && displaced == nullptr)
+      return false;
+    match(next);
+    const std::uint64_t pages = memory_.lacking(next.chain, tokens, limits_.batch_tokens) +
+                                running_.size() * memory_.block_pages();
+    const bool fits = displaced == nullptr && memory_.used() + pages <= limits_.pages;
+    return start_after(fits ? std::vector<job*>{} : evictions_.for_share(next, tokens, displaced),
+                       next);
+  }
+
+  /// Starts the first job of a request if it has waited long enough for those that overtook it.
+  bool claim(job& first) {
+    const job_id before = std::exchange(claimant_, 0);
+    if (shares_.of(first).places > 0 || !evictions_.is_overtaken(first))
+      return false;
+    match(first);
+    eviction_policy::choice evicted = evictions_.for_turn(first);
+    if (evicted) {
+      claimant_ = first.id;
+      claim_due_ = before == first.id ? claim_due_ : steps_ + grace_steps;
+    }
+    if (steps_ < claim_due_)
+      evicted.reset();
+    return start_after(evicted, first);
+  }
+
+  void match(job& next) {
+    if (next.transfer == transfer_side::offered)
+      memory_.match_full_pages(next.chain, next.reusable());
+    else
+      memory_.match(next.chain, next.reusable());
+  }
+
+  /// Evicts these jobs and starts the next, or else lets go of what it has matched.
+  bool start_after(const eviction_policy::choice& evicted, job& next) {
+    if (!evicted) {
+      memory_.release(next.chain);
+      return false;
+    }
+    for (const job* each : *evicted)
+      evict(each->id);
+    ensure(reserve(next), "the evictions have made room");
+    if (next.transfer == transfer_side::offered)
+      accept(next);
+    else
+      admit(next.id);
+    return true;
   }
 
   /// The tokens that `prompts` may add to the step's decodes.
@@ -103,11 +197,13 @@ private:
     return std::min(most, limits_.batch_tokens) - decodes;
   }
 
-  /// Half of the budget is the oldest prompt's, so that it ends; the rest goes shortest first, so
-  /// that short prompts do not wait for long ones.
+  /// Half of the budget goes to a prompt of the request with the lowest turn, so that it ends. The
+  /// rest goes shortest first, where a prompt's length includes its request's shorter ones. So a
+  /// short request waits neither for a long prompt nor for a request of many.
   void schedule_prompts() {
     struct prompt {
-      std::uint32_t gap;
+      share_table::turn_number turn;
+      std::uint64_t gap;
       std::uint32_t longest;
       piece given;
     };
@@ -121,8 +217,10 @@ private:
         continue;
       if (!each.split) // Another sequence may have computed its prefix meanwhile.
         take_cached(each);
-      prompts.push_back(
-          {each.ready(), std::min(each.ready(), memory_.longest_step(each.chain)), {id, 0}});
+      prompts.push_back({shares_.of(each).turn,
+                         each.ready(),
+                         std::min(each.ready(), memory_.longest_step(each.chain)),
+                         {id, 0}});
     }
     const auto room_for = [&](const prompt& taker) {
       return window.room_for(jobs_.at(taker.given.id), taker.given.tokens);
@@ -138,7 +236,13 @@ private:
       taker.given.tokens += tokens;
       budget -= tokens;
     };
-    give(prompts.front(), (std::min(budget, room_for(prompts.front())) + 1) / 2);
+    prompt& oldest = *std::ranges::min_element(prompts, {}, &prompt::turn);
+    give(oldest, (std::min(budget, room_for(oldest)) + 1) / 2);
+    std::ranges::stable_sort(prompts, {},
+                             [](const prompt& each) { return std::pair(each.turn, each.gap); });
+    for (std::size_t index = 1; index < prompts.size(); ++index)
+      if (prompts[index].turn == prompts[index - 1].turn)
+        prompts[index].gap += prompts[index - 1].gap;
     std::ranges::stable_sort(prompts, {}, &prompt::gap);
     for (prompt& each : prompts) {
       give(each, budget);
@@ -146,6 +250,13 @@ private:
         in_flight_.push_back(each.given);
     }
   }
+
+  share_table shares_;
+  eviction_policy evictions_{limits_, memory_, shares_};
+  std::uint64_t steps_ = 0;
+  /// The job that waits only for those that overtook it, or 0, and the step at which they must go.
+  job_id claimant_ = 0;
+  std::uint64_t claim_due_ = 0;
 };
 
 } // namespace

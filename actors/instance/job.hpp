@@ -30,6 +30,8 @@ struct stage_state {
   std::uint32_t taken_by_next = 0;
   /// Orders the jobs by when their input came.
   std::uint64_t ready_since = 0;
+  /// The time that the stages before it have spent on its input, and that it has yet to pass on.
+  std::uint64_t step_ns_before = 0;
 
   [[nodiscard]] bool is_first() const { return stage_index == 0; }
   [[nodiscard]] bool is_last() const { return stage_index + 1 == stages.size(); }

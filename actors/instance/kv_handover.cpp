@@ -5,7 +5,8 @@
 namespace troupe {
 
 transfer_plan kv_handover::plan_for(job& moving, std::uint32_t tokens) {
-  return {moving.key, moving.partner, memory_.export_pages(moving.chain, tokens), tokens};
+  return {moving.key, moving.partner, memory_.export_pages(moving.chain, tokens), tokens,
+          moving.work.request};
 }
 
 void kv_handover::offer(job& done, instant now) {
@@ -56,9 +57,11 @@ void kv_handover::finish_copies(std::vector<std::string> read) {
   receiver_.finish_writes();
 }
 
+/// An offer that has not been sent is withdrawn, since the ends in its packet would come before it.
 void kv_handover::leave(job& leaving) {
+  const auto is_own = [&leaving](const kv_offer& each) { return each.key == leaving.key; };
   if (std::exchange(leaving.transfer, transfer_side::none) == transfer_side::sending &&
-      leaving.partner.is_set())
+      leaving.partner.is_set() && std::erase_if(mail_[leaving.partner].offers, is_own) == 0)
     mail_[leaving.partner].ends.push_back(leaving.key);
   offered_.erase(leaving.id);
   sender_.drop(leaving.key);

@@ -21,6 +21,8 @@ public:
 
   /// Offers a job whose prompt is done to its partner.
   void offer(job& done, instant now);
+  /// Lets the job that was offered last go ahead of the requests that have more to send.
+  void interleave_newest() { sender_.interleave_newest(); }
   /// Returns whether the receiver has all of it.
   [[nodiscard]] bool take_receipt(address from, const kv_receipt& receipt, instant now) {
     return sender_.acknowledge(from, receipt, now);

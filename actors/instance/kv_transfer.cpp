@@ -1,12 +1,26 @@
 #include "actors/instance/kv_transfer.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 namespace troupe {
 
 void kv_sender::begin(transfer_plan plan, instant now) {
   transfers_.push_back({std::move(plan), {}, now + offer_timeout});
+}
+
+void kv_sender::interleave_newest() {
+  const auto request_of = [](const transfer& each) {
+    return std::pair(each.key.dispatcher, each.request);
+  };
+  const auto newest = std::prev(transfers_.end());
+  const auto own = std::ranges::count(transfers_, request_of(*newest), request_of);
+  std::map<std::pair<address, std::uint64_t>, std::ptrdiff_t> passed;
+  auto next = transfers_.begin();
+  while (next != newest && ++passed[request_of(*next)] <= own)
+    ++next;
+  transfers_.splice(next, transfers_, newest);
 }
 
 bool kv_sender::acknowledge(address from, const kv_receipt& receipt, instant now) {

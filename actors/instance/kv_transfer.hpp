@@ -24,9 +24,10 @@ struct transfer_plan {
   address peer;
   std::vector<std::uint32_t> pages;
   std::uint32_t tokens = 0;
+  std::uint64_t request = 0;
 };
 
-/// What both ends keep: their transfers, oldest first, each with a deadline.
+/// What both ends keep: their transfers, in the order of their turns, each with a deadline.
 template <class Progress>
 class kv_transfers {
 public:
@@ -117,6 +118,8 @@ public:
 
   /// Begins a transfer whose offer has been sent.
   void begin(transfer_plan plan, instant now);
+  /// Moves the newest transfer forward, so that the requests' transfers alternate.
+  void interleave_newest();
   /// Takes a receipt, and returns whether its transfer is complete.
   bool acknowledge(address from, const kv_receipt& receipt, instant now);
   /// Reads ahead by up to `budget` bytes for each receiver.

@@ -29,13 +29,15 @@ void pipeline::take_ready(job& taker, const route_ready& ready) {
     to_next(taker).ready.push_back(ready);
 }
 
-void pipeline::pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made) {
+void pipeline::pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made,
+                            std::uint64_t step_ns) {
   const auto end = source.work.tokens.begin() + source.computed;
   to_next(source).rows.push_back({source.key,
                                   source.computed - tokens,
                                   {end - tokens, end},
                                   {std::move(made)},
-                                  limits_.row_padding});
+                                  limits_.row_padding,
+                                  step_ns});
 }
 
 pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
@@ -65,6 +67,7 @@ pipeline::rows_verdict pipeline::take_rows(job& taker, stage_rows rows) {
   else
     split.rows.insert(split.rows.end(), values.begin(), values.end());
   split.supplied = static_cast<std::uint32_t>(end);
+  split.step_ns_before += rows.step_ns;
   split.ready_since = ++inputs_;
   return rows_verdict::taken;
 }
@@ -111,8 +114,11 @@ void pipeline::pass_pause_on(job& paused) {
     to_next(paused).pauses.push_back(paused.key);
 }
 
+/// A start that has not been sent is withdrawn, since the ends in its packet would come before it.
 void pipeline::leave(job& leaving) {
-  if (std::exchange(leaving.split->told_next, false))
+  const auto is_own = [&leaving](const stage_start& each) { return each.key == leaving.key; };
+  if (std::exchange(leaving.split->told_next, false) &&
+      std::erase_if(to_next(leaving).starts, is_own) == 0)
     to_next(leaving).ends.push_back(leaving.key);
   leaving.split->flowing = false;
 }

@@ -25,7 +25,8 @@ public:
   void take_ready(job& taker, const route_ready& ready);
 
   /// Passes on the output for the last `tokens` that the job has computed.
-  void pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made);
+  void pass_rows_on(const job& source, std::uint32_t tokens, std::vector<float> made,
+                    std::uint64_t step_ns);
   [[nodiscard]] rows_verdict take_rows(job& taker, stage_rows rows);
   /// Gives up the input for the job's next `tokens`, and lets the stage before send more.
   [[nodiscard]] std::vector<float> take_input(job& taker, std::uint32_t tokens);

@@ -150,13 +150,15 @@ void scheduler::take_stage_traffic(instance_traffic& received) {
 
 void scheduler::take_transfer_traffic(instance_traffic& received) {
   for (kv_offer& offered : received.offers)
-    if (problem_with(offered.work) != nullptr || !handover_.fits(offered))
+    if (problem_with(offered.work) != nullptr || !handover_.fits(offered)) {
       mail_.reports[offered.key.dispatcher].updates.push_back(
           {.lease = offered.key.lease,
            .failure = "its keys and values do not fit its decode instance",
            .requeued = requeue::moved});
-    else if (job* added = add_job(offered.key, std::move(offered.work), limits_.layers))
+    } else if (job* added = add_job(offered.key, std::move(offered.work), limits_.layers)) {
       handover_.take_offer(*added, received.from);
+      on_standing(*added, job_standing::waiting);
+    }
   for (const kv_chunk& chunk : received.chunks)
     handover_.take_chunk(received.from, chunk, now_);
   for (const kv_receipt& receipt : received.receipts)
@@ -168,14 +170,27 @@ void scheduler::take_transfer_traffic(instance_traffic& received) {
 }
 
 void scheduler::move_transfers() {
+  accept_offers();
+  exchange_pages();
+}
+
+void scheduler::accept_offers() {
   while (job* oldest = handover_.oldest_offer()) {
     memory_.match_full_pages(oldest->chain, oldest->reusable());
     if (!reserve(*oldest)) {
       memory_.release(oldest->chain);
       break;
     }
-    handover_.accept(*oldest, now_);
+    accept(*oldest);
   }
+}
+
+void scheduler::accept(job& incoming) {
+  handover_.accept(incoming, now_);
+  on_standing(incoming, job_standing::placed);
+}
+
+void scheduler::exchange_pages() {
   for (const sequence_key& key : handover_.exchange(now_)) {
     job& arrived = *find(key);
     arrived.partner = {};
@@ -261,6 +276,7 @@ void scheduler::count_waiting(const job& counted, int sign) {
 void scheduler::enqueue(job_id id) {
   waiting_.insert(id);
   count_waiting(jobs_.at(id), 1);
+  on_standing(jobs_.at(id), job_standing::waiting);
   on_arrival(id);
 }
 
@@ -273,6 +289,7 @@ void scheduler::admit(job_id id) {
            "a job still has the snapshot that it has just found");
   running_.insert(waiting_.extract(id));
   count_waiting(admitted, -1);
+  on_standing(admitted, job_standing::placed);
 }
 
 std::vector<job*> scheduler::reading_prompts() {
@@ -305,21 +322,28 @@ void scheduler::set_aside(job_id id) {
   memory_.release(leaving.chain);
   leaving.computed = 0;
   leaving.evicted = true;
+  on_standing(leaving, job_standing::aside);
 }
 
 void scheduler::evict(job_id id) {
   ++preemptions_;
-  if (jobs_.at(id).split) { // Only the dispatcher knows how far it has got.
-    requeue_job(id, requeue::moved, "a stage ran out of KV memory");
+  for (piece& each : in_flight_)
+    each.id = each.id == id ? 0 : each.id;
+  job& evicted = jobs_.at(id);
+  // Only the dispatcher knows how far a job has got that is on other instances too.
+  if (evicted.split || evicted.transfer != transfer_side::none) {
+    requeue_job(id, requeue::moved, "an instance needed its room");
     return;
   }
   set_aside(id);
+  evicted.work.was_evicted = true;
   enqueue(id);
 }
 
 void scheduler::remove(job_id id) {
   set_aside(id);
-  const job& removed = jobs_.at(id);
+  job& removed = jobs_.at(id);
+  on_end(removed);
   served_ += removed.answered ? 1 : 0;
   by_key_.erase(removed.key);
   jobs_.erase(id);
@@ -402,7 +426,8 @@ void scheduler::complete(step_result result) {
     if (!jobs_.contains(id))
       continue;
     if (result.failure.empty()) {
-      finish_piece(jobs_.at(id), in_flight_[index].tokens, std::move(result.entries[index]));
+      finish_piece(jobs_.at(id), in_flight_[index].tokens, std::move(result.entries[index]),
+                   result.time);
     } else {
       report(jobs_.at(id), {.failure = result.failure});
       remove(id);
@@ -418,12 +443,14 @@ void scheduler::complete(step_result result) {
   move_transfers();
 }
 
-void scheduler::finish_piece(job& owner, std::uint32_t tokens, entry_result result) {
+void scheduler::finish_piece(job& owner, std::uint32_t tokens, entry_result result, duration time) {
   sequence& work = owner.work;
+  const std::uint64_t step_ns =
+      time.count() + (owner.split ? std::exchange(owner.split->step_ns_before, 0) : 0);
   owner.computed += tokens;
   memory_.commit(owner.chain, std::span(work.tokens).first(owner.computed));
   if (owner.split && !owner.split->is_last()) {
-    pipeline_.pass_rows_on(owner, tokens, std::move(result.activations));
+    pipeline_.pass_rows_on(owner, tokens, std::move(result.activations), step_ns);
     if (owner.gap() == 0)
       note_answered(owner);
     return;
@@ -443,7 +470,9 @@ void scheduler::finish_piece(job& owner, std::uint32_t tokens, entry_result resu
     report(owner, {.failure = "The reply cannot go on in its format: too many of the schema's "
                               "choices overlap, or the model has no token that fits."});
   else
-    report(owner, {0, std::exchange(owner.unreported_hits, 0), std::move(result.tokens)});
+    report(owner, {.cached_tokens = std::exchange(owner.unreported_hits, 0),
+                   .tokens = std::move(result.tokens),
+                   .step_ns = step_ns});
   if (stuck || work.reported == work.end ||
       (drew && std::ranges::count(work.stop_tokens, work.tokens.back()) > 0)) {
     if (owner.split)
@@ -463,6 +492,7 @@ void scheduler::go_on(job& next) {
   } else if (next.partner.is_set()) {
     unschedule(next.id);
     handover_.offer(next, now_);
+    on_standing(next, job_standing::sending);
   } else if (next.work.reported >= next.work.credit) {
     if (next.split)
       pipeline_.pass_pause_on(next);

@@ -3,6 +3,7 @@
 #include "actors/instance/instance_policy.hpp"
 #include "actors/instance/kv_handover.hpp"
 #include "actors/instance/pipeline.hpp"
+#include "actors/instance/share_table.hpp"
 #include "actors/instance/snapshot_planner.hpp"
 #include "config/configuration.hpp"
 
@@ -33,6 +34,7 @@ public:
 
 protected:
   struct piece {
+    /// It is 0 if the job has been evicted since.
     job_id id;
     std::uint32_t tokens;
   };
@@ -42,6 +44,11 @@ protected:
   [[nodiscard]] virtual bool takes_stages() const { return false; }
   /// Gives pages to a job whose keys and values are to come from elsewhere, if there is room.
   virtual bool reserve(job& incoming) = 0;
+  /// Accepts the offered jobs that there is room for: by default, the oldest first.
+  virtual void accept_offers();
+  virtual void on_standing(job&, job_standing) {}
+  /// A job is about to be forgotten.
+  virtual void on_end(job&) {}
   /// A job has entered `waiting_`.
   virtual void on_arrival(job_id) {}
   /// A job whose prompt was done elsewhere has entered `running_`.
@@ -53,8 +60,12 @@ protected:
 
   /// Moves a job from `waiting_` to `running_`.
   void admit(job_id id);
+  /// Asks for the keys and values of an offered job, which has been given its pages.
+  void accept(job& incoming);
+  /// Sends the chunks and receipts that are due, and runs the jobs that have arrived whole.
+  void exchange_pages();
   void take_cached(job& taker);
-  /// Frees a job's pages, and has it replayed.
+  /// Frees a job's place and pages, and has it replayed. Its piece of the step is void.
   void evict(job_id id);
 
   engine_limits limits_;
@@ -84,7 +95,7 @@ private:
 
   [[nodiscard]] step_entry entry_for(job& source, std::uint32_t tokens);
   void report(const job& source, sequence_update update);
-  void finish_piece(job& owner, std::uint32_t tokens, entry_result result);
+  void finish_piece(job& owner, std::uint32_t tokens, entry_result result, duration time);
   void go_on(job& next);
   void note_answered(job& done);
   void count_waiting(const job& counted, int sign);
@@ -111,7 +122,7 @@ private:
 };
 
 /// Each step first advances every decode, then spends the rest of a token budget on pieces of
-/// prompts. Pages are taken as needed; when they run out, the newest sequence is evicted.
+/// prompts. Pages are taken as needed, and the requests share them and the places fairly.
 std::unique_ptr<scheduler> make_chunked_scheduler(const engine_limits& limits);
 
 /// Under `fifo`, `orca` and `splitwise`, a prompt takes one step, and memory is reserved whole.

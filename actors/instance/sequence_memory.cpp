@@ -186,21 +186,28 @@ void sequence_memory::stop_reading(page_chain& chain) {
     reserved_ -= limits_.groups.state_pages;
 }
 
+std::size_t sequence_memory::lacking_full_pages(const page_chain& chain, std::size_t tokens) const {
+  const std::size_t full = std::size_t{blocks_of(tokens)} * limits_.groups.full_pages;
+  return limits_.has_pages ? full - std::min(full, chain.pages.size()) : 0;
+}
+
+std::uint64_t sequence_memory::allowance_for(std::size_t tokens, std::uint32_t step_tokens) const {
+  const page_groups& groups = limits_.groups;
+  const page_groups window{0, groups.window_pages, groups.window};
+  return (limits_.has_pages ? 0 : std::uint64_t{blocks_of(tokens)} * groups.full_pages) +
+         groups.state_pages +
+         (groups.window_pages == 0 ? 0
+                                   : window.pages_for(tokens, step_tokens, limits_.page_tokens));
+}
+
 bool sequence_memory::reserve(page_chain& chain, std::size_t tokens, std::uint32_t step_tokens,
                               std::size_t spare) {
-  const page_groups& groups = limits_.groups;
-  const std::size_t full = std::size_t{blocks_of(tokens)} * groups.full_pages;
-  const std::size_t lacking = limits_.has_pages ? full - std::min(full, chain.pages.size()) : 0;
-  const page_groups window{0, groups.window_pages, groups.window};
-  const std::uint64_t allowance =
-      (limits_.has_pages ? 0 : full) + groups.state_pages +
-      (groups.window_pages == 0 ? 0 : window.pages_for(tokens, step_tokens, limits_.page_tokens));
-  const std::uint64_t wanted =
-      lacking + allowance + spare * (groups.full_pages + groups.window_pages);
-  if (used() + wanted > limits_.pages + chain.allowance)
+  const std::size_t full = lacking_full_pages(chain, tokens);
+  const std::uint64_t allowance = allowance_for(tokens, step_tokens);
+  if (used() + full + allowance + spare * block_pages() > limits_.pages + chain.allowance)
     return false;
-  reserved_ = reserved_ + lacking + allowance - std::exchange(chain.allowance, allowance);
-  for (std::size_t left = lacking; left > 0; --left)
+  reserved_ = reserved_ + full + allowance - std::exchange(chain.allowance, allowance);
+  for (std::size_t left = full; left > 0; --left)
     chain.pages.push_back(allocate());
   return true;
 }

@@ -76,6 +76,15 @@ public:
   /// blocks then remain. Otherwise it changes nothing.
   [[nodiscard]] bool reserve(page_chain& chain, std::size_t tokens, std::uint32_t step_tokens,
                              std::size_t spare = 0);
+  /// The pages that `reserve` would add to those of a chain that has reserved none.
+  [[nodiscard]] std::uint64_t lacking(const page_chain& chain, std::size_t tokens,
+                                      std::uint32_t step_tokens) const {
+    return lacking_full_pages(chain, tokens) + allowance_for(tokens, step_tokens);
+  }
+  /// The pages of one spare block.
+  [[nodiscard]] std::uint64_t block_pages() const {
+    return limits_.groups.full_pages + limits_.groups.window_pages;
+  }
   /// The most tokens that the chain's next step may take, and not pass a planned snapshot.
   [[nodiscard]] std::uint32_t longest_step(const page_chain& chain) const;
   /// Gives the pages to an entry that has its tokens.
@@ -103,6 +112,8 @@ private:
     return static_cast<std::uint32_t>((tokens + limits_.page_tokens - 1) / limits_.page_tokens);
   }
   [[nodiscard]] bool has_room(std::uint64_t pages) const { return used() + pages <= limits_.pages; }
+  [[nodiscard]] std::size_t lacking_full_pages(const page_chain& chain, std::size_t tokens) const;
+  [[nodiscard]] std::uint64_t allowance_for(std::size_t tokens, std::uint32_t step_tokens) const;
   std::uint32_t allocate();
   bool forget_one();
 

@@ -52,7 +52,8 @@ stage_rows slice(const stage_rows& rows, std::size_t first, std::size_t count, s
           static_cast<std::uint32_t>(rows.position + first),
           {tokens, tokens + count},
           {{values, values + count * width}},
-          rows.row_padding};
+          rows.row_padding,
+          rows.step_ns * count / rows.tokens.size()};
 }
 
 } // namespace
@@ -71,7 +72,7 @@ void cut_for_wire(step_report packet, const std::function<void(step_report)>& ta
     for (item_result& result : update.results) {
       auto& list = cut.with_room_for(payload_of(result)).batches;
       if (list.empty() || list.back().lease != update.lease)
-        list.push_back({update.lease});
+        list.push_back({.lease = update.lease, .step_ns = std::exchange(update.step_ns, 0)});
       list.back().results.push_back(std::move(result));
     }
   }

@@ -84,6 +84,10 @@ void add_service(metric_list& list, const directory::service_report& service,
                     latency_bounds, 1e6);
   list.distribution("request_seconds", "From a request's admission to its successful end.", of,
                     totals.whole_request, latency_bounds, 1e6);
+  list.distribution("request_computing_seconds", "The time that steps spent on a request.", of,
+                    totals.computing, latency_bounds, 1e6);
+  list.distribution("request_waiting_seconds", "The time that a request spent in no step.", of,
+                    totals.waiting, latency_bounds, 1e6);
   list.counter("prompt_tokens_total", "Tokens of the prompts that were answered.", of,
                totals.prompt_tokens);
   list.counter("cached_tokens_total", "Prompt tokens that came from a prefix cache.", of,

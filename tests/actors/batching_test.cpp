@@ -344,6 +344,17 @@ TEST_CASE("a large request is split within both limits, keeps its order, and hol
   CHECK(std::ranges::is_sorted(rig.answers.begin() + 2, rig.answers.end(), {}, &answer::took));
 }
 
+TEST_CASE("one item waits for at most three batches of a request of thousands") {
+  service rig({32, 1 << 20}, std::nullopt);
+  const auto large = rig.ask(2048);
+  for (int request = 0; request < 8; ++request) {
+    const auto small = rig.ask();
+    rig.pass(50ms);
+    CHECK((small->served() && small->took <= 3 * 8200us));
+  }
+  CHECK(large->endings == 0);
+}
+
 TEST_CASE("a large request ends although small ones never let up") {
   service rig({32, 1 << 20}, std::nullopt);
   const auto large = rig.ask(320);

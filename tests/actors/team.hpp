@@ -108,7 +108,9 @@ struct team {
     for (const step_entry& entry : done.entries())
       worker.computed += entry.tokens.size();
     worker.most_entries = std::max(worker.most_entries, done.entries().size());
-    worker.policy->complete(worker.model->run(done));
+    step_result result = worker.model->run(done);
+    result.time = step_time;
+    worker.policy->complete(std::move(result));
     post_mail(at);
   }
 
@@ -174,6 +176,7 @@ struct team {
   std::vector<lease_end> ends;
   std::mt19937 random;
   instant now{std::chrono::hours(1)};
+  duration step_time{};
   request_id last_id = 0;
 
   static std::shared_ptr<const model_card> scripted_card_once() {

@@ -63,6 +63,9 @@ def test_counts_agree_with_what_clients_were_told(cluster):
     assert metrics("token_gap_seconds_count") == 12
     parts = metrics("first_token_seconds_sum") + metrics("token_gap_seconds_sum")
     assert 0 < parts == pytest.approx(metrics("request_seconds_sum"), abs=1e-4)
+    computing = metrics("request_computing_seconds_sum")
+    assert computing == pytest.approx(metrics("busy_seconds_total"), abs=1e-4)
+    assert computing + metrics("request_waiting_seconds_sum") == pytest.approx(parts, abs=1e-4)
     assert metrics("batch_size_bucket", le="1") == metrics("batch_size_count") == 15
     assert metrics("open_requests") == 0 and metrics("service_available") == 1
 
