@@ -145,6 +145,8 @@ json::object service_entry(const directory::service_report& service) {
       {"completion_tokens", totals.completion_tokens},
       {"first_token_s", latency_entry(totals.first_token)},
       {"token_gap_s", latency_entry(totals.token_gap)},
+      {"waiting_s", latency_entry(totals.waiting)},
+      {"computing_s", latency_entry(totals.computing)},
       {"request_s", latency_entry(totals.whole_request)}};
 }
 
