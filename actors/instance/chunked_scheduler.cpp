@@ -149,10 +149,10 @@ private:
                        next);
   }
 
-  /// Starts the first job of a request if it has waited long enough for those that overtook it.
+  /// Starts a request that has nothing, if it has waited long enough for those that overtook it.
   bool claim(job& first) {
     const job_id before = std::exchange(claimant_, 0);
-    if (shares_.of(first).places > 0 || !evictions_.is_overtaken(first))
+    if (!shares_.of(first).holders.empty() || !evictions_.is_overtaken(first))
       return false;
     match(first);
     eviction_policy::choice evicted = evictions_.for_turn(first);

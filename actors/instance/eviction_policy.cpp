@@ -94,10 +94,14 @@ eviction_policy::choice eviction_policy::for_share(const job& newcomer, std::uin
   };
   std::ranges::stable_sort(others, {},
                            [&](const holding& each) { return is_surplus(each) ? each.before : 0; });
+  // One that was evicted may only get its request going again, or two could trade pages for ever.
+  const bool is_fresh = !newcomer.work.was_evicted;
   std::vector<job*> exposed;
-  for (const holding& each : others)
-    (!newcomer.work.was_evicted && (is_surplus(each) || is_long(each)) ? exposed : safe)
-        .push_back(each.holder);
+  for (const holding& each : others) {
+    const bool gives_way =
+        is_surplus(each) ? is_fresh || own.holders.empty() : is_fresh && is_long(each);
+    (gives_way ? exposed : safe).push_back(each.holder);
+  }
   if (exposed.empty() && displaced == nullptr)
     return std::nullopt;
   choice chosen = make_room(newcomer, tokens, safe, exposed);

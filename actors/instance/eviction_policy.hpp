@@ -12,8 +12,8 @@ namespace troupe {
 /// proportion to the jobs that have pages, however many wait.
 ///
 /// Evictions are bounded, and the request with the lowest turn always gets on. A place moves only
-/// to even the shares out, a sequence takes pages out of turn only once, and a request loses its
-/// last sequence to one with a later turn only once.
+/// to even the shares out. An evicted sequence takes others' pages only if its request has none.
+/// And a request's last sequence gives way to a later turn only once.
 class eviction_policy {
 public:
   /// A sequence is short beside one that is this many times its size.

@@ -137,10 +137,10 @@ def test_copies_of_prompts_are_limited_across_requests(tmp_path):
     path, body = completion(prompt=[5] * 130_000, n=128)
     with Node("--config", config, inside=CAPPED) as slow, ExitStack() as clients:
         slow.wait_until_ready()
-        for _ in range(16):
+        for _ in range(15):
             clients.enter_context(closing(slow.send(path, body)))
-        wait_for(lambda: total(slow, "open_requests") == 16, "the requests to be admitted")
-        assert "1.0 GiB" in slow.ask(path, body).error(429)["message"]
+        wait_for(lambda: total(slow, "open_requests") == 15, "the requests to be admitted")
+        assert "960.0 MiB" in slow.ask(path, body).error(429)["message"]
         clients.close()
         slow.wait_until_idle()
         clients.enter_context(closing(slow.send(path, body)))
