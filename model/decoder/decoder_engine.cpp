@@ -65,6 +65,8 @@ public:
 
   step_result run(const step& work) override {
     fresh_.note(work);
+    if (const auto unused = work.discards.empty() ? std::nullopt : fresh_.stop())
+      device_->discard_pages(model_.cache(), unused->first, unused->count);
     for (const auto [first, count] : work.discards)
       device_->discard_pages(model_.cache(), first, count);
     const auto* copies = std::get_if<page_copies>(&work.work);

@@ -23,9 +23,13 @@ public:
   void note(const step& work);
   /// The next page to write, if any is due.
   std::optional<std::uint32_t> take();
+  /// Ends the writing for good, since memory has run short. Returns the whole groups that were
+  /// written and never used, if there are any.
+  std::optional<page_range> stop();
 
 private:
   std::uint64_t pages_;
+  std::uint32_t group_;
   std::uint64_t lead_ = 0;
   /// No step has used the pages from `used_` on, and nothing has written those from `written_` on.
   std::uint32_t used_ = 0;

@@ -42,6 +42,18 @@ TEST_CASE("pages are written once, a little beyond the highest in use and within
   CHECK(take_all(fresh) == page_list{30, 31});
 }
 
+TEST_CASE("once memory runs short, the unused groups go back and no more are written") {
+  engine_limits limits = pool_of(32);
+  limits.discard_group = 2;
+  fresh_pages fresh(limits);
+  fresh.note({forward_pass{{.pages = {4}}}});
+  CHECK(take_all(fresh) == page_list{5, 6, 7});
+  CHECK(fresh.stop() == page_range{6, 2});
+  fresh.note({forward_pass{{.pages = {6}}}});
+  CHECK(take_all(fresh).empty());
+  CHECK_FALSE(fresh.stop());
+}
+
 TEST_CASE("small pages are written for a long prompt, and none if all memory is there already") {
   engine_limits limits = pool_of(100'000);
   limits.page_bytes = 100;
