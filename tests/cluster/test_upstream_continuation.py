@@ -305,6 +305,15 @@ def test_llama_server_goes_on_within_a_thought(llama_servers, cuttable, serve):
         assert ask() == unbroken and unbroken and not cuts
 
 
+def test_a_thought_that_was_sent_as_text_does_not_become_an_answer(llama_servers, cuttable, serve):
+    """The template opens a thought, and would close it before a prefilled text."""
+    template = (ROOT / "tests/data/thought_templates/qwen3_5.jinja").read_text()
+    servers = llama_servers("--chat-template", template, "--reasoning-format", "none")
+    *chunks, last = stream(serve(*cuttable(servers, [15])), max_tokens=40)
+    assert last != "[DONE]" and "broke off" in last["error"]["message"]
+    assert len(text_of(chunks).removeprefix("<think>\n")) <= 14
+
+
 def test_a_llama_server_that_would_start_afresh_is_not_used(llama_servers, cuttable, serve):
     """Without Jinja, some versions end the prefilled message's turn."""
     servers = llama_servers("--no-jinja")

@@ -104,6 +104,11 @@ std::optional<prefill_size> prefill_check::verdict(const sent_reply& sent) const
   if (!rest.starts_with(trim_end(*original.text)))
     return std::nullopt;
   rest.remove_prefix(trim_end(*original.text).size());
+  // If the prompt opens a thought and the engine parses none, the text is that thought. A template
+  // that closes it first would make an answer of it.
+  if (trim(sent.thought).empty() && trim(rest).starts_with("</") &&
+      !trim(sent.text).starts_with("</"))
+    return std::nullopt;
   const std::string_view text = trim(sent.text);
   if (!skip_past(rest, trim(sent.thought)) || !skip_past(rest, text) || !trim(rest).empty())
     return std::nullopt;

@@ -51,7 +51,8 @@ std::string reply_continuation::take(std::string_view events) {
       continue;
     }
     const json::value data = engine_json::parsed(event.data);
-    if (auto failure = engine_failure_in(data); failure && is_safe()) {
+    // Before any text there may be no ids or role for a successor's stream to follow.
+    if (auto failure = engine_failure_in(data); failure && sent_.pieces > 0 && is_safe()) {
       engine_error_ = std::move(*failure);
       has_erred_ = true;
     } else if (seam_) {

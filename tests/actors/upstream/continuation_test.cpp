@@ -74,6 +74,9 @@ TEST_CASE("a successor is used only if its prompt ends within the reply") {
        {text("a b"), "a b\n", false},
        {text("assistant:"), "assistant:<end>assistant:", false},
        {text("<think>hm"), "<think></think><think>hm", false},
+       {text("hm"), "\n\n</think>\n\nhm", false},
+       {text("hm</think>a"), "\nhm</think>a", true},
+       {text("</p>"), "</p>", true},
        {thought("hm"), "<think>hm</think>", false},
        {thought("hm") + text("a"), "a", false}}));
   CAPTURE(events, ending);
@@ -104,6 +107,16 @@ TEST_CASE("a reply is not continued within a call, beside another choice, or aft
       event(R"({"choices":[{"index":1,"delta":{"content":"b"}}]})"),
       event(R"({"choices":[{"delta":{"audio":"AA"}}]})"), thought("late"), std::string(finish));
   CHECK(broken_desk(text("a") + last).has_error());
+}
+
+TEST_CASE("an engine's error before any text is passed on as it is") {
+  const std::string error = event(R"({"error":{"message":"no memory"}})");
+  desk front({}, R"({"stream":true,"messages":[{"role":"user"}]})");
+  front.identity = {engine_kind::llama_server, "weights"};
+  front.grant(first_engine);
+  front.hear(streamed(error, true));
+  CHECK(front.client->events == error);
+  CHECK(front.client->ends == 1);
 }
 
 TEST_CASE("only a request with one free reply can be prefilled") {
