@@ -90,7 +90,7 @@ void relay_policy::send(const lease_grant& grant, instant now) {
   state.current.form = {.bridged = lacks_route_.contains({instance, state.submission.path}) &&
                                    state.submission.bridge && !state.submission.bridge->refusal(),
                         .one_limit = refuses_both_limits_.contains(instance),
-                        .uncounted = refuses_usage_.contains(instance)};
+                        .uncounted = not_asked_for_usage_.contains(instance)};
   post(state, now);
 }
 
@@ -125,7 +125,11 @@ void relay_policy::post(request_state& state, engine_request request, instant no
                             attempt.identity.kind != engine_kind::llama_server;
   std::optional<std::string> asking = needs_asking ? asking_for_usage(request.body) : std::nullopt;
   attempt.added_usage = asking.has_value();
-  attempt.response = engine_response(service_, attempt.added_usage);
+  // vLLM and SGLang write their other chunks in the same way whether or not they are asked.
+  const hidden_usage hidden = attempt.identity.kind == engine_kind::other
+                                  ? hidden_usage::chunk_and_blanks
+                                  : hidden_usage::chunk;
+  attempt.response = engine_response(service_, asking ? hidden : hidden_usage::none);
   attempt.credit = credit_window_kib;
   attempt.heard = now;
   relay_start order{attempt.lease,           service_,
@@ -144,7 +148,7 @@ void relay_policy::learn(const request_state& state, instant now) {
   if (state.current.form.one_limit)
     refuses_both_limits_.insert(engine_of(state));
   if (state.current.form.uncounted)
-    refuses_usage_.insert(engine_of(state));
+    not_asked_for_usage_.insert(engine_of(state));
   if (state.current.form.bridged)
     lacks_route_.try_emplace({engine_of(state), state.submission.path}, now + lack_timeout);
 }
@@ -174,6 +178,8 @@ void relay_policy::advance(request_state& state, const relay_update& update, ins
   std::string events = response.take(update);
   if (update.status == 200 && !state.has_begun)
     learn(state, now);
+  if (response.hid_timings())
+    not_asked_for_usage_.insert(engine_of(state));
   chat_bridge* bridge = bridge_of(state);
   if (bridge != nullptr && response.streamed() && !bridge->expects_stream()) {
     fail(state.submission.id, {cause::internal, "The upstream engine streamed a reply unasked."});

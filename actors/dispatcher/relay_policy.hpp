@@ -140,8 +140,9 @@ private:
   /// The engines that have refused a request with both limits, as OpenAI and Azure do, and then
   /// accepted it as it was written.
   std::set<address> refuses_both_limits_;
-  /// The engines that have refused a stream that asked for usage, and then accepted it without.
-  std::set<address> refuses_usage_;
+  /// The engines that have refused a stream that asked for usage, and then accepted it without;
+  /// and those that have proved to be a llama-server behind a proxy.
+  std::set<address> not_asked_for_usage_;
   /// The engines that have lacked a route and then accepted a chat completion, and until when.
   std::map<std::pair<address, std::string>, instant> lacks_route_;
   std::uint64_t bridged_bytes_ = 0;

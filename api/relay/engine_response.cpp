@@ -54,6 +54,13 @@ std::optional<unsigned> error_status(const json::value& event) {
   return static_cast<unsigned>(*code);
 }
 
+/// OpenAI writes a null there, and Ollama zeros.
+bool has_blank_usage(std::string_view data) {
+  const std::string_view usage = member_text(data, "usage");
+  return usage == "null" ||
+         (!usage.empty() && usage_in_text(data).value_or(token_usage{}).prompt == 0);
+}
+
 std::string header_or(std::string value, const char* otherwise) {
   const bool printable = std::ranges::all_of(value, [](char c) { return c >= ' ' && c <= '~'; });
   return printable && !value.empty() ? std::move(value) : otherwise;
@@ -97,7 +104,10 @@ void engine_response::read_lines(std::string_view bytes) {
 
 void engine_response::add_data(std::string_view data) {
   data_.append(data_.empty() ? "" : "\n").append(data);
-  event_.append("data: ").append(with_model(data, model_)) += '\n';
+  std::string shown = with_model(data, model_);
+  if (hidden_ == hidden_usage::chunk_and_blanks && has_blank_usage(shown))
+    shown = without_member(shown, "usage");
+  event_.append("data: ").append(shown) += '\n';
 }
 
 void engine_response::end_event() {
@@ -109,8 +119,10 @@ void engine_response::end_event() {
   const json::value event = json::parse(data, not_json);
   if (const auto usage = usage_in(event)) {
     raise_usage(usage_, *usage);
-    if (hides_usage_ && member_of(event, "choices") == json::array())
+    if (hidden_ != hidden_usage::none && member_of(event, "choices") == json::array()) {
+      hid_timings_ = member_of(event, "timings").is_object();
       return;
+    }
   }
   unsent_.append(text) += '\n';
   if (data.empty())

@@ -19,6 +19,15 @@ constexpr bool is_engine_fault(unsigned status) {
   return status / 100 != 2 && status / 100 != 4 && status != 501 && !says_full(status);
 }
 
+/// What a client is not shown of usage that it has not asked for.
+enum class hidden_usage : std::uint8_t {
+  none,
+  /// The chunk that has only the usage.
+  chunk,
+  /// That chunk, and the blank `usage` that the asking has put into the others.
+  chunk_and_blanks
+};
+
 /// One response of an upstream engine, turned into what the client may see: whole events or one
 /// whole body, with the model under the name that it is served by.
 class engine_response {
@@ -26,9 +35,8 @@ public:
   /// The limit on one event, or on a body that is not a stream.
   static constexpr std::size_t max_bytes = 64 << 20;
 
-  /// `hides_usage` is for a stream that was asked for its usage though the client did not ask.
-  explicit engine_response(std::string model, bool hides_usage = false)
-      : model_(std::move(model)), hides_usage_(hides_usage) {}
+  explicit engine_response(std::string model, hidden_usage hidden = hidden_usage::none)
+      : model_(std::move(model)), hidden_(hidden) {}
 
   /// Returns the events that are now due to the client. Those that precede the first token wait for
   /// it, so that until then another engine can take over unnoticed.
@@ -44,6 +52,8 @@ public:
   [[nodiscard]] bool finished() const { return closed_ || finished_; }
   /// Whether a stream has reported an error of its own.
   [[nodiscard]] bool erred() const { return erred_; }
+  /// Whether llama-server's `timings` were in the chunk that was hidden.
+  [[nodiscard]] bool hid_timings() const { return hid_timings_; }
   [[nodiscard]] bool too_long() const {
     return unsent_.size() + event_.size() + lines_.unfinished().size() > max_bytes;
   }
@@ -69,7 +79,7 @@ private:
   void end_event();
 
   std::string model_;
-  bool hides_usage_;
+  hidden_usage hidden_;
   unsigned status_ = 0;
   std::string content_type_;
   std::string retry_after_;
@@ -87,6 +97,7 @@ private:
   bool finished_ = false;
   bool closed_ = false;
   bool erred_ = false;
+  bool hid_timings_ = false;
 };
 
 } // namespace troupe

@@ -123,6 +123,19 @@ std::string with_member(std::string_view json, std::string_view name, std::strin
   return old.empty() ? std::string(json) : replace(json, {old}, value);
 }
 
+std::string without_member(std::string_view json, std::string_view name) {
+  const std::vector<member> object = members(json);
+  const auto found =
+      std::ranges::find_if(object, [name](const member& each) { return spells(each.key, name); });
+  if (found == object.end())
+    return std::string(json);
+  // One comma goes with it: the one after it, or else the one before.
+  const bool is_last = found + 1 == object.end();
+  const char* begin = is_last && object.size() > 1 ? found[-1].value.end() : found->key.begin();
+  const char* end = is_last ? found->value.end() : found[1].key.begin();
+  return replace(json, {std::string_view(begin, end)}, "");
+}
+
 std::optional<std::string> asking_for_usage(std::string_view json) {
   const std::string asking = R"({"include_usage":true})";
   const std::vector<member> object = members(json);

@@ -19,6 +19,9 @@ std::string_view member_text(std::string_view json, std::string_view name);
 /// Gives a member the JSON text `value`, if the object has that member.
 std::string with_member(std::string_view json, std::string_view name, std::string_view value);
 
+/// Removes a member, if the object has it.
+std::string without_member(std::string_view json, std::string_view name);
+
 /// Makes a streamed completion ask for its usage. Returns nothing for any other request, and for
 /// one whose `stream_options` do more than leave the usage out.
 std::optional<std::string> asking_for_usage(std::string_view json);

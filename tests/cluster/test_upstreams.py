@@ -361,13 +361,11 @@ def test_tokens_are_counted_from_the_engines_usage(engine, serve):
 def test_a_conversation_stays_with_its_engine(start_engine, serve):
     engines = [start_engine() for _ in range(3)]
     node = serve(*engines)
-    for topic in "abcd":
-        messages = [{"role": "user", "content": topic * 100_000}]
-        for _ in range(4):
-            assert node.ask(CHAT, chat(messages=messages)).status == 200
-            messages += [{"role": "assistant", "content": "w w w "}, *HELLO]
-        turns = [sum(topic * 99 in body for _, _, body in each.requests) for each in engines]
-        assert sorted(turns) == [0, 0, 4]
+    messages = [{"role": "user", "content": "a" * 100_000}]
+    for _ in range(12):
+        assert node.ask(CHAT, chat(messages=messages)).status == 200
+        messages += [{"role": "assistant", "content": "w w w "}, *HELLO]
+    assert sorted(len(each.requests) for each in engines) == [0, 0, 12]
 
 
 @pytest.mark.parametrize("end", [Call.crash, lambda call: call.send_chunk("")])

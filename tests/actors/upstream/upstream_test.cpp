@@ -156,6 +156,20 @@ TEST_CASE("a stream is asked for usage that its client does not see, unless the 
     CHECK(front.client->events == token + done);
     CHECK(front.ends.at(0).size == 7);
   }
+  SECTION("its other chunks are as if it had not been asked") {
+    const std::string choices = R"("choices":[{"delta":{"content":"a"}}])";
+    const std::string counted = event("{" + choices + R"(,"usage":{"prompt_tokens":7}})");
+    front.hear(streamed(event("{" + choices + R"(, "usage": null})") +
+                        event(R"({"usage":{"prompt_tokens":0}, )" + choices + "}") + counted));
+    CHECK(front.client->events == token + token + counted);
+  }
+  SECTION("it proves to be a llama-server, whose timings would be hidden") {
+    front.hear(streamed(token + event(R"({"choices":[],"usage":{},"timings":{}})") + done, true));
+    front.submit(
+        {2, "/v1/completions", R"({"stream":true})", make_relay_reply(front.client, openai_error)});
+    front.grant(first_engine);
+    CHECK(front.sent.body == R"({"stream":true})");
+  }
   SECTION("it objects") {
     front.hear(whole(422));
     CHECK(front.sent.body == R"({"stream":true})");
@@ -168,6 +182,15 @@ TEST_CASE("a stream is asked for usage that its client does not see, unless the 
   for (const char* options : {R"({"include_usage":true})", R"({"other":1})", "3"})
     CHECK_FALSE(
         asking_for_usage(R"({"stream":true,"stream_options":)" + std::string(options) + "}"));
+}
+
+TEST_CASE("the null usage that SGLang always writes is kept") {
+  const std::string chunk = event(R"({"choices":[{"delta":{"content":"a"}}],"usage":null})");
+  desk front;
+  front.identity = {engine_kind::sglang};
+  front.grant(first_engine);
+  front.hear(streamed(chunk + event(R"({"choices":[],"usage":{"prompt_tokens":7}})")));
+  CHECK(front.client->events == chunk);
 }
 
 TEST_CASE("usage is read in every protocol") {
