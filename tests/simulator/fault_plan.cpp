@@ -44,7 +44,7 @@ public:
     const bool pads = plan_.cluster.link.bytes_per_s > 1e6 && !has_long_prompts;
     plan_.audit = {!roll_.one_in(4), pads ? 15'000U : 0U,
                    has_long_prompts ? 0 : roll_.pick({0.0, 0.01}), draw_layer_memories(roll_)};
-    draw_load(roll_.between(4, 18), plan_.busy_time);
+    draw_load(roll_.between(4, 16), plan_.busy_time);
     if (has_long_prompts)
       draw_long_prompts();
     draw_faults();
@@ -150,8 +150,8 @@ private:
     if (roll_.one_in(shares_work ? 2 : 6)) {
       for (std::uint32_t left = roll_.one_in(4) ? 2 : 1; left > 0; --left)
         add_cut(shares_work && !roll_.one_in(6) ? plan_.machines() : nodes(), std::nullopt);
-      // These arrive when the nodes have had time to notice, and to refuse requests.
-      draw_load(3, plan_.busy_time + 18s);
+      // These arrive when the nodes have had time to notice, and sometimes to refuse requests.
+      draw_load(3, plan_.busy_time + roll_.pick({6s, 6s, 18s}));
     }
     for (std::uint32_t left = roll_.one_in(3) ? roll_.between(1, 2) : 0; left > 0; --left)
       add_door_fault();

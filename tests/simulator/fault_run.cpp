@@ -320,18 +320,26 @@ private:
     cluster_.run_until(time);
   }
 
+  /// A request keeps the route that it got before a cut was noticed, and meets the cut only when
+  /// its turn comes.
+  [[nodiscard]] bool may_hold_cut_route() const {
+    return !lasting_cuts_.empty() && std::ranges::any_of(requests_, [this](const request& each) {
+      return !each.ended && each.arrival <= faults_.held_up_until();
+    });
+  }
+
   /// Without a fault, no node loses another, no instance fails under a request, and no announcement
   /// comes too late. A machine that moves to other layers ends its instance, and has no record for
   /// a moment.
   void check_calm() {
     const bool has_hung_up = std::exchange(hang_ups_, cluster_.hang_ups()) != cluster_.hang_ups();
     const std::uint64_t earlier_failovers = std::exchange(failovers_, cluster_.survey_failovers());
-    if (std::exchange(has_loaded_, false))
-      last_load_ = now();
+    if (std::exchange(has_loaded_, false) || may_hold_cut_route())
+      last_excuse_ = now();
     if (now() <= faults_.settled_at() + review_period)
       return;
     require(!has_hung_up, "a node lost another without a fault");
-    require(failovers_ == earlier_failovers || now() <= last_load_ + 2 * review_period,
+    require(failovers_ == earlier_failovers || now() <= last_excuse_ + 2 * review_period,
             "an instance failed under a request without a fault");
     if (live_ == 0)
       return;
@@ -414,7 +422,8 @@ private:
   duration next_review_{};
   std::uint64_t hang_ups_ = 0;
   std::uint64_t failovers_ = 0;
-  duration last_load_{};
+  /// When a move, or a route from before a cut, was last seen that may yet cause a fail-over.
+  duration last_excuse_{};
 };
 
 } // namespace
