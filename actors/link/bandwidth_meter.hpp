@@ -46,6 +46,8 @@ private:
   static constexpr stretch burst{64 << 10, std::chrono::milliseconds(10)};
   static constexpr stretch whole_sample{1 << 20, std::chrono::milliseconds(50)};
   static constexpr std::size_t kept_samples = 5;
+  /// These outlast their lifetime, so that one lost segment never sets the figure.
+  static constexpr std::size_t fewest_samples = 3;
   static constexpr duration sample_lifetime = std::chrono::seconds(30);
 
   void close_sample(instant now) {
@@ -53,7 +55,8 @@ private:
     samples_.push_back({now, static_cast<double>(open_.bytes) / to_seconds(time)});
     open_ = {};
     ++samples_taken_;
-    while (samples_.size() > kept_samples || samples_.front().taken + sample_lifetime < now)
+    while (samples_.size() > kept_samples ||
+           (samples_.size() > fewest_samples && samples_.front().taken + sample_lifetime < now))
       samples_.pop_front();
     std::vector<sample> sorted(samples_.begin(), samples_.end());
     std::ranges::sort(sorted, {}, &sample::bytes_per_s);

@@ -12,6 +12,7 @@ class bulk_assembler {
 public:
   /// The most that its unfinished parcels may hold together.
   static constexpr std::size_t max_bytes = 1 << 30;
+  static constexpr std::size_t max_parcels = 1 << 16;
 
   /// Returns the parcel that the chunk completes, or else nothing. Throws std::runtime_error for a
   /// chunk that is out of place or over the limit.
@@ -22,6 +23,8 @@ public:
     held_ += chunk.bytes.size();
     if (held_ > max_bytes)
       throw std::runtime_error("it sent over 1 GiB of messages at once");
+    if (unfinished_.size() > max_parcels)
+      throw std::runtime_error("it began too many messages at once");
     if (so_far.empty())
       so_far = std::move(chunk.bytes);
     else

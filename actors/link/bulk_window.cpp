@@ -8,7 +8,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t first_size = 32 << 10;
-constexpr std::size_t largest_size = 16 << 20;
 /// After so long a pause the link may be another, and the window starts small again.
 constexpr duration idle_time = 1s;
 

@@ -11,6 +11,7 @@ class bulk_window {
 public:
   /// The wait in the network's queues that the window aims to stay under.
   static constexpr duration target_wait = std::chrono::milliseconds(25);
+  static constexpr std::size_t largest_size = 16 << 20;
 
   void set_round_trip(duration time) { round_trip_ = time; }
 

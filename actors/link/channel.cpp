@@ -13,6 +13,12 @@ using namespace std::chrono_literals;
 constexpr flow_id probe_flow{};
 constexpr std::uint64_t probe_bytes = 4 << 20;
 constexpr std::uint64_t probe_samples = 3;
+/// So much real data takes a probe's place.
+constexpr std::uint64_t measuring_bytes = 128 << 10;
+
+std::size_t memory_of(const bulk_chunk& chunk) {
+  return sizeof(chunk) + chunk.bytes.size();
+}
 
 flow_id card_flow(const std::string& fingerprint) {
   return {.key = {.lease = std::hash<std::string>{}(fingerprint) | 1}};
@@ -113,12 +119,15 @@ void channel::send_urgent(frame message) {
 
 void channel::send_parcel(const flow_id& flow, frame message) {
   const std::uint64_t padding = padding_in(message);
-  queue_.cancel(probe_flow);
-  queue_.push(flow, encode_frame(std::move(message)), padding, urgent_sent_);
+  std::string bytes = encode_frame(std::move(message));
+  // Small parcels measure nothing, and pass a probe anyway.
+  if (bytes.size() + padding > measuring_bytes)
+    queue_.cancel(probe_flow);
+  queue_.push(flow, std::move(bytes), padding, urgent_sent_);
 }
 
 void channel::probe() {
-  if (!queue_.empty())
+  if (queue_.holds(probe_flow) || queue_.bytes() > measuring_bytes)
     return;
   queue_.push(probe_flow, {}, probe_bytes, 0);
   probe_until_ = window_.meter().samples_taken() + probe_samples;
@@ -147,6 +156,9 @@ std::vector<frame> channel::receive(frame message, instant now) {
   if (const auto* receipt = std::get_if<bulk_receipt>(&message)) {
     take_receipt(*receipt, now);
   } else if (auto* chunk = std::get_if<bulk_chunk>(&message)) {
+    early_bytes_ += memory_of(*chunk);
+    if (early_bytes_ > 4 * bulk_window::largest_size)
+      throw std::runtime_error("it sent bulk data beyond its window");
     early_.emplace_back(std::move(*chunk), now);
     last_chunk_ = now;
   } else {
@@ -155,6 +167,7 @@ std::vector<frame> channel::receive(frame message, instant now) {
   }
   for (; !early_.empty() && early_.front().first.after <= urgent_received_; early_.pop_front()) {
     auto& [chunk, arrived] = early_.front();
+    early_bytes_ -= memory_of(chunk);
     output_.push_back({false, encode_frame(bulk_receipt{arrived.time_since_epoch().count()})});
     if (const std::string parcel = assembler_.take(std::move(chunk)); !parcel.empty())
       hand_over(decode_frame(parcel), due);

@@ -70,6 +70,7 @@ private:
   /// Chunks that have overtaken an urgent packet, with the times when they came. The sender's
   /// window bounds them, since they have no receipts.
   std::deque<std::pair<bulk_chunk, instant>> early_;
+  std::size_t early_bytes_ = 0;
   std::uint64_t urgent_received_ = 0;
   std::optional<instant> last_chunk_;
 };

@@ -81,7 +81,10 @@ std::optional<std::uint64_t> link_survey::choose_probe(instant now) {
   for (const auto& [peer, own] : links_) {
     const auto report = reports_.find(peer);
     const bool carries_bulk = sends_bulk_ && report != reports_.end() && report->second->sends_bulk;
-    const duration lifetime = carries_bulk ? bulk_figure_lifetime : other_figure_lifetime;
+    // Nodes that probe one peer at the same moment each measure only a share of its link.
+    const duration stagger = static_cast<int>(node_ % 10'000) * 1ms;
+    const duration lifetime =
+        (carries_bulk ? bulk_figure_lifetime : other_figure_lifetime) - stagger;
     const bool is_urgent = carries_bulk && !own.measured;
     const std::pair due(is_urgent      ? instant::min()
                         : own.measured ? *own.measured + lifetime

@@ -86,7 +86,7 @@ void cut_for_wire(instance_traffic packet, const std::function<void(instance_tra
   cut.spread(packet, &instance_traffic::starts);
   cut.append(packet, &instance_traffic::ready);
   for (stage_rows& rows : packet.rows) {
-    const std::size_t total = rows.tokens.size();
+    const std::size_t total = std::max<std::size_t>(rows.tokens.size(), 1);
     const std::size_t width = rows.activations.values.size() / total;
     const std::size_t row_bytes = payload_of(rows) / total;
     const std::size_t most = std::max<std::size_t>(bulk_piece_bytes / (row_bytes + 1), 2);

@@ -139,6 +139,30 @@ TEST_CASE("an echo that was held up does not let bulk data build a queue") {
   CHECK(link.longest_queue < 130ms);
 }
 
+TEST_CASE("one lost segment after a pause does not change a link's bandwidth") {
+  line link(1000, 100us);
+  link.ends[0].probe();
+  link.pass(40s);
+  int frames = 0;
+  link.hold_up = [&frames] { return ++frames == 7 ? 200ms : 0ms; };
+  link.ends[0].send(rows(1, 30));
+  link.pass(1s);
+  CHECK(link.last_row - start > 40s + 200ms);
+  CHECK(link.megabits_measured() == Approx(1000).epsilon(0.05));
+}
+
+TEST_CASE("a link is measured while decodes cross it") {
+  line link(30, 1ms);
+  for (std::uint32_t position = 0; position < 40; ++position) {
+    link.ends[0].send(rows(1, 1, position));
+    if (position == 10)
+      link.ends[0].probe();
+    link.pass(20ms);
+  }
+  CHECK(link.received_rows[1] == 40);
+  CHECK(link.megabits_measured() == Approx(30).epsilon(0.25));
+}
+
 TEST_CASE("a decode, and then a short prompt, pass a long prompt") {
   line link(30, 5ms);
   link.ends[0].send(rows(1, 2000));
@@ -258,4 +282,28 @@ TEST_CASE("a peer that breaks the rules of bulk data is refused") {
   CHECK_THROWS_WITH(end.receive(bulk_receipt{}, start), mentions("never sent"));
   CHECK_THROWS_WITH(end.receive(bulk_chunk{.parcel = 1, .offset = 5}, start),
                     mentions("out of order"));
+}
+
+TEST_CASE("chunks that never end or never come due cannot fill the memory") {
+  channel end;
+  const auto flood = [&end](std::uint64_t after, std::size_t bytes) {
+    for (std::uint64_t parcel = 0; parcel < 100'000; ++parcel)
+      end.receive(bulk_chunk{.parcel = parcel, .after = after, .bytes = std::string(bytes, 'x')},
+                  start);
+  };
+  SECTION("never end") {
+    CHECK_THROWS_WITH(flood(0, 0), mentions("messages at once"));
+  }
+  SECTION("never come due") {
+    CHECK_THROWS_WITH(flood(1, 1000), mentions("beyond its window"));
+  }
+}
+
+TEST_CASE("rows without tokens are passed on for their stage to refuse") {
+  line link(1000, 0s);
+  instance_traffic packet = rows(1, 100'000);
+  packet.rows.front().tokens.clear();
+  link.ends[0].send(std::move(packet));
+  link.pass(1s);
+  CHECK(link.received.size() == 1);
 }

@@ -2,6 +2,9 @@
 #include "actors/link/membership.hpp"
 #include "tests/support/catch.hpp"
 
+#include <random>
+#include <set>
+
 using namespace troupe;
 using namespace std::chrono_literals;
 
@@ -74,6 +77,25 @@ TEST_CASE("a link between two spans is probed at once and often, and others late
   CHECK(node.probes == std::vector<std::uint64_t>{3});
   node.pass(149s);
   CHECK(node.probes == std::vector<std::uint64_t>{3, 2, 3, 3});
+}
+
+TEST_CASE("nodes that first probed a newcomer together do not go on sharing its link") {
+  const auto second_probe = [](std::uint64_t node) {
+    link_survey survey(node);
+    survey.set_sends_bulk(true);
+    survey.add_peer(1, start);
+    survey.note_round_trip(1, 1ms, false);
+    survey.take_report(1, {.sends_bulk = true});
+    instant now = start;
+    for (int probes = 0; probes < 2; now += membership::tick_period)
+      probes += survey.review(now).probe ? 1 : 0;
+    return now;
+  };
+  std::mt19937_64 random(1);
+  std::set<instant> times;
+  for (int node = 0; node < 8; ++node)
+    times.insert(second_probe(random()));
+  CHECK(times.size() >= 6);
 }
 
 TEST_CASE("the node that dialled dials again for bulk data, and a failure of that is no problem") {
