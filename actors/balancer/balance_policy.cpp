@@ -244,7 +244,8 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
                .layers = layers.end - layers.begin,
                .expected_tokens = kv_tokens_of(record, expected_length(request)),
                .booked_tokens = kv_tokens_of(record, longest_length(request)),
-               .tasks = 2});
+               .tasks = 2,
+               .transfer_bytes = is_batched(service_.kind) ? request.reply_limit : 0});
     if (uses_prefixes)
       holder->prefixes.add(request.prefixes, layers,
                            record.is<upstream_details>() ? upstream_cache_tokens

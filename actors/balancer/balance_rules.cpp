@@ -1,6 +1,7 @@
 // How each kind of balancer picks one among whole instances.
 
 #include "actors/balancer/balance_policy.hpp"
+#include "actors/balancer/transfer_cost.hpp"
 
 #include <algorithm>
 
@@ -86,14 +87,14 @@ member* balance_policy::finishing_first(const std::vector<member*>& candidates,
       cached.back() = 0;
     const std::uint64_t tokens =
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
-    const instance_load& load = candidate->record.load;
     finishes.push_back(
-        is_batched(service_.kind) ? (ahead.sequences + 1) * double{load.step_seconds} +
-                                        static_cast<double>(tokens) * load.token_seconds
+        is_batched(service_.kind) ? predict_batch_finish(*candidate, request.prompt_tokens,
+                                                         request.reply_limit, node_, links_)
         : service_.kind == service_kind::upstream
             ? static_cast<double>(tokens - cached.back()) * pace_of(*candidate)
             : predict_finish(candidate->record, settled_cost(candidate->record.load, fastest),
-                             ahead, request, cached.back()));
+                             ahead, request, cached.back())
+                  .price);
   }
   const double earliest = std::ranges::min(finishes);
   const std::uint32_t longest = std::ranges::max(cached);

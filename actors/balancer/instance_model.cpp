@@ -62,8 +62,9 @@ step_cost settled_cost(const instance_load& load, const step_cost& fastest) {
           settle(load.token_seconds, fastest.token_seconds), load.cost().experts};
 }
 
-double predict_finish(const instance_record& record, const step_cost& cost, const backlog& ahead,
-                      const lease_request& request, std::uint32_t cached) {
+finish_time predict_finish(const instance_record& record, const step_cost& cost,
+                           const backlog& ahead, const lease_request& request,
+                           std::uint32_t cached) {
   const double token_seconds = cost.prompt_token_seconds();
   const double others = ahead.sequences;
   // Sequences that run at once: the batch limit, or as many more of this size as the free pages
@@ -87,7 +88,8 @@ double predict_finish(const instance_record& record, const step_cost& cost, cons
   // queue, that wait is for a slot instead.
   const double first_token_weight = to_outwait > 0 ? 1 : 8;
   const double prompts_ahead = static_cast<double>(ahead.prompt_tokens) * token_seconds;
-  return first_token_weight * prompts_ahead + batch * own_prompt + reply;
+  return {prompts_ahead + own_prompt + reply,
+          first_token_weight * prompts_ahead + batch * own_prompt + reply};
 }
 
 } // namespace troupe

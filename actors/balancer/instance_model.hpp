@@ -67,10 +67,16 @@ inline constexpr double speed_noise = 1.4;
 /// reply, that noise would outweigh real differences in load.
 step_cost settled_cost(const instance_load& load, const step_cost& fastest);
 
-/// Seconds until `request` would finish behind `ahead`, with `cached` tokens of its prompt already
-/// there. Waiting for other prompts counts extra, and its own prompt counts once for each sequence
-/// that it holds up.
-double predict_finish(const instance_record& record, const step_cost& cost, const backlog& ahead,
-                      const lease_request& request, std::uint32_t cached);
+struct finish_time {
+  double seconds = 0;
+  /// The same, where waiting for other prompts counts extra, and the request's own prompt counts
+  /// once for each sequence that it holds up.
+  double price = 0;
+};
+
+/// When `request` would finish behind `ahead`, with `cached` tokens of its prompt already there.
+finish_time predict_finish(const instance_record& record, const step_cost& cost,
+                           const backlog& ahead, const lease_request& request,
+                           std::uint32_t cached);
 
 } // namespace troupe

@@ -17,7 +17,7 @@ struct commitment {
   std::uint64_t booked_tokens = 0;
   /// Prompts and decodes that are there by now. A decode waits behind its own prompt.
   std::uint32_t tasks = 0;
-  /// The KV pages that it has yet to send to decode instances.
+  /// The KV pages that it has yet to send to decode instances, or its batches' items and results.
   std::uint64_t transfer_bytes = 0;
 
   /// `sign` is 1 or -1.

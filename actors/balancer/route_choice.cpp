@@ -95,6 +95,15 @@ void route_choice::even_out(std::vector<priced_stage>& stages) const {
   }
 }
 
+/// The time for which a prompt would take the route's slowest link.
+double route_choice::crossing_seconds(const std::vector<priced_stage>& stages,
+                                      std::uint32_t rows) const {
+  double slowest = 0;
+  for (std::size_t i = 1; i < stages.size(); ++i)
+    slowest = std::max(slowest, hops_.row_seconds(stages[i - 1].instance, stages[i].instance));
+  return rows * slowest;
+}
+
 span_offer route_choice::price(std::size_t index, const lease_request& request,
                                std::uint32_t cached) const {
   const member& span = *members_[index];
@@ -107,7 +116,7 @@ span_offer route_choice::price(std::size_t index, const lease_request& request,
   cost.token_seconds *= (span.own.layers / held + span.others.sequences + 1) /
                         (span.own.leases + span.others.sequences + 1);
   const backlog ahead = span.work();
-  const double work_seconds = predict_finish(record, cost, ahead, request, cached) / work;
+  const double work_seconds = predict_finish(record, cost, ahead, request, cached).price / work;
   // Waiting for memory holds up the whole route, however few layers it runs here.
   const bool has_room = std::max(record.load.kv_used_tokens, span.own.expected_tokens) +
                             kv_tokens_of(record, expected_length(request)) <=
@@ -118,8 +127,10 @@ span_offer route_choice::price(std::size_t index, const lease_request& request,
           .fixed_seconds = has_room ? 0 : work_seconds * table_.work({0, layers_}),
           .work_seconds = work_seconds,
           .takes_stages = record.generator().takes_stages,
-          .rows = static_cast<double>(request.prompt_tokens - cached + ahead.prompt_tokens) +
-                  request.reply_tokens * (ahead.sequences + 1.0)};
+          // The link is priced like a stage, or it would be left with the longest queue.
+          .rows = predict_finish(record, {.step_seconds = 0, .token_seconds = 1}, ahead, request,
+                                 cached)
+                      .price};
 }
 
 std::vector<route_choice::chosen_stage> route_choice::choose(const lease_request& request,
@@ -164,6 +175,15 @@ std::vector<route_choice::chosen_stage> route_choice::choose(const lease_request
   if (priced_route warm = cheapest_route(std::move(warm_offers), layers_, table_, hops_, laps);
       !warm.stages.empty() && warm.seconds <= best.seconds * too_busy)
     best = std::move(warm);
+  // Prices count queues extra, which can make an idle route look cheap however slow its links.
+  const double crossing = crossing_seconds(best.stages, request.prompt_tokens - hit);
+  for (const auto& [index, own] : usable)
+    if (const member& whole = *members_[index];
+        own == standing::good && !whole.record.is_partial() &&
+        (!has_precision || whole.record.precision == request.precision) &&
+        predict_finish(whole.record, whole.record.load.cost(), whole.work(), request, 0).seconds <
+            crossing)
+      return {{members_[index], whole.record.layers}};
   if (best.stages.size() > 1)
     even_out(best.stages);
   std::vector<chosen_stage> stages;

@@ -28,6 +28,8 @@ public:
   [[nodiscard]] std::string describe_cuts() const;
 
 private:
+  [[nodiscard]] double crossing_seconds(const std::vector<priced_stage>& stages,
+                                        std::uint32_t rows) const;
   void even_out(std::vector<priced_stage>& stages) const;
   [[nodiscard]] span_offer price(std::size_t index, const lease_request& request,
                                  std::uint32_t cached) const;

@@ -18,7 +18,7 @@ struct span_offer {
   double work_seconds = 0;
   /// An instance that takes no stages is a route by itself or nothing.
   bool takes_stages = true;
-  /// The rows that the request would wait to see sent to the next stage: its own and others'.
+  /// The rows for the next stage, its own and others', weighed as in a `finish_time`'s price.
   double rows = 0;
 };
 

@@ -4,6 +4,9 @@
 #include "messages/kv_room.hpp"
 #include "messages/links.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 namespace troupe {
 
 /// The size of a prompt's KV cache on that instance.
@@ -26,6 +29,26 @@ inline bool is_worth_sending(const member& sender, const member& receiver,
                                          transfer_bytes_of(sender.record, prompt_tokens));
   return !rate || bytes / *rate <= computing(sender, sender.work().prompt_tokens) +
                                        computing(receiver, prompt_tokens) + bearable_seconds;
+}
+
+/// Seconds until a batch's results would be back at the front door `node`. Its items and results
+/// are `bytes` together, and cross while other batches are computed.
+inline double predict_batch_finish(const member& worker, std::uint32_t cost, std::uint64_t bytes,
+                                   std::uint64_t node, const link_table& links) {
+  /// Less than this is noise, which must not break the tie between equal instances.
+  constexpr double negligible_seconds = 1e-3;
+  const instance_load& load = worker.record.load;
+  const backlog ahead = worker.work();
+  const double own = load.step_seconds + cost * double{load.token_seconds};
+  const double before = ahead.sequences * double{load.step_seconds} +
+                        static_cast<double>(ahead.prompt_tokens) * load.token_seconds;
+  const std::uint64_t other = worker.record.instance.node;
+  const double rate = std::min(links.bytes_per_s(node, other).value_or(HUGE_VAL),
+                               links.bytes_per_s(other, node).value_or(HUGE_VAL));
+  const double crossing = static_cast<double>(bytes) / rate +
+                          to_seconds(links.round_trip(node, other).value_or(duration::zero()));
+  return std::max(before, static_cast<double>(worker.own.transfer_bytes) / rate) + own +
+         std::max(crossing - negligible_seconds, 0.0);
 }
 
 } // namespace troupe

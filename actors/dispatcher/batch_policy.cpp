@@ -158,9 +158,19 @@ void batch_policy::release(instant now) {
 }
 
 void batch_policy::begin(batch_attempt batch) {
-  const auto cost = static_cast<std::uint32_t>(
-      std::min<std::uint64_t>(batch.cost, std::numeric_limits<std::uint32_t>::max()));
-  by_lease_[attempts_.begin({.prompt_tokens = cost})] = std::move(batch);
+  const auto capped = [](std::uint64_t count) {
+    return static_cast<std::uint32_t>(
+        std::min<std::uint64_t>(count, std::numeric_limits<std::uint32_t>::max()));
+  };
+  std::uint64_t bytes = 0;
+  for (const item_run& run : batch.runs)
+    if (const auto found = requests_.find(run.request); found != requests_.end()) {
+      const auto items = std::span(found->second.submission.items).subspan(run.first, run.count);
+      bytes += item_count::of(items).bytes + run.count * result_bytes_;
+    }
+  const lease_id lease =
+      attempts_.begin({.prompt_tokens = capped(batch.cost), .reply_limit = capped(bytes)});
+  by_lease_[lease] = std::move(batch);
 }
 
 void batch_policy::send(const lease_grant& grant, instant now) {
@@ -224,6 +234,10 @@ void batch_policy::note_step(const batch_attempt& batch, duration time) const {
 }
 
 void batch_policy::deliver(batch_attempt& done, instant now) {
+  std::uint64_t bytes = 0;
+  for (const item_result& result : done.results)
+    bytes += result.bytes.size();
+  result_bytes_ = bytes / done.results.size();
   std::size_t next = 0;
   for (const item_run& run : done.runs) {
     item_result* results = &done.results[std::exchange(next, next + run.count)];

@@ -73,6 +73,8 @@ private:
   std::optional<instant> held_until_;
   std::map<lease_id, batch_attempt> by_lease_;
   batch_pace pace_;
+  /// The mean size of the last batch's results, by which the balancer prices a link.
+  std::uint64_t result_bytes_ = 0;
 };
 
 } // namespace troupe

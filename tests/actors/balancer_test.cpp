@@ -310,3 +310,32 @@ TEST_CASE("a stale declaration or withdrawal never undoes a newer one") {
   table.withdraw(newer);
   CHECK(table.list({}, {}).empty());
 }
+
+TEST_CASE("a faster encoder behind a slow link gets a batch only if it then ends sooner") {
+  // Node 1 takes 10 ms for a batch, and the front door itself 40 ms.
+  const auto remote_batches = [](int batches, double megabits, duration round_trip) {
+    std::vector<instance_record> records{record_of(1, 0.005F), record_of(own_node, 0.02F)};
+    link_table::reports reports;
+    for (instance_record& record : records) {
+      record.details = batcher_details{};
+      reports[record.instance.node] = std::make_shared<link_report>(link_report{
+          {{own_node + 1 - record.instance.node, static_cast<std::uint64_t>(round_trip.count()),
+            static_cast<std::uint64_t>(megabits * 125e3)}}});
+    }
+    balance_policy policy({.name = "m", .fingerprint = "f", .kind = service_kind::encoder}, {},
+                          own_node, 1);
+    policy.refresh(records, link_table(reports));
+    for (int batch = 1; batch <= batches; ++batch)
+      policy.apply({.requests = {{.lease = static_cast<lease_id>(batch),
+                                  .prompt_tokens = 100,
+                                  .reply_limit = 750'000}}},
+                   {});
+    return std::ranges::count(policy.grant({}), 1U, [](const lease_grant& grant) {
+      return grant.stages.at(0).instance.node;
+    });
+  };
+  CHECK(remote_batches(1, 1000, 200us) == 1);
+  CHECK(remote_batches(1, 1000, 40ms) == 0);
+  CHECK(remote_batches(4, 30, 200us) == 0);
+  CHECK(remote_batches(8, 30, 200us) == 1);
+}

@@ -76,6 +76,7 @@ struct service {
     policy->proceed(now);
     for (const lease_request& request : policy->take_decisions().leases.requests) {
       ungranted.push_back(request.lease);
+      expected_bytes.push_back(request.reply_limit);
     }
     while (!ungranted.empty() && !queues.empty()) {
       const auto shortest = std::ranges::min_element(queues, {}, [](auto& q) { return q.size(); });
@@ -131,6 +132,7 @@ struct service {
   std::optional<batch_policy> policy;
   request_id last_id = 0;
   std::deque<lease_id> ungranted;
+  std::vector<std::uint32_t> expected_bytes;
   std::vector<std::deque<running>> queues;
   std::vector<std::vector<batch_item>> sent;
   std::vector<std::shared_ptr<answer>> answers;
@@ -473,4 +475,13 @@ TEST_CASE("an instance joins the batches of different front doors, and splits on
   CHECK(mail.reports[other_door].batches.at(0).results.at(1).bytes == "c!");
   CHECK(mail.reports[front_door].batches.at(2).results.at(1).bytes == "f!");
   CHECK((instance.idle() && instance.load().served == 6));
+}
+
+TEST_CASE("a batch's lease tells the bytes of its items, and of results like the last") {
+  service rig;
+  for (const std::size_t items : {2, 5}) {
+    rig.ask(items); // Each item, and so each result, has 3 bytes.
+    rig.pass(1s);
+  }
+  CHECK(rig.expected_bytes == std::vector<std::uint32_t>{2 * 3, 5 * (3 + 3)});
 }

@@ -293,6 +293,26 @@ TEST_CASE("faster spans behind a slow link get short prompts, and long ones only
   CHECK(route_for(4000, 10'000) == nodes{1, 2});
 }
 
+TEST_CASE("faster spans behind a slow link do not make a burst of long prompts end later") {
+  const double megabits = GENERATE(10, 30, 100, 300);
+  CAPTURE(megabits);
+  constexpr std::uint32_t prompt = 4000;
+  constexpr int burst = 12;
+  spans cluster({{0, 12}, {0, 6}, {6, 12}});
+  for (const std::size_t node : {0, 1, 2}) {
+    cluster.set_speed(node, node == 0 ? 3 : 10);
+    cluster.records[node].generator().row_bytes = 16384;
+  }
+  cluster.measure(1, 2, 200us, megabits);
+  cluster.announce();
+  int split = 0;
+  for (int sent = 0; sent < burst; ++sent)
+    split += cluster.route_for({0, prompt, 16, prompt + 16}).size() > 1 ? 1 : 0;
+  const double whole_alone = burst * double{cluster.records[0].load.token_seconds} * prompt;
+  CHECK(split * 16384.0 * prompt / (megabits * 125e3) < whole_alone);
+  CHECK((split > 0 || megabits < 100));
+}
+
 TEST_CASE("no route crosses a cut, not even with the token on its way back") {
   const auto cut = GENERATE(std::pair(0, 1), std::pair(1, 0), std::pair(2, 0));
   spans cluster({{0, 4}, {4, 8}, {8, 12}, {0, 4}});
