@@ -23,8 +23,9 @@ public:
   using handle = dispatcher_actor;
   static constexpr const char* name = "dispatcher";
 
-  dispatcher(handle::pointer self, const service_plan& service, address own)
-      : self_(self), card_(service.card), own_(own), meter_(service.name),
+  dispatcher(handle::pointer self, const service_plan& service, address own,
+             const service_totals& earlier)
+      : self_(self), card_(service.card), own_(own), meter_(service.name, earlier),
         policy_(make_policy(service, own)) {}
   dispatcher(const dispatcher&) = delete;
   dispatcher& operator=(const dispatcher&) = delete;
@@ -132,8 +133,8 @@ private:
 } // namespace
 
 dispatcher_actor spawn_dispatcher(caf::actor_system& system, const service_plan& service,
-                                  address self) {
-  return spawn_hosted<dispatcher>(system, service, self);
+                                  address self, const service_totals& earlier) {
+  return spawn_hosted<dispatcher>(system, service, self, earlier);
 }
 
 } // namespace troupe

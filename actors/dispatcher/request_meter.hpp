@@ -9,7 +9,8 @@ namespace troupe {
 /// It must outlive that policy.
 class request_meter {
 public:
-  explicit request_meter(std::string service) : service_(std::move(service)) {}
+  explicit request_meter(std::string service, service_totals earlier = {})
+      : service_(std::move(service)), totals_(std::move(earlier)) {}
 
   /// Gives the time of the events that follow.
   void advance(instant now) { now_ = now; }

@@ -194,6 +194,7 @@ private:
 
   /// Starts a service's balancer and dispatcher. Returns false if that model is in use already.
   bool adopt(const service_plan& service) {
+    const auto earlier = state_.services[service.name].last_totals;
     if (const adoption taken = take_up(state_, service); taken != adoption::needs_actors)
       return taken == adoption::reopened;
     balanced_service model{.name = service.name, .kind = service.kind};
@@ -209,9 +210,10 @@ private:
                  spawn_balancer(self_->system(), model.name,
                                 {model, settings, plan_.incarnation, plan_.incarnation + ++lives_});
     });
-    keep_alive("dispatcher of " + service.name, [this, service] {
+    keep_alive("dispatcher of " + service.name, [this, service, earlier] {
       const address at = next_address();
-      const dispatcher_actor actor = spawn_dispatcher(self_->system(), service, at);
+      const dispatcher_actor actor =
+          spawn_dispatcher(self_->system(), service, at, earlier ? *earlier : service_totals{});
       self_->send(wiring_.link, dispatchers_[service.name] = {at, actor});
       return services_[service.name].dispatcher = actor;
     });
