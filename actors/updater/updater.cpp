@@ -69,6 +69,8 @@ public:
                 share_view();
             },
             [this](announce& news) {
+              if (ended_.contains(news.instance))
+                return;
               if (!news.is_partial) {
                 replace(news.instance, std::move(news.records), news.has_listed);
                 return;
@@ -76,7 +78,10 @@ public:
               own_.update_loads(news.instance, std::move(news.records));
               declare_soon();
             },
-            [this](const peer_lost& lost) { replace(lost.peer, {}, false); },
+            [this](const peer_lost& lost) {
+              ended_.insert(lost.peer);
+              replace(lost.peer, {}, false);
+            },
             [this](peer_list& peers) { meet(std::move(peers)); },
             [this](link_table& links) {
               links_ = std::move(links);
@@ -268,6 +273,8 @@ private:
   peer_list peers_;
   link_table links_;
   own_records own_;
+  /// An instance that is told to stop first reads its earlier mail, and may announce itself again.
+  std::set<address> ended_;
   /// The last outlook that was declared, and the last view that was shared.
   node_outlook outlook_;
   cluster_view shared_;

@@ -36,9 +36,11 @@ struct named_cluster : virtual_cluster {
     return door;
   }
 
+  [[nodiscard]] address last_engine() const { return {incarnations * 1000, 999}; }
+
   /// Has the node that was started last announce these models, as an upstream engine would.
   void list_models(const std::string& name, int first, int end) {
-    const address engine{incarnations * 1000, 999};
+    const address engine = last_engine();
     announce news{.instance = engine, .has_listed = true};
     for (int index = first; index < end; ++index)
       news.records.push_back({.id = uid{fmt::format("u{}", index), {1000}},
@@ -197,6 +199,21 @@ TEST_CASE("a model whose workers died loses its actors, keeps its alarm and coun
   const auto reply = door.send("/v1/completions", ask(5));
   cluster.world.pass(1s);
   CHECK(reply->streamed_text() == expected_text("1234567", 5));
+  CHECK(door.status("services").at(0).at("requests").at("ok") == 2);
+}
+
+TEST_CASE("an announcement that comes after its instance's end declares nothing") {
+  named_cluster cluster;
+  virtual_node& door = cluster.start("door", {});
+  virtual_node& host = cluster.start("host", {{"door"}});
+  cluster.list_models("host", 0, 1);
+  cluster.world.pass(1s);
+  REQUIRE(door.status("instances").size() == 1);
+  host.tell<updater_actor>("updater", peer_lost{cluster.last_engine()});
+  cluster.list_models("host", 0, 1);
+  cluster.world.pass(10s);
+  CHECK(host.status("instances").empty());
+  CHECK(door.status("instances").empty());
 }
 
 TEST_CASE("a service keeps its actors for as long as a request waits for it") {
