@@ -112,6 +112,8 @@ std::vector<instance_record> own_records::listing(const node_state& node) const 
   for (const loading_service& service : loading(node))
     if (!has_record(service.name))
       records.push_back(loading_record(node.incarnation, node.name, service.name, ""));
+  if (listed_.size() < node.upstreams)
+    records.push_back(loading_record(node.incarnation, node.name, "", ""));
   return records;
 }
 

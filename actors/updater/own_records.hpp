@@ -43,7 +43,8 @@ public:
   declaration take_declaration(std::uint64_t node, bool renews);
 
   [[nodiscard]] node_outlook outlook(const node_state& node, instant now) const;
-  /// Every record, and one that is `joining` for each service that is loading and has none.
+  /// Every record, and one that is `joining` for each service that is loading and has none. One
+  /// with no name stands for the engines that have yet to list their models.
   [[nodiscard]] std::vector<instance_record> listing(const node_state& node) const;
 
 private:

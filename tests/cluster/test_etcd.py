@@ -10,6 +10,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from support.engines import MockEngine
 from support.hub import silent_hub
 from support.nodes import MODELS, PATIENCE_S, ROOT, Node, refusal, reserved_port, wait_for
 
@@ -118,6 +119,21 @@ def test_a_node_is_found_while_it_loads_and_front_doors_need_not_meet(etcd, star
 
         wait_for(lambda: reachable().get(("one", "b")) and reachable().get(("two", "b")), "links")
         assert reachable()["one", "two"] is None
+
+
+def test_a_node_is_found_while_its_engine_is_still_starting(etcd, start_node):
+    etcd.start_empty()
+    start_node(*WORKER, "--name", "a", "--etcd", etcd.url)
+    door = start_node("--etcd", etcd.url)
+    wait_for_workers(door, "a")
+    with MockEngine() as engine:
+        engine.models, engine.health = ["late"], 503
+        start_node("--name", "host", "--upstream", engine.url, "--etcd", etcd.url)
+        wait_for(lambda: "engine of host" in str(door.ask("/v1/models/late").body), "the host")
+        assert door.ask("/v1/models/late").status == 503
+        engine.health = 200
+        wait_for(lambda: door.ask("/v1/models/late").status == 200, "the engine's model")
+        etcd.wait_for_names("a", "host")
 
 
 def test_records_end_with_their_node_and_requests_do_not_touch_them(etcd, start_node):
