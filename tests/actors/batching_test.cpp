@@ -357,6 +357,20 @@ TEST_CASE("one item waits for at most three batches of a request of thousands") 
   CHECK(large->endings == 0);
 }
 
+TEST_CASE("a queue that large requests have filled with bytes still takes a small one") {
+  service rig({32, 1 << 20}, std::nullopt, 0);
+  const auto refusal = [&rig](std::size_t items, std::size_t bytes) {
+    const auto sink = rig.answers.emplace_back(std::make_shared<answer>(rig.now));
+    submit_batch request{++rig.last_id, {}, sink};
+    request.items.resize(items, {std::string(bytes, 'a'), 1});
+    rig.policy->batch(std::move(request), rig.now);
+    return sink->failure;
+  };
+  CHECK(!refusal(batch_policy::max_queued_bytes / max_item_bytes, max_item_bytes));
+  CHECK(!refusal(1, 64 << 10));
+  CHECK(refusal(2, (32 << 10) + 1).value().message == "The queue is full: it holds 1.0 GiB.");
+}
+
 TEST_CASE("a large request ends although small ones never let up") {
   service rig({32, 1 << 20}, std::nullopt);
   const auto large = rig.ask(320);
