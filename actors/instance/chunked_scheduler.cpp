@@ -1,4 +1,5 @@
 #include "actors/instance/eviction_policy.hpp"
+#include "actors/instance/place_loans.hpp"
 #include "actors/instance/row_window.hpp"
 #include "actors/instance/scheduler.hpp"
 #include "base/ensure.hpp"
@@ -27,6 +28,13 @@ public:
   using scheduler::scheduler;
 
 private:
+  struct prompt {
+    share_table::turn_number turn;
+    std::uint64_t gap;
+    std::uint32_t longest;
+    piece given;
+  };
+
   void plan() override {
     const bool evicted = schedule_decodes();
     std::erase_if(in_flight_, is_void);
@@ -37,7 +45,7 @@ private:
         exchange_pages();
       std::erase_if(in_flight_, is_void);
     }
-    if (in_flight_.size() < running_.size())
+    if (in_flight_.size() < running_.size() || loans_.size() > 0)
       schedule_prompts();
     steps_ += in_flight_.empty() ? 0 : 1;
   }
@@ -51,6 +59,8 @@ private:
 
   void on_standing(job& moved, job_standing standing) override {
     shares_.set(moved, standing);
+    if (standing != job_standing::placed)
+      loans_.end(moved);
     if (standing == job_standing::sending)
       handover_.interleave_newest();
   }
@@ -60,7 +70,7 @@ private:
   [[nodiscard]] bool takes_stages() const override { return true; }
 
   [[nodiscard]] bool has_slot() const {
-    return running_.size() + handover_.receiving() < limits_.batch_size;
+    return running_.size() + handover_.receiving() < limits_.batch_size + loans_.size();
   }
 
   /// A spare block for each running sequence keeps a newcomer from being evicted at once.
@@ -129,10 +139,63 @@ private:
     for (std::uint32_t places = 0; job* next = shares_.shortest(places);) {
       places = shares_.of(*next).places;
       if (next->id == blocked || next->target() > longest ||
-          !start_within_share(*next, eviction_policy::with_reply(*next)))
+          !start_within_share(*next, next->with_reply()))
         ++places;
       else if (places == 0)
         shares_.move_up(*next);
+    }
+    while (start_borrower()) {
+    }
+  }
+
+  /// Starts the shortest of the short requests, if need be in the place of the sequence that has
+  /// most left to write.
+  bool start_borrower() {
+    job* next = shares_.next_borrower();
+    if (next == nullptr)
+      return false;
+    if (!has_slot()) {
+      const job* lender = lender_for(*next);
+      if (lender == nullptr)
+        return false;
+      loans_.begin(*lender, *next);
+    }
+    if (!start_within_share(*next, next->with_reply())) {
+      loans_.end(*next);
+      return false;
+    }
+    shares_.move_up(*next);
+    return true;
+  }
+
+  [[nodiscard]] const job* lender_for(const job& borrower) const {
+    if (loans_.is_at_limit())
+      return nullptr;
+    const job* longest = nullptr;
+    for (const job_id id : running_)
+      if (const job& each = jobs_.at(id);
+          loans_.can_lend(each, borrower) &&
+          (longest == nullptr || each.left_to_write() >= longest->left_to_write()))
+        longest = &each;
+    return longest;
+  }
+
+  /// Takes lenders out of the step, until its decodes and `prompts` have a place each.
+  void sit_lenders_out(std::vector<prompt>& prompts) {
+    const auto is_crowded = [&] { return in_flight_.size() + prompts.size() > limits_.batch_size; };
+    const auto id_of = [](const prompt& each) { return each.given.id; };
+    const auto is_due = [&](job_id id) {
+      return std::ranges::binary_search(in_flight_, id, {}, &piece::id) ||
+             std::ranges::binary_search(prompts, id, {}, id_of);
+    };
+    for (auto next = running_.rbegin(); is_crowded(); ++next) {
+      ensure(next != running_.rend(), "only loans let more sequences run than there are places");
+      job& lender = jobs_.at(*next);
+      if (!loans_.is_lender(lender) || !is_due(lender.id) || !is_due(loans_.partner_of(lender)))
+        continue;
+      std::erase_if(in_flight_, [&](const piece& each) { return each.id == lender.id; });
+      std::erase_if(prompts, [&](const prompt& each) { return id_of(each) == lender.id; });
+      place_loans::note_step_missed(lender);
     }
   }
 
@@ -201,12 +264,6 @@ private:
   /// rest goes shortest first, where a prompt's length includes its request's shorter ones. So a
   /// short request waits neither for a long prompt nor for a request of many.
   void schedule_prompts() {
-    struct prompt {
-      share_table::turn_number turn;
-      std::uint64_t gap;
-      std::uint32_t longest;
-      piece given;
-    };
     std::vector<prompt> prompts;
     row_window window(limits_);
     for (const job_id id : running_) {
@@ -226,6 +283,7 @@ private:
       return window.room_for(jobs_.at(taker.given.id), taker.given.tokens);
     };
     std::erase_if(prompts, [&](const prompt& each) { return room_for(each) == 0; });
+    sit_lenders_out(prompts);
     if (prompts.empty())
       return;
     std::uint32_t budget = prompt_budget(prompts.size());
@@ -252,7 +310,8 @@ private:
   }
 
   share_table shares_;
-  eviction_policy evictions_{limits_, memory_, shares_};
+  place_loans loans_{limits_.batch_size};
+  eviction_policy evictions_{limits_, memory_, shares_, loans_};
   std::uint64_t steps_ = 0;
   /// The job that waits only for those that overtook it, or 0, and the step at which they must go.
   job_id claimant_ = 0;

@@ -2,15 +2,11 @@
 
 #include "actors/instance/page_tally.hpp"
 #include "base/ensure.hpp"
-#include "messages/leases.hpp"
 
 #include <algorithm>
+#include <set>
 
 namespace troupe {
-
-std::uint32_t eviction_policy::with_reply(const job& waiting) {
-  return waiting.target() + expected_reply(waiting.work.end - 1 - waiting.target());
-}
 
 /// The request with the latest turn gives way, unless one that has several sequences holds more.
 job& eviction_policy::for_growth() const {
@@ -48,7 +44,7 @@ job* eviction_policy::place_for(const job& newcomer) const {
     }
   if (largest != nullptr)
     for (auto next = largest->holders.rbegin(); next != largest->holders.rend(); ++next)
-      if (next->second->transfer != transfer_side::sending)
+      if (next->second->transfer != transfer_side::sending && loans_.partner_of(*next->second) == 0)
         return next->second;
   return nullptr;
 }
@@ -81,7 +77,7 @@ eviction_policy::choice eviction_policy::for_share(const job& newcomer, std::uin
   held += tally.beyond(newcomer.chain);
   const std::uint64_t wanted = held + memory_.lacking(newcomer.chain, tokens, limits_.batch_tokens);
   const std::uint64_t expected =
-      held + memory_.lacking(newcomer.chain, with_reply(newcomer), limits_.batch_tokens);
+      held + memory_.lacking(newcomer.chain, newcomer.with_reply(), limits_.batch_tokens);
 
   // A request gives up a sequence if it then still has as much as the newcomer's. Failing that, one
   // long sequence gives way to a short one.
@@ -131,13 +127,17 @@ eviction_policy::choice eviction_policy::make_room(const job& waiting, std::uint
   std::uint64_t pages =
       tally.add(waiting.chain) + memory_.lacking(waiting.chain, tokens, limits_.batch_tokens);
   std::uint32_t places = 1;
+  // The jobs that need no place of their own, because their partners in a loan have been kept.
+  std::set<job_id> sharing{loans_.partner_of(waiting)};
   const auto keep = [&](const job* holder) {
     const std::uint64_t spare = holder->transfer == transfer_side::none ? memory_.block_pages() : 0;
-    const std::uint32_t place = holder->transfer == transfer_side::sending ? 0 : 1;
+    const std::uint32_t place =
+        holder->transfer == transfer_side::sending || sharing.contains(holder->id) ? 0 : 1;
     if (places + place > limits_.batch_size ||
         pages + tally.beyond(holder->chain) + spare > limits_.pages)
       return false;
     places += place;
+    sharing.insert(loans_.partner_of(*holder));
     pages += tally.add(holder->chain) + spare;
     return true;
   };

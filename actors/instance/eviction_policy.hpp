@@ -1,5 +1,6 @@
 #pragma once
 
+#include "actors/instance/place_loans.hpp"
 #include "actors/instance/share_table.hpp"
 
 #include <optional>
@@ -24,11 +25,8 @@ public:
 
   /// The arguments must outlive it.
   eviction_policy(const engine_limits& limits, const sequence_memory& memory,
-                  const share_table& shares)
-      : limits_(limits), memory_(memory), shares_(shares) {}
-
-  /// A waiting job's tokens, with those that its reply is expected to add.
-  [[nodiscard]] static std::uint32_t with_reply(const job& waiting);
+                  const share_table& shares, const place_loans& loans)
+      : limits_(limits), memory_(memory), shares_(shares), loans_(loans) {}
 
   /// The running job to evict when one of them needs a page that the pool lacks.
   [[nodiscard]] job& for_growth() const;
@@ -53,6 +51,7 @@ private:
   const engine_limits& limits_;
   const sequence_memory& memory_;
   const share_table& shares_;
+  const place_loans& loans_;
 };
 
 } // namespace troupe

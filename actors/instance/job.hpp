@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/instance/sequence_memory.hpp"
+#include "messages/leases.hpp"
 #include "messages/traffic.hpp"
 
 #include <algorithm>
@@ -54,6 +55,8 @@ struct job {
   std::uint32_t unreported_hits = 0;
   bool evicted = false;
   bool answered = false;
+  /// The length that it must reach before it lends its place again.
+  std::size_t lends_from = 0;
   /// Its part in a route; null if this instance runs the whole model for it.
   std::unique_ptr<stage_state> split;
   /// The instance that its KV cache is to go to, or to come from.
@@ -65,6 +68,14 @@ struct job {
     return std::min(static_cast<std::uint32_t>(work.tokens.size()), work.end - 1);
   }
   [[nodiscard]] std::uint32_t gap() const { return target() - computed; }
+  /// The tokens that its limit still allows it.
+  [[nodiscard]] std::uint32_t left_to_write() const {
+    return work.end - static_cast<std::uint32_t>(work.tokens.size());
+  }
+  /// The tokens to compute, with those that its reply is expected to add.
+  [[nodiscard]] std::uint32_t with_reply() const {
+    return target() + expected_reply(work.end - 1 - target());
+  }
   /// The part of the gap whose input is here.
   [[nodiscard]] std::uint32_t ready() const {
     if (split && !split->flowing)

@@ -1,8 +1,21 @@
 #include "actors/instance/share_table.hpp"
 
+#include "actors/instance/place_loans.hpp"
+
 #include <algorithm>
 
 namespace troupe {
+
+/// A request's other sequences are taken to be as large as its next.
+std::optional<share_table::borrower_key> share_table::key_to_borrow(const share& waiting) {
+  const job& next = *waiting.waiting.begin()->second;
+  const std::uint64_t sequences = waiting.waiting.size();
+  const std::uint64_t reply = sequences * (next.work.end - next.work.prompt_tokens);
+  if (waiting.places > 0 || reply > place_loans::short_reply ||
+      sequences * next.work.prompt_tokens > place_loans::short_prompt)
+    return std::nullopt;
+  return borrower_key{reply, waiting.turn};
+}
 
 void share_table::list(const share& listed) {
   if (!listed.holders.empty())
@@ -12,14 +25,20 @@ void share_table::list(const share& listed) {
   job* next = listed.waiting.begin()->second;
   by_turn_[{listed.places, listed.turn}] = next;
   if (!next->work.was_evicted)
-    by_size_[{listed.places, next->work.tokens.size(), listed.turn}] = next;
+    by_size_[{listed.places, next->with_reply(), listed.turn}] = next;
+  if (const auto key = key_to_borrow(listed))
+    borrowers_[*key] = next;
 }
 
 /// A job gains no tokens while it waits, so its keys are as they were listed.
 void share_table::unlist(const share& listed) {
   holding_.erase(listed.turn);
-  if (const auto next = by_turn_.extract({listed.places, listed.turn}))
-    by_size_.erase({listed.places, next.mapped()->work.tokens.size(), listed.turn});
+  const auto next = by_turn_.extract({listed.places, listed.turn});
+  if (!next)
+    return;
+  by_size_.erase({listed.places, next.mapped()->with_reply(), listed.turn});
+  if (const auto key = key_to_borrow(listed))
+    borrowers_.erase(*key);
 }
 
 void share_table::set_turn(share& moved, turn_number turn) {

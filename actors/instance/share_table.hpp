@@ -3,6 +3,7 @@
 #include "actors/instance/job.hpp"
 
 #include <map>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -53,14 +54,21 @@ public:
   /// The next job of the request with the fewest places, and among those the lowest turn; or null.
   [[nodiscard]] job* first() const { return by_turn_.empty() ? nullptr : by_turn_.begin()->second; }
   /// The shortest next job among the requests with the fewest places, but at least `places`; or
-  /// null. Jobs that were evicted are left out.
+  /// null. Its expected reply counts too. Jobs that were evicted are left out.
   [[nodiscard]] job* shortest(std::uint32_t places) const;
+  /// The next job of the request that has least to write, among the short ones that have no place;
+  /// or null.
+  [[nodiscard]] job* next_borrower() const {
+    return borrowers_.empty() ? nullptr : borrowers_.begin()->second;
+  }
 
 private:
   /// Whom a share belongs to: a dispatcher, and the request's number there.
   using owner = std::pair<address, std::uint64_t>;
   using size_key = std::tuple<std::uint32_t, std::size_t, turn_number>;
+  using borrower_key = std::pair<std::uint64_t, turn_number>;
 
+  static std::optional<borrower_key> key_to_borrow(const share& waiting);
   static owner owner_of(const job& member) { return {member.key.dispatcher, member.work.request}; }
   void set_turn(share& moved, turn_number turn);
   void list(const share& listed);
@@ -68,9 +76,10 @@ private:
 
   std::map<owner, share> shares_;
   std::map<turn_number, const share*> holding_;
-  /// Each request's next job, by its places and then by its turn, or by the job's tokens.
+  /// Each request's next job, by its places and then by its turn, or by the job's size.
   std::map<std::pair<std::uint32_t, turn_number>, job*> by_turn_;
   std::map<size_key, job*> by_size_;
+  std::map<borrower_key, job*> borrowers_;
   std::uint64_t last_turn_ = 0;
 };
 

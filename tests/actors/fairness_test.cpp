@@ -46,17 +46,18 @@ struct metered {
   request_meter meter{"m"};
 };
 
-/// Instances with 8 places each, whose steps all take 10 ms and whose packets take no time. A
+/// Instances whose steps all take 10 ms and whose packets take no time. A
 /// sequence as long as the context takes nearly a whole pool.
 struct crowd : metered, team {
   explicit crowd(layout shape = {}, page_groups groups = {}, std::uint32_t pages = 128,
-                 unsigned seed = 1)
+                 unsigned seed = 1, std::uint32_t places = 8)
       : team(seed) {
     const auto add_span = [&](layer_range layers, std::uint32_t more_pages) {
       engine_limits limits = small_limits(pages + more_pages);
       limits.layers = layers;
       limits.context = (pages - 8) * limits.page_tokens;
       limits.groups = groups;
+      limits.batch_size = places;
       return stage{add_engine(limits), layers};
     };
     if (shape == layout::stages)
@@ -134,6 +135,10 @@ std::size_t steps_alone(layout shape, page_groups groups) {
   return rig.finish(*rig.send(6, 2));
 }
 
+/// Each step that a request takes alone may become three: the one that is running when it comes,
+/// one for another group's decodes or a first piece of its prompt, and its own.
+constexpr std::size_t steps_in_a_crowd = 3;
+
 double seconds_of(const histogram& times) {
   return static_cast<double>(times.sum) / 1e6;
 }
@@ -206,6 +211,115 @@ TEST_CASE("large requests that hold a place each take turns with one that waits 
   CHECK(rig.finish(*rig.send(6, 2)) < 30);
 }
 
+TEST_CASE("a short request borrows a place, though other requests have one each and more wait") {
+  const layout shape = GENERATE(from_range(layouts));
+  const page_groups groups = GENERATE(from_range(kinds));
+  const std::uint32_t places = GENERATE_COPY(1, shape == layout::whole ? 16 : 4);
+  CAPTURE(shape, groups.window, groups.state_pages, places);
+  const std::size_t alone = steps_alone(shape, groups);
+  crowd rig(shape, groups, 2048, 1, places);
+  std::vector<std::shared_ptr<replies>> others(places + 2);
+  for (auto& each : others)
+    each = rig.send(2, 300);
+  for (int round = 0; round < 2; ++round) {
+    rig.take_steps(80);
+    const auto newcomer = rig.send(6, 2);
+    // If the places are as many as a step's tokens, its prompt is read a token at a time.
+    CHECK(rig.finish(*newcomer) <= steps_in_a_crowd * alone + (places == 16 ? 6 : 0));
+    CHECK(newcomer->is_right());
+  }
+  CHECK(rig.evictions() == 0);
+  rig.run();
+  CHECK((std::ranges::all_of(others, &replies::is_right) && rig.is_clean()));
+  for (const auto& [at, each] : rig.members)
+    CHECK(each.most_entries <= places);
+}
+
+TEST_CASE("a lender misses only its borrower's steps, and the queue does not get its place") {
+  crowd rig(layout::whole, {}, 1024, 1, 1);
+  const auto lender = rig.send(2, 300);
+  const auto queued = rig.send(2, 300);
+  rig.take_steps(10);
+  const auto borrower = rig.send(6, 5);
+  rig.take_steps(20);
+  CHECK((borrower->is_right() && lender->written() == 25 && queued->written() == 0));
+  CHECK(rig.members.begin()->second.computed == (2 + 24) + (6 + 4));
+}
+
+TEST_CASE("only a short request borrows, and only from a reply that has far more left") {
+  struct pairing {
+    std::uint32_t left;
+    std::size_t length;
+    std::uint32_t tokens;
+    std::size_t prompts;
+    bool borrows;
+  };
+  const pairing tried = GENERATE(pairing{128, 6, 16, 1, true}, pairing{127, 6, 1, 1, false},
+                                 pairing{512, 512, 64, 1, true}, pairing{511, 6, 64, 1, false},
+                                 pairing{900, 513, 1, 1, false}, pairing{900, 6, 65, 1, false},
+                                 pairing{900, 6, 32, 2, true}, pairing{900, 6, 1, 65, false});
+  CAPTURE(tried.left, tried.length, tried.tokens, tried.prompts);
+  crowd rig(layout::whole, {}, 1024, 1, 1);
+  const auto running = rig.send(2, tried.left + 10);
+  rig.take_steps(9);
+  rig.send(tried.length, tried.tokens, tried.prompts);
+  rig.take_steps(5);
+  CHECK(running->written() == (tried.borrows ? 10 : 14));
+}
+
+TEST_CASE("an endless stream of short requests takes few places, and little of any reply's time") {
+  const std::uint32_t places = GENERATE(1, 8, 16);
+  crowd rig(layout::whole, {}, 4096, 1, places);
+  std::vector<std::shared_ptr<replies>> running(places);
+  for (auto& each : running)
+    each = rig.send(1, 2000);
+  rig.take_steps(2);
+  std::vector<std::shared_ptr<replies>> stream;
+  std::uint32_t most_running = 0;
+  for (int step = 0; step < 450; ++step) {
+    stream.push_back(rig.send(1, 5));
+    rig.take_steps();
+    most_running = std::max(most_running, rig.members.begin()->second.policy->load().running);
+  }
+  CHECK(most_running == places + std::max(places / 8, 1U));
+  CHECK(std::ranges::count_if(stream, &replies::is_right) >= 8 * places);
+  for (const auto& each : running)
+    CHECK(each->written() >= 395);
+}
+
+TEST_CASE("a borrower that waits for a later stage does not stop its lender") {
+  crowd rig(layout::stages, {}, 1024, 1, 1);
+  const auto lender = rig.send(2, 300);
+  rig.take_steps(30);
+  // This one uses the last two stages' loans up, since its route starts on another instance.
+  const stage first = rig.stages.front();
+  engine_limits limits = small_limits();
+  limits.layers = first.layers;
+  rig.stages.front().instance = rig.add_engine(limits);
+  const auto earlier = rig.send(6, 30);
+  rig.take_steps(10);
+  rig.stages.front() = first;
+  const auto borrower = rig.send(6, 2);
+  rig.take_steps(3);
+  const std::size_t before = lender->written();
+  rig.take_steps(30);
+  CHECK(rig.members.at(first.instance).policy->load().running == 2);
+  CHECK((borrower->written() == 0 && lender->written() >= before + 5));
+  rig.run();
+  CHECK((lender->is_right() && earlier->is_right() && borrower->is_right() && rig.is_clean()));
+}
+
+TEST_CASE("a request that fits overtakes one with a shorter prompt whose reply does not") {
+  crowd rig;
+  const auto running = rig.send(250, 100);
+  rig.take_steps(20);
+  rig.send(400, 8);
+  rig.send(20, 250);
+  const auto newcomer = rig.send(24, 70);
+  rig.take_steps(10);
+  CHECK((newcomer->written() > 0 && !running->ended));
+}
+
 TEST_CASE("a prompt that does not fit yet holds nobody up, and ends though they never stop") {
   const layout shape = GENERATE(layout::whole, layout::stages);
   const page_groups groups = GENERATE(from_range(kinds));
@@ -268,7 +382,7 @@ TEST_CASE("among any large requests, short ones wait a few steps, and all end wi
     const std::size_t alone = steps_alone(shape, groups);
     for (std::size_t rounds = 0; !std::ranges::all_of(large, &replies::ended); ++sequences) {
       REQUIRE(++rounds < 2000);
-      REQUIRE(rig.finish(*rig.send(up_to(6), 2)) <= alone + 8);
+      REQUIRE(rig.finish(*rig.send(up_to(6), 2)) <= steps_in_a_crowd * alone);
     }
     rig.run();
     REQUIRE((std::ranges::all_of(large, &replies::is_right) && rig.is_clean()));
@@ -297,6 +411,33 @@ TEST_CASE("requests of every size end rightly, whatever the timing and cancellat
     rig.run();
     REQUIRE(std::ranges::all_of(sent, [](const auto& each) { return each.second->is_right(); }));
     REQUIRE(rig.is_clean());
+  }
+}
+
+TEST_CASE("loans keep every reply right and every step within its places, whatever the timing") {
+  for (unsigned seed = 0; seed < 45; ++seed) {
+    CAPTURE(seed);
+    const std::uint32_t places = 1 + seed % 5;
+    crowd rig(layouts.at(seed % 3), kinds.at(seed / 3 % 3), 100, seed, places);
+    const auto up_to = [&rig](std::uint32_t most) {
+      return 1 + std::uint32_t(rig.random() % most);
+    };
+    std::map<request_id, std::shared_ptr<replies>> sent;
+    for (int request = 0; request < 30; ++request) {
+      const std::uint32_t tokens = up_to(4) == 1 ? 150 + up_to(130) : up_to(12);
+      const auto sink = rig.send(up_to(up_to(80)), tokens, 1, up_to(up_to(3)));
+      sent[rig.last_id] = sink;
+      rig.run(up_to(200));
+      if (const request_id id = up_to(40); sent.erase(id) > 0) {
+        rig.door.cancel(id);
+        rig.post_decisions();
+      }
+    }
+    rig.run();
+    REQUIRE(std::ranges::all_of(sent, [](const auto& each) { return each.second->is_right(); }));
+    REQUIRE(rig.is_clean());
+    for (const auto& [at, each] : rig.members)
+      REQUIRE(each.most_entries <= places);
   }
 }
 
@@ -354,7 +495,7 @@ TEST_CASE("a request's steps count once as computing, on every stage, and the re
   // The others hold every place, and are then given up.
   const request_id first = rig.last_id + 1;
   for (int request = 0; request < 8; ++request)
-    rig.send(2, 200);
+    rig.send(2, 120);
   const auto late = rig.send(2, 10, 2);
   rig.take_steps(100);
   for (request_id id = first; id < first + 8; ++id)

@@ -177,7 +177,7 @@ def test_a_full_queue_is_a_rate_limit(start_node, worker):
     messages = client_of(node).messages
     # A request counts as queued until its first token, with which its stream opens.
     with messages.stream(**long_reply(8000)):
-        queued = node.send("/v1/messages", long_reply(1))
+        queued = node.send("/v1/messages", long_reply(65))  # Too long to borrow the place.
         node.wait_for_load(waiting=1)
         with pytest.raises(anthropic.RateLimitError, match="rate_limit_error"):
             messages.create(**long_reply(1))

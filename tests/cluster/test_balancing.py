@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.clusters import ENDLESS, SHORT, Stream
+from support.clusters import ENDLESS, PATIENT, SHORT, Stream
 from support.nodes import MODELS, wait_for
 
 
@@ -34,7 +34,7 @@ def test_a_front_door_counts_the_work_of_other_front_doors(cluster):
     with Stream(other, ENDLESS):
         door.wait_for_load(running=1)
         for _ in range(8):  # One that queued behind the endless reply would time out.
-            assert door.complete(**SHORT)["usage"]["completion_tokens"] == 4
+            assert door.complete(**PATIENT)["usage"]["completion_tokens"] == 4
 
 
 def test_a_request_goes_to_an_instance_that_is_large_enough(cluster):

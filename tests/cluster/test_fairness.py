@@ -1,9 +1,9 @@
 """One client's large request beside another's short one, and the account of their time."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
-from support.clusters import ENDLESS, SAMPLED, SHORT, Stream
+from support.clusters import ENDLESS, PATIENT, SAMPLED, SHORT, Stream
 from support.nodes import ENCODERS, wait_for
 
 LARGE = {**ENDLESS, "prompt": [f"Hi {k}" for k in range(16)], "n": 128, "ignore_eos": True}
@@ -39,6 +39,20 @@ def test_a_short_request_passes_thousands_of_endless_replies(cluster, layout):
     door.wait_until_idle()
 
 
+@pytest.mark.parametrize("layout", ["whole", "split"])
+def test_a_short_request_passes_endless_requests_that_have_a_place_each(cluster, layout):
+    door = start(cluster, layout, *cluster.simulated(20), "--max-batch-size", 4)
+    endless = {**ENDLESS, "ignore_eos": True}
+    with ExitStack() as clients:
+        for _ in range(4):
+            clients.enter_context(Stream(door, endless).read(3))
+        clients.enter_context(closing(door.send("/v1/completions", endless)))
+        wait_for(lambda: sum(door.by_node("waiting").values()) == 1, "the fifth to queue")
+        assert door.complete(**SHORT, ignore_eos=True)["usage"]["completion_tokens"] == 4
+        assert sum(door.by_node("preemptions").values()) == 0
+    door.wait_until_idle()
+
+
 def test_a_reply_that_gives_its_place_up_is_unchanged(cluster):
     node = cluster.start("a", *cluster.byte_worker, "--max-batch-size", 4)
     request = {**SAMPLED, "n": 4, "max_tokens": 1000}
@@ -53,7 +67,7 @@ def test_a_reply_that_gives_its_place_up_is_unchanged(cluster):
 @pytest.mark.parametrize("layout", ["whole", "split"])
 def test_the_log_and_the_status_tell_waiting_from_computing(cluster, layout):
     door = start(cluster, layout, *cluster.simulated(20), "--max-batch-size", 1)
-    request = {**SHORT, "ignore_eos": True}
+    request = {**PATIENT, "ignore_eos": True}
     with Stream(door, ENDLESS) as first:
         second = door.send("/v1/completions", request, {"x-request-id": "second"})
         wait_for(lambda: door.by_node("waiting")["a"] == 1, "the second request to wait")

@@ -7,6 +7,8 @@ import pytest
 from support.nodes import PATIENCE_S, Reply, events, wait_for
 
 SHORT = {"model": "endless", "prompt": "hi", "max_tokens": 4}
+# Its prompt is too long for it to borrow a place, so it waits for one.
+PATIENT = {**SHORT, "prompt": "a" * 600}
 LONG_REPLY = {**SHORT, "max_tokens": 500_000}
 LONG_PROMPT = {**SHORT, "prompt": "a" * 500_000}
 
@@ -49,7 +51,7 @@ def test_a_client_that_leaves_the_queue_frees_its_place(start_node, one_place, s
     node = start_node(*one_place, "--max-queue", 1)
     with occupy(node):
         for _ in range(2):
-            with closing(node.send("/v1/completions", {**SHORT, "stream": stream})):
+            with closing(node.send("/v1/completions", {**PATIENT, "stream": stream})):
                 node.wait_for_load(running=1, waiting=1)
             node.wait_for_load(running=1, waiting=0)
     node.wait_until_idle()
@@ -58,7 +60,7 @@ def test_a_client_that_leaves_the_queue_frees_its_place(start_node, one_place, s
 def test_a_full_queue_turns_newcomers_away_and_keeps_its_own(start_node, one_place):
     node = start_node(*one_place, "--max-queue", 2)
     with occupy(node):
-        queued = [node.send("/v1/completions", SHORT) for _ in range(2)]
+        queued = [node.send("/v1/completions", PATIENT) for _ in range(2)]
         node.wait_for_load(waiting=2)
         refused = node.ask("/v1/completions", {**SHORT, "stream": True})
         assert refused.error(429)["code"] == "queue_full"
@@ -71,7 +73,7 @@ def test_a_full_queue_turns_newcomers_away_and_keeps_its_own(start_node, one_pla
 def test_a_request_that_waits_too_long_is_shed(start_node, one_place, flag):
     node = start_node(*one_place, flag, "1s")
     with occupy(node):
-        shed = node.ask("/v1/completions", SHORT)
+        shed = node.ask("/v1/completions", PATIENT)
         assert flag in shed.error(503)["message"] and int(shed.headers["Retry-After"]) >= 1
         node.wait_for_load(running=1, waiting=0)
 

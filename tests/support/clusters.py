@@ -40,6 +40,8 @@ BYTE_MODEL = {
 }
 SHORT = {"model": "m", "prompt": "hi", "max_tokens": 4, "seed": 1}
 ENDLESS = {**SHORT, "max_tokens": 30_000}
+# Its prompt is too long for it to borrow a place, so it waits for one.
+PATIENT = {**SHORT, "prompt": "a" * 600}
 SAMPLED = {
     **SHORT,
     "temperature": 0.9,
