@@ -31,6 +31,8 @@ struct lease_request {
   bool keeps_together = false;
   /// The precision of the reply so far, which a replay keeps if it can.
   std::optional<std::string> precision;
+  /// The size of a batch's items and of their expected results.
+  std::uint32_t batch_bytes = 0;
   /// If set, only an upstream engine with this identity will do.
   std::optional<engine_identity> engine;
   /// Whether the instances in `avoid` are ruled out, even if there is no other.

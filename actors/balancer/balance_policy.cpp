@@ -245,7 +245,7 @@ lease_grant balance_policy::start(std::span<const route_choice::chosen_stage> st
                .expected_tokens = kv_tokens_of(record, expected_length(request)),
                .booked_tokens = kv_tokens_of(record, longest_length(request)),
                .tasks = 2,
-               .transfer_bytes = is_batched(service_.kind) ? request.reply_limit : 0});
+               .transfer_bytes = request.batch_bytes});
     if (uses_prefixes)
       holder->prefixes.add(request.prefixes, layers,
                            record.is<upstream_details>() ? upstream_cache_tokens

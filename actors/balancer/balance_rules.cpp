@@ -89,7 +89,7 @@ member* balance_policy::finishing_first(const std::vector<member*>& candidates,
         ahead.prompt_tokens + ahead.reply_tokens + request.prompt_tokens + request.reply_tokens;
     finishes.push_back(
         is_batched(service_.kind) ? predict_batch_finish(*candidate, request.prompt_tokens,
-                                                         request.reply_limit, node_, links_)
+                                                         request.batch_bytes, node_, links_)
         : service_.kind == service_kind::upstream
             ? static_cast<double>(tokens - cached.back()) * pace_of(*candidate)
             : predict_finish(candidate->record, settled_cost(candidate->record.load, fastest),

@@ -169,7 +169,7 @@ void batch_policy::begin(batch_attempt batch) {
       bytes += item_count::of(items).bytes + run.count * result_bytes_;
     }
   const lease_id lease =
-      attempts_.begin({.prompt_tokens = capped(batch.cost), .reply_limit = capped(bytes)});
+      attempts_.begin({.prompt_tokens = capped(batch.cost), .batch_bytes = capped(bytes)});
   by_lease_[lease] = std::move(batch);
 }
 

@@ -328,7 +328,7 @@ TEST_CASE("a faster encoder behind a slow link gets a batch only if it then ends
     for (int batch = 1; batch <= batches; ++batch)
       policy.apply({.requests = {{.lease = static_cast<lease_id>(batch),
                                   .prompt_tokens = 100,
-                                  .reply_limit = 750'000}}},
+                                  .batch_bytes = 750'000}}},
                    {});
     return std::ranges::count(policy.grant({}), 1U, [](const lease_grant& grant) {
       return grant.stages.at(0).instance.node;

@@ -76,7 +76,7 @@ struct service {
     policy->proceed(now);
     for (const lease_request& request : policy->take_decisions().leases.requests) {
       ungranted.push_back(request.lease);
-      expected_bytes.push_back(request.reply_limit);
+      expected_bytes.push_back(request.batch_bytes);
     }
     while (!ungranted.empty() && !queues.empty()) {
       const auto shortest = std::ranges::min_element(queues, {}, [](auto& q) { return q.size(); });

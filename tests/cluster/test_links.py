@@ -54,7 +54,8 @@ def test_replies_pass_a_prompt_that_would_take_a_slow_link_for_minutes(switch, s
         for _ in range(3):
             last.complete(**SHORT)
             running.read(10)
-        assert first.by_node("computed_tokens")["a"] < 4000
+        made, taken = (each.by_node("computed_tokens")[each.name] for each in (first, last))
+        assert made - taken < 2200  # The 32 MiB that may wait for a stage.
         assert not last.status()["problems"]
         long.close()
     last.wait_until_idle()
