@@ -172,6 +172,18 @@ void scheduler::take_transfer_traffic(instance_traffic& received) {
 void scheduler::move_transfers() {
   accept_offers();
   exchange_pages();
+  if (handover_.oldest_offer() == nullptr || !running_.empty() || handover_.receiving() > 0)
+    return;
+  // Only outgoing pages are in the offers' way. If they are for an instance that has made one of
+  // those offers, each may be waiting for the other's room.
+  std::set<address> receivers;
+  for (const auto& [id, each] : jobs_)
+    if (each.transfer == transfer_side::sending)
+      receivers.insert(each.partner);
+  for (auto next = by_key_.begin(); next != by_key_.end();)
+    if (const job& each = jobs_.at((next++)->second);
+        each.transfer == transfer_side::offered && receivers.contains(each.partner))
+      requeue_job(each.id, requeue::moved, "two instances waited for each other's room");
 }
 
 void scheduler::accept_offers() {

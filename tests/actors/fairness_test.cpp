@@ -441,6 +441,27 @@ TEST_CASE("loans keep every reply right and every step within its places, whatev
   }
 }
 
+TEST_CASE("two instances that are full of prompts for each other do not wait for a timeout") {
+  team rig;
+  const scheduler_kind kind = GENERATE(scheduler_kind::chunked, scheduler_kind::splitwise);
+  address sender = rig.add(all_layers, 32, kind);
+  address receiver = rig.add(all_layers, 32, kind);
+  rig.choose = [&](const lease_request& request) {
+    std::swap(sender, receiver);
+    return lease_grant{0, {{sender, all_layers}}, request.keeps_together ? address{} : receiver};
+  };
+  rig.holds = [](address, const packet& sent) {
+    return std::holds_alternative<instance_traffic>(sent);
+  };
+  rig.ask(std::string(100, 'a'), 5);
+  rig.ask(std::string(100, 'b'), 5);
+  rig.run();
+  rig.holds = [](address, const packet&) { return false; };
+  rig.run();
+  CHECK(rig.is_clean());
+  CHECK(std::ranges::count(rig.ends, lease_outcome::success, &lease_end::outcome) == 2);
+}
+
 TEST_CASE("requests with one number at two front doors have a share each") {
   job near{1, {{1, 1}, 1}, {.request = 7}};
   job sibling{2, {{1, 1}, 2}, {.request = 7}};
