@@ -7,6 +7,8 @@
 #include "tests/simulator/random_scenario.hpp"
 #include "tests/simulator/traced_engine.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <deque>
 
@@ -37,6 +39,24 @@ std::vector<token_id> unbroken_reply(const fault_plan& plan, const prompt& asked
   for (; reply.size() < asked.max_tokens; ++entry.position)
     reply.push_back(entry.tokens[0] = alone->run({forward_pass{entry}}).entries[0].tokens[0].token);
   return reply;
+}
+
+void log_plan(const fault_plan& plan) {
+  const auto describe = [](const scenario_link& line) {
+    return fmt::format("{} and {} B/s", format_duration(line.delay), line.bytes_per_s.value_or(0));
+  };
+  spdlog::debug("links of {}, losing 1 frame in {}; rows of {} B; balancer {}",
+                describe(plan.cluster.link), plan.loss_odds, plan.cluster.activation_bytes,
+                static_cast<int>(plan.cluster.admission.balancer));
+  for (const pair_link& each : plan.pair_links)
+    spdlog::debug("{} and {} have {}", each.one, each.other, describe(each.limits));
+  for (const planned_cut& each : plan.cuts)
+    spdlog::debug("{} and {} are cut at {}", each.one, each.other, format_duration(each.at));
+  for (const scenario_pool& pool : plan.cluster.pools)
+    spdlog::debug("{} machines with scheduler {}, role {}, {} places and a context of {}",
+                  pool.count, static_cast<int>(pool.scheduling.scheduler),
+                  static_cast<int>(pool.scheduling.role), pool.device.max_batch_size.value(),
+                  context_of(pool));
 }
 
 class fault_run {
@@ -159,6 +179,8 @@ private:
                                        .received = std::vector<std::size_t>(planned.choices),
                                        .came_during_cut = !lasting_cuts_.empty()});
     ++live_;
+    spdlog::debug("request {} has {} tokens, and wants {}", sent.id, planned.asked.tokens.size(),
+                  planned.asked.max_tokens);
     progress_.begin(sent.id, planned, now());
     if (planned.paused_until > now())
       events_.emplace(planned.paused_until, [this, &sent] {
@@ -210,6 +232,7 @@ private:
 
   void fail(request& sent, const request_failure& failure) {
     end(sent);
+    spdlog::debug("request {} failed: {}", sent.id, failure.message);
     require(is_excused(sent, failure), "failed: " + failure.message, &sent);
   }
 
@@ -248,6 +271,8 @@ private:
   void note_faults() {
     for (; faults_noted_ < cluster_.faults().size(); ++faults_noted_) {
       const applied_fault& begun = cluster_.faults()[faults_noted_];
+      spdlog::debug("a fault of kind {} on node {} lasts {}", static_cast<int>(begun.kind),
+                    begun.node, format_duration(begun.length));
       const duration over = begun.at + begun.length;
       faults_.note(over, begun.kind != fault_kind::crash && begun.kind != fault_kind::restart);
       last_fault_end_ = std::max(last_fault_end_, over);
@@ -310,6 +335,7 @@ private:
   void run_until(duration time) {
     for (; next_review_ <= time; next_review_ += review_period) {
       cluster_.run_until(next_review_);
+      spdlog::debug("the time is {}", format_duration(now()));
       require(!is_overdrawn_, "memory is overdrawn");
       note_violation(progress_.review(now()));
       note_violation(queues_.review());
@@ -442,6 +468,7 @@ fault_run_counts& fault_run_counts::operator+=(const fault_run_counts& more) {
 
 fault_run_result run_with_faults(const fault_plan& plan) {
   try {
+    log_plan(plan);
     return fault_run(plan).run();
   } catch (const std::exception& error) {
     return {fmt::format("at the start: {}", error.what())};
