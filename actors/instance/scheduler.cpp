@@ -174,16 +174,17 @@ void scheduler::move_transfers() {
   exchange_pages();
   if (handover_.oldest_offer() == nullptr || !running_.empty() || handover_.receiving() > 0)
     return;
-  // Only outgoing pages are in the offers' way. If they are for an instance that has made one of
-  // those offers, each may be waiting for the other's room.
+  // Only outgoing pages are in the offers' way. The instances may be waiting for each other's room
+  // in a ring. Every ring has one whose sender is not below its receiver, and that one gives way.
   std::set<address> receivers;
   for (const auto& [id, each] : jobs_)
     if (each.transfer == transfer_side::sending)
       receivers.insert(each.partner);
   for (auto next = by_key_.begin(); next != by_key_.end();)
-    if (const job& each = jobs_.at((next++)->second);
-        each.transfer == transfer_side::offered && receivers.contains(each.partner))
-      requeue_job(each.id, requeue::moved, "two instances waited for each other's room");
+    if (const job& each = jobs_.at((next++)->second); each.transfer == transfer_side::offered &&
+                                                      !receivers.empty() &&
+                                                      each.partner >= *receivers.begin())
+      requeue_job(each.id, requeue::moved, "instances waited for each other's room");
 }
 
 void scheduler::accept_offers() {

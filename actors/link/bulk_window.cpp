@@ -16,8 +16,10 @@ constexpr duration idle_time = 1s;
 /// Others' traffic, and the jitter of a radio, delay chunks too. They cannot close the window.
 std::size_t bulk_window::least_size() const {
   const std::optional<double> rate = meter_.bytes_per_s();
-  return rate ? static_cast<std::size_t>(std::clamp<double>(*rate / 10, 8 << 10, 128 << 10))
-              : first_size;
+  if (!rate)
+    return first_size;
+  const double bytes = *rate * (to_seconds(round_trip_) + 0.1);
+  return static_cast<std::size_t>(std::clamp<double>(bytes, smallest_size, 128 << 10));
 }
 
 std::size_t bulk_window::room(instant now) {

@@ -11,9 +11,12 @@ class bulk_window {
 public:
   /// The wait in the network's queues that the window aims to stay under.
   static constexpr duration target_wait = std::chrono::milliseconds(25);
+  static constexpr std::size_t smallest_size = 8 << 10;
   static constexpr std::size_t largest_size = 16 << 20;
 
-  void set_round_trip(duration time) { round_trip_ = time; }
+  /// A longer one is ignored while chunks are on their way, since the next of them would pass its
+  /// own wait off as the link's delay.
+  void set_round_trip(duration time) { round_trip_ = empty() ? time : std::min(time, round_trip_); }
 
   /// The size of the chunk that may be sent now, or 0.
   [[nodiscard]] std::size_t room(instant now);
@@ -39,7 +42,7 @@ private:
   std::size_t size_ = 0;
   /// Whether the window has met its target since the link was idle, and now changes gently.
   bool settled_ = false;
-  duration round_trip_{};
+  duration round_trip_ = duration::max();
   instant last_receipt_{};
   duration last_arrival_{};
   duration last_wait_{};

@@ -441,25 +441,28 @@ TEST_CASE("loans keep every reply right and every step within its places, whatev
   }
 }
 
-TEST_CASE("two instances that are full of prompts for each other do not wait for a timeout") {
+TEST_CASE("a ring of instances that are full of prompts for each other waits for no timeout") {
   team rig;
   const scheduler_kind kind = GENERATE(scheduler_kind::chunked, scheduler_kind::splitwise);
-  address sender = rig.add(all_layers, 32, kind);
-  address receiver = rig.add(all_layers, 32, kind);
+  std::vector<address> ring(GENERATE(2, 3, 4));
+  std::ranges::generate(ring, [&] { return rig.add(all_layers, 32, kind); });
+  if (GENERATE(false, true))
+    std::ranges::reverse(ring);
   rig.choose = [&](const lease_request& request) {
-    std::swap(sender, receiver);
-    return lease_grant{0, {{sender, all_layers}}, request.keeps_together ? address{} : receiver};
+    std::ranges::rotate(ring, ring.begin() + 1);
+    return lease_grant{0, {{ring[0], all_layers}}, request.keeps_together ? address{} : ring[1]};
   };
   rig.holds = [](address, const packet& sent) {
     return std::holds_alternative<instance_traffic>(sent);
   };
-  rig.ask(std::string(100, 'a'), 5);
-  rig.ask(std::string(100, 'b'), 5);
+  for (std::size_t index = 0; index < ring.size(); ++index)
+    rig.ask(std::string(100, static_cast<char>('a' + index)), 5);
   rig.run();
   rig.holds = [](address, const packet&) { return false; };
   rig.run();
   CHECK(rig.is_clean());
-  CHECK(std::ranges::count(rig.ends, lease_outcome::success, &lease_end::outcome) == 2);
+  CHECK(std::ranges::count(rig.ends, lease_outcome::success, &lease_end::outcome) ==
+        std::ssize(ring));
 }
 
 TEST_CASE("requests with one number at two front doors have a share each") {

@@ -1,5 +1,7 @@
 #include "tests/simulator/plan_pace.hpp"
 
+#include "actors/link/bulk_window.hpp"
+
 #include <algorithm>
 #include <cmath>
 
@@ -43,8 +45,13 @@ plan_pace::plan_pace(const fault_plan& plan)
     if (each.bytes_per_s)
       line_wait_ = std::max(line_wait_, to_seconds(longest_wait(each)));
   }
-  if (loss_odds_ > 0)
+  if (loss_odds_ > 0) {
     lost_segment_ = 2 * delay_ + to_seconds(retransmission_timeout);
+    // Losses may close the window, as they would TCP's, to a few chunks a round trip.
+    constexpr double chunks = 4;
+    slowest = std::min(slowest, bulk_window::smallest_size /
+                                    (2 * delay_ + 2 * chunks * lost_segment_ / loss_odds_));
+  }
   row_ = row_bytes_ / slowest;
   if (has_transfers)
     transfer_token_ =
