@@ -1,5 +1,6 @@
 #include "actors/link/bulk_window.hpp"
 
+#include <cmath>
 #include <utility>
 
 namespace troupe {
@@ -20,6 +21,13 @@ std::size_t bulk_window::least_size() const {
     return first_size;
   const double bytes = *rate * (to_seconds(round_trip_) + 0.1);
   return static_cast<std::size_t>(std::clamp<double>(bytes, smallest_size, 128 << 10));
+}
+
+/// A window that doubles learns of its queue a round trip late, so the bandwidth bounds it too.
+std::size_t bulk_window::most_size() const {
+  const double bytes =
+      meter_.bytes_per_s().value_or(HUGE_VAL) * to_seconds(round_trip_ + 2 * target_wait);
+  return static_cast<std::size_t>(std::min<double>(bytes, largest_size));
 }
 
 std::size_t bulk_window::room(instant now) {
@@ -56,7 +64,7 @@ void bulk_window::note_receipt(duration arrived, instant now) {
   } else if (2 * in_flight_ > size_) {
     size_ += settled_ ? done.bytes / 8 : done.bytes;
   }
-  size_ = std::clamp(size_, least_size(), largest_size);
+  size_ = std::max(std::min(size_, most_size()), least_size());
   in_flight_ -= done.bytes;
 }
 

@@ -36,6 +36,7 @@ private:
   };
 
   [[nodiscard]] std::size_t least_size() const;
+  [[nodiscard]] std::size_t most_size() const;
 
   std::deque<chunk> chunks_;
   std::size_t in_flight_ = 0;
