@@ -52,7 +52,8 @@ simulated_memory::simulated_memory(const simulated_pool& pool, const model_files
       listed != 0 && listed != layers_)
     throw std::runtime_error(fmt::format(
         "the simulated device's file describes {} layers, and the model has {}; remove its "
-        "layer_bytes, layer_work, expert_work, chosen_share and cuts, or profile this model",
+        "layer_bytes, layer_work, logits_work, expert_work, chosen_share and cuts, or profile "
+        "this model",
         listed, layers_));
   settings_ = settings;
   context_ = model.config.context;
