@@ -282,7 +282,7 @@ TEST_CASE("an endless stream of short requests takes few places, and little of a
     most_running = std::max(most_running, rig.members.begin()->second.policy->load().running);
   }
   CHECK(most_running == places + std::max(places / 8, 1U));
-  CHECK(std::ranges::count_if(stream, &replies::is_right) >= 8 * places);
+  CHECK(std::ranges::count_if(stream, &replies::is_right) >= 8L * places);
   for (const auto& each : running)
     CHECK(each->written() >= 395);
 }

@@ -25,7 +25,10 @@ public:
     return inner_.run(work);
   }
 
-  bool use_idle_time() override { return pieces_ > 0 && --pieces_ > 0; }
+  bool use_idle_time() override {
+    pieces_ -= pieces_ > 0 ? 1 : 0;
+    return pieces_ > 0;
+  }
 
 private:
   scripted_engine inner_;

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from itertools import count, islice
+from itertools import count, islice, permutations
 from pathlib import Path
 from threading import Event
 from typing import Any, Self
@@ -164,8 +164,8 @@ class Member(Node):
         wait_for(seen, f"{self.name} to know just {names}")
 
     def wait_for_workers(self, *names: str) -> Self:
-        """Waits until just these nodes have instances, this one can use them all, and they
-        reach each other, as a route or a transfer needs."""
+        """Waits until just these nodes have instances, this one can use them all, and it knows
+        that they reach each other, as a route or a transfer needs."""
 
         def usable() -> bool:
             instances = self.instances()
@@ -177,11 +177,10 @@ class Member(Node):
             )
 
         def linked() -> bool:
-            workers = self._responsive(names)
-            return len(workers) < 2 or all(
-                {each.name for each in workers} <= {node["name"] for node in one.status()["nodes"]}
-                for one in workers
-            )
+            workers = [each.name for each in self._responsive(names)]
+            links = self.status()["links"]
+            sound = {(each["from"], each["to"]) for each in links if each["reachable"]}
+            return set(permutations(set(workers), 2)) <= sound
 
         wait_for(usable, f"{self.name} to have just {names} online")
         wait_for(linked, f"{names} to reach each other")

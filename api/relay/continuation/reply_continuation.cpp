@@ -35,7 +35,7 @@ reply_continuation::reply_continuation(engine_identity engine, engine_request re
 
 json::object reply_continuation::original() const {
   json::parse_options options;
-  options.max_depth = 2 * max_json_depth; // The bridge wraps what it has read.
+  options.max_depth = std::size_t{2} * max_json_depth; // The bridge wraps what it has read.
   json::error_code too_deep;
   json::value request = json::parse(request_.body, too_deep, {}, options);
   return request.is_object() ? std::move(request.get_object()) : json::object();
