@@ -57,6 +57,10 @@ std::optional<request_failure> attempt_tracker::lose(const attempt_loss& loss,
                                                      std::uint32_t& failures) {
   end({loss.lease, loss.bans ? lease_outcome::failure : lease_outcome::cancelled, 0, loss.reason,
        loss.culprit, loss.witness});
+  // It may be alive and know nothing of this, or have got the work over a new connection while the
+  // news of the old one's end was on its way here.
+  if (loss.bans && loss.culprit.is_set())
+    orders_for(loss.culprit).cancels.push_back(loss.lease);
   if (loss.bans)
     for (const std::string& label : labels)
       decisions_.failovers.push_back({label, loss.reason});

@@ -104,10 +104,8 @@ void generation_policy::follow(address from, sequence_update update, instant now
   request_state& state = *current.state;
   if (update.requeued != requeue::no) {
     attempt_loss loss = attempt_loss::of(update.lease, update.requeued, update.failure, from);
-    if (update.culprit.is_set()) { // It may be alive, and know nothing of this.
-      attempts_.orders_for(update.culprit).cancels.push_back(update.lease);
+    if (update.culprit.is_set())
       loss.witness = std::exchange(loss.culprit, update.culprit);
-    }
     state.choices[choice].was_evicted |= update.requeued == requeue::moved;
     retry(loss, now);
     return;

@@ -45,17 +45,18 @@ TEST_CASE("a grant for an attempt that has ended is given back") {
   CHECK(attempts.take_decisions().leases.ends.at(0).lease == lease);
 }
 
-TEST_CASE("a lost stage is blamed, and the instances that are left are told to let go") {
+TEST_CASE("a lost stage is blamed, and is told to let go too, in case it is back") {
   attempt_tracker attempts({9, 1});
   REQUIRE(attempts.accept({attempts.begin({}), {{first}, {second}}}));
   CHECK(attempts.lost_with({7, 0}, false).empty());
   std::uint32_t failures = 0;
-  CHECK(!attempts.lose(attempts.lost_with({second.node, 0}, false).at(0), labels, failures));
+  const bool bounced = GENERATE(false, true);
+  CHECK(!attempts.lose(attempts.lost_with({second.node, 0}, bounced).at(0), labels, failures));
   const dispatch_decisions decided = attempts.take_decisions();
   CHECK(decided.leases.ends.at(0).outcome == lease_outcome::failure);
   CHECK(decided.leases.ends.at(0).culprit == second);
-  CHECK(cancelled_at(decided) == std::vector{first});
-  CHECK((failures == 1 && decided.failovers.size() == labels.size()));
+  CHECK(cancelled_at(decided) == std::vector{first, second});
+  CHECK((failures == (bounced ? 0 : 1) && decided.failovers.size() == labels.size()));
 }
 
 TEST_CASE("once the decode instance has taken over, only its loss matters") {

@@ -154,7 +154,7 @@ TEST_CASE("a stop string that lies across the seam ends the reply") {
     CHECK_THAT(front.client->events, mentions(R"("finish_reason":"stop")"));
     CHECK_THAT(front.client->events, mentions(R"("prompt_tokens":10,"completion_tokens":6)"));
     CHECK(front.client->events.ends_with(done));
-    CHECK(front.cancels == 1);
+    CHECK(front.cancels == 2); // The lost engine, and then its successor.
     CHECK(front.policy.idle());
   }
   SECTION("it does not") {
