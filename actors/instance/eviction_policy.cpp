@@ -4,6 +4,7 @@
 #include "base/ensure.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 namespace troupe {
@@ -43,9 +44,9 @@ job* eviction_policy::place_for(const job& newcomer) const {
       most = request->places;
     }
   if (largest != nullptr)
-    for (auto next = largest->holders.rbegin(); next != largest->holders.rend(); ++next)
-      if (next->second->transfer != transfer_side::sending && loans_.partner_of(*next->second) == 0)
-        return next->second;
+    for (const auto& [id, holder] : std::views::reverse(largest->holders))
+      if (holder->transfer != transfer_side::sending && loans_.partner_of(*holder) == 0)
+        return holder;
   return nullptr;
 }
 

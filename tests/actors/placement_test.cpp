@@ -49,7 +49,7 @@ TEST_CASE(
   link_report report;
   for (const auto& [id, each] : lab.nodes)
     if (id != second || !is_cut)
-      report.links.push_back({id, 1000, (id == second ? 10U : 1000U) * placement_lab::row_bytes});
+      report.links.push_back({id, 1000, (id == second ? 10UL : 1000UL) * placement_lab::row_bytes});
   lab.links = link_table({{first, std::make_shared<link_report>(report)}});
   lab.pass(5s);
   CHECK(lab.nodes.at(newcomer).layers == layer_range{0, 4});
