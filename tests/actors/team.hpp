@@ -95,6 +95,8 @@ struct team {
       post_decisions();
       return;
     }
+    if (!members.contains(to)) // It has died.
+      return;
     if (auto* given = std::get_if<orders>(&sent))
       members.at(to).policy->apply(std::move(*given));
     else
