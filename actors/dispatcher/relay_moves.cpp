@@ -48,7 +48,7 @@ bool relay_policy::leave_stream(request_state& state, const std::string& reason,
 
 void relay_policy::ask_successor(request_state& state, instant now) {
   reply_continuation& continuation = *state.continuation;
-  std::optional<engine_request> request = continuation.question();
+  std::optional<upstream_query> request = continuation.question();
   state.current.is_checking = request.has_value();
   if (!request)
     request = continuation.rest();

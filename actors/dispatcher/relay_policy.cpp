@@ -98,7 +98,7 @@ void relay_policy::send(const lease_grant& grant, instant now) {
 void relay_policy::post(request_state& state, instant now) {
   relay_attempt& attempt = state.current;
   const auto in_form = [&attempt](const std::string& path, const std::string& written) {
-    engine_request made{path, attempt.form.one_limit ? written : with_both_limits(written)};
+    upstream_query made{path, attempt.form.one_limit ? written : with_both_limits(written)};
     attempt.copied_limit = made.body != written;
     return made;
   };
@@ -111,14 +111,14 @@ void relay_policy::post(request_state& state, instant now) {
   if (is_known && bridge != nullptr && !bridge->refusal() && bridge->expects_stream())
     state.continuation = std::make_unique<reply_continuation>(
         attempt.identity, bridged(), attempt.form.bridged ? nullptr : bridge);
-  engine_request request =
+  upstream_query request =
       attempt.form.bridged ? bridged() : in_form(state.submission.path, state.submission.body);
   if (is_known && is_completion(state.submission.path))
     state.continuation = std::make_unique<reply_continuation>(attempt.identity, request, nullptr);
   post(state, std::move(request), now);
 }
 
-void relay_policy::post(request_state& state, engine_request request, instant now) {
+void relay_policy::post(request_state& state, upstream_query request, instant now) {
   relay_attempt& attempt = state.current;
   // llama-server counts unasked, and would move its `timings` to the chunk that is hidden.
   const bool needs_asking = is_completion(request.path) && !attempt.form.uncounted &&

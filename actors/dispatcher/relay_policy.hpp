@@ -99,7 +99,7 @@ private:
   void begin(request_state& state);
   void end_search_at(request_state& state, std::optional<instant> due);
   void post(request_state& state, instant now);
-  void post(request_state& state, engine_request request, instant now);
+  void post(request_state& state, upstream_query request, instant now);
   void blame_suspects(request_state& state);
   void note_start(request_state& state);
   void end_stream(request_state& state);

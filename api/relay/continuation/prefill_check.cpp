@@ -59,21 +59,21 @@ bool prefill_check::wants_text(const prompt& unknown) const {
   return !unknown.text && (unknown.tokens || kind_ == engine_kind::llama_server);
 }
 
-std::optional<engine_request> prefill_check::question() const {
+std::optional<upstream_query> prefill_check::question() const {
   if (known_ == prompts_.size())
     return std::nullopt;
   const prompt& unknown = prompts_[known_];
   const bool is_llama = kind_ == engine_kind::llama_server;
   if (is_chat_ && !unknown.text && !unknown.tokens)
-    return engine_request{is_llama ? "/apply-template" : "/tokenize", serialize(unknown.request)};
+    return upstream_query{is_llama ? "/apply-template" : "/tokenize", serialize(unknown.request)};
   json::object asked{{"model", ""}}; // The engine's own name for it is filled in on the way.
   if (wants_text(unknown)) {
     asked["tokens"] = *unknown.tokens;
     asked["skip_special_tokens"] = false; // Else SGLang hides the end of a turn.
-    return engine_request{"/detokenize", serialize(asked)};
+    return upstream_query{"/detokenize", serialize(asked)};
   }
   asked[is_llama ? "content" : "prompt"] = *unknown.text;
-  return engine_request{"/tokenize", serialize(asked)};
+  return upstream_query{"/tokenize", serialize(asked)};
 }
 
 bool prefill_check::take_answer(std::string_view body) {

@@ -13,7 +13,7 @@
 namespace troupe {
 
 /// A POST to an engine.
-struct engine_request {
+struct upstream_query {
   std::string path;
   std::string body;
 };
@@ -37,7 +37,7 @@ public:
                 boost::json::object prefilled);
 
   /// The next question, unless all are answered.
-  [[nodiscard]] std::optional<engine_request> question() const;
+  [[nodiscard]] std::optional<upstream_query> question() const;
   /// Takes the body of that question's answer. Returns false if it is of no use.
   [[nodiscard]] bool take_answer(std::string_view body);
   /// Once all are answered, gives the prefill's size if the engine would go on from `sent`.

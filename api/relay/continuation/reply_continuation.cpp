@@ -29,7 +29,7 @@ std::optional<std::string> engine_failure_in(const json::value& event) {
 
 } // namespace
 
-reply_continuation::reply_continuation(engine_identity engine, engine_request request,
+reply_continuation::reply_continuation(engine_identity engine, upstream_query request,
                                        chat_bridge* unused_bridge)
     : engine_(std::move(engine)), request_(std::move(request)), unused_bridge_(unused_bridge) {}
 
@@ -94,7 +94,7 @@ bool reply_continuation::leave_engine() {
   return !splice_ || splice_->fits();
 }
 
-std::optional<engine_request> reply_continuation::question() const {
+std::optional<upstream_query> reply_continuation::question() const {
   return check_ ? check_->question() : std::nullopt;
 }
 
@@ -119,11 +119,11 @@ bool reply_continuation::take_answer(std::string_view body) {
   return true;
 }
 
-std::optional<engine_request> reply_continuation::rest() const {
+std::optional<upstream_query> reply_continuation::rest() const {
   json::object request = prefilled(original(), is_chat(), sent_, engine_.kind);
   if (!reduce_limits(request, is_chat(), sent_tokens_, engine_.kind))
     return std::nullopt;
-  return engine_request{request_.path, serialize(request)};
+  return upstream_query{request_.path, serialize(request)};
 }
 
 std::string reply_continuation::after_bridge(std::string events) {

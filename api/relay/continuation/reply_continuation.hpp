@@ -17,7 +17,7 @@ class reply_continuation {
 public:
   /// `request` is the reply's completion or chat completion. If the engine was asked in the
   /// client's own protocol instead, `unused_bridge` is that request's.
-  reply_continuation(engine_identity engine, engine_request request, chat_bridge* unused_bridge);
+  reply_continuation(engine_identity engine, upstream_query request, chat_bridge* unused_bridge);
 
   /// The identity that a successor must have.
   [[nodiscard]] const engine_identity& engine() const { return engine_; }
@@ -37,11 +37,11 @@ public:
   [[nodiscard]] bool leave_engine();
 
   /// What to ask the successor next, before it is trusted with the reply.
-  [[nodiscard]] std::optional<engine_request> question() const;
+  [[nodiscard]] std::optional<upstream_query> question() const;
   /// Takes the body of its answer. Returns false if the successor will not do.
   [[nodiscard]] bool take_answer(std::string_view body);
   /// Once there are no more questions: the request for the rest, unless the limit leaves none.
-  [[nodiscard]] std::optional<engine_request> rest() const;
+  [[nodiscard]] std::optional<upstream_query> rest() const;
   /// The events that end a reply whose limit leaves no rest.
   std::string end_at_limit() { return seam_->end("length"); }
 
@@ -55,7 +55,7 @@ private:
   [[nodiscard]] boost::json::object original() const;
 
   engine_identity engine_;
-  engine_request request_;
+  upstream_query request_;
   chat_bridge* unused_bridge_;
   sent_reply sent_;
   std::string engine_error_;
