@@ -308,12 +308,14 @@ struct simulated_cluster::state {
       if (const auto actor = each.actor<Handle>(role); actor && each.is_running())
         asked.push_back(actor);
     const auto answers = std::make_shared<std::vector<Answer>>();
-    world.system.spawn([asked, answers](caf::event_based_actor* self) {
-      for (const Handle& actor : asked)
+    // CAF 0.17 reads through a null pointer when it spawns a function without arguments.
+    const auto ask = [answers](caf::event_based_actor* self, const std::vector<Handle>& actors) {
+      for (const Handle& actor : actors)
         self->request(actor, caf::infinite, survey{})
             .then([answers](Answer& answer) { answers->push_back(std::move(answer)); },
                   [](const caf::error&) {});
-    });
+    };
+    world.system.spawn(ask, asked);
     pass(0s);
     return std::move(*answers);
   }

@@ -15,14 +15,16 @@ TEST_CASE("orders bounce off a node that has said hello, until it shows that it 
   int sent = 0;
   virtual_world world;
   // It stands in for all the link's neighbours.
-  const caf::actor stub = world.system.spawn([&](caf::event_based_actor* self) -> caf::behavior {
+  const auto listen = [&](caf::event_based_actor* self, const address& awaited) -> caf::behavior {
     self->set_default_handler(caf::drop);
-    return {
-        [&](const peer_lost& loss) { bounced += loss.bounced && loss.peer == instance ? 1 : 0; },
-        [&](const send_frame& out) {
-          sent += std::holds_alternative<orders>(decode_frame(out.bytes)) ? 1 : 0;
-        }};
-  });
+    return {[&, awaited](const peer_lost& loss) {
+              bounced += loss.bounced && loss.peer == awaited ? 1 : 0;
+            },
+            [&](const send_frame& out) {
+              sent += std::holds_alternative<orders>(decode_frame(out.bytes)) ? 1 : 0;
+            }};
+  };
+  const caf::actor stub = world.system.spawn(listen, instance);
   cluster_plan plan{"one"};
   plan.spawn_wire = [&](caf::actor_system&, const wire_listener&) {
     return caf::actor_cast<wire_actor>(stub);
