@@ -108,6 +108,16 @@ TEST_CASE("an argument whose name matches a pattern has that pattern's type") {
   CHECK(types.of("x1") == parameter_types::string);
 }
 
+TEST_CASE("an argument has the type that it refers to by an anchor or an id") {
+  const parameter_types types = find_parameter_types(json::parse(R"({
+    "properties": {"a": {"$ref": "#zip"}, "b": {"$ref": "urn:count"}, "c": {"$ref": "#gone"}},
+    "$defs": {"zip": {"$anchor": "zip", "type": "string"},
+              "count": {"$id": "urn:count", "type": "integer"}}})"));
+  CHECK(types.of("a") == parameter_types::string);
+  CHECK(types.of("b") == parameter_types::integer);
+  CHECK(types.of("c") == parameter_types::any);
+}
+
 TEST_CASE("Hermes calls are taken out of the text") {
   const reply_markup markup = with_tools(hermes);
   CHECK(sorted(markup, "Let me see.\n<tool_call>\n{\"name\": \"add\", \"arguments\": {\"a\": 1}}\n"

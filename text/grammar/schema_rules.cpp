@@ -1,5 +1,6 @@
 #include "text/grammar/schema_rules.hpp"
 
+#include <boost/json/parse.hpp>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -138,12 +139,23 @@ private:
   /// and so escape that type's schema.
   node_id add_raw_string(node_id from, const conjunction& schemas, unsigned meant) {
     const node_id after = out_.add_node();
+    const auto is_misread = [meant](std::string_view text) {
+      json::error_code error;
+      const json::value read = json::parse(text, error);
+      const unsigned type = text == "True" || text == "False" || read.is_bool() ? types::boolean
+                            : read.is_number()                                  ? types::number
+                            : read.is_array()                                   ? types::array
+                            : read.is_object()                                  ? types::object
+                                                                                : 0U;
+      return meant != types::all && (meant & type) != 0;
+    };
     for (const conjunction& choice : choices_.of(schemas)) {
       out_.work.charge(32 * (choice.size() + 1));
       if (const auto listed = choices_.listed_values(choice)) {
         std::vector<std::string> texts;
         for (const json::value* each : *listed)
-          if (each->is_string() && writer_.strings.can_write(each->get_string()))
+          if (each->is_string() && writer_.strings.can_write(each->get_string()) &&
+              !is_misread(each->get_string()))
             texts.emplace_back(each->get_string());
         if (std::erase(texts, "") > 0)
           out_.skip(from, after);

@@ -1,6 +1,8 @@
 #include "text/markup/parameter_types.hpp"
 
+#include "base/errors.hpp"
 #include "base/json_fields.hpp"
+#include "text/grammar/schema_document.hpp"
 
 #include <set>
 
@@ -32,6 +34,11 @@ types::set type_of(const json::value& value) {
 class type_finder {
 public:
   explicit type_finder(const json::value& root) : root_(root) {}
+  explicit type_finder(const shaping::schema_document& document)
+      : root_(*document.root()), document_(&document) {}
+
+  /// Whether it has met a reference that is no JSON pointer from the root.
+  [[nodiscard]] bool needs_document() const { return needs_document_; }
 
   void add_members(const json::value& schema, int depth, parameter_types& into) {
     if (depth > max_depth || !schema.is_object() || !visited_.insert(&schema).second)
@@ -94,15 +101,22 @@ private:
     return known->second = allowed == 0 ? types::any : allowed;
   }
 
-  [[nodiscard]] const json::value* referred_to(const json::value& schema) const {
+  [[nodiscard]] const json::value* referred_to(const json::value& schema) {
     const json::string* reference = member_of(schema, "$ref").if_string();
-    if (reference == nullptr || !reference->starts_with('#'))
+    if (reference == nullptr)
       return nullptr;
+    if (document_ != nullptr)
+      return document_->target_of(&schema);
     json::error_code error;
-    return root_.find_pointer(reference->subview(1), error);
+    const json::value* target =
+        reference->starts_with('#') ? root_.find_pointer(reference->subview(1), error) : nullptr;
+    needs_document_ = needs_document_ || target == nullptr;
+    return target;
   }
 
   const json::value& root_;
+  const shaping::schema_document* document_ = nullptr;
+  bool needs_document_ = false;
   types::set others_ = 0;
   std::set<const json::value*> visited_;
   std::map<const json::value*, types::set> allowed_;
@@ -112,8 +126,20 @@ private:
 
 parameter_types find_parameter_types(const json::value& schema) {
   parameter_types found;
-  type_finder(schema).add_members(schema, 0, found);
-  return found;
+  type_finder finder(schema);
+  finder.add_members(schema, 0, found);
+  if (!finder.needs_document())
+    return found;
+  // A document follows `$anchor` and `$id` as the grammar does, at the cost of a copy.
+  try {
+    std::size_t bytes_used = 0;
+    const shaping::schema_document document(schema, "parameters", rigour::relax, bytes_used);
+    parameter_types resolved;
+    type_finder(document).add_members(*document.root(), 0, resolved);
+    return resolved;
+  } catch (const invalid_input&) { // It is past a limit, so no call to it is enforced.
+    return found;
+  }
 }
 
 } // namespace troupe

@@ -184,14 +184,15 @@ TEST_CASE("a raw string cannot pass for another type's value that its schema for
   const boost::json::value schema = boost::json::parse(R"({"properties": {
     "a": {"type": ["string", "array"], "items": {"type": "integer"}},
     "o": {"type": ["string", "object"], "required": ["k"]}, "s": {"type": "string"},
-    "n": {"type": ["string", "integer"], "minimum": 10},
+    "n": {"type": ["string", "integer"], "minimum": 10}, "z": {"enum": ["5", "6"]},
+    "e": {"anyOf": [{"enum": ["5", "few"]}, {"type": "integer", "minimum": 10}]},
     "b": {"anyOf": [{"type": "string"}, {"const": true}]}}})");
   const shape arguments = shape::arguments(schema, "schema", rigour::refuse, tags);
   words model;
   for (const char* text : {"a[1];", "a{x};", "a;", R"(o{"k": 1};)", "s[true];", "s5;", "n12;",
-                           "n5th;", "btrue;", "bfalsehood;"})
+                           "n5th;", "btrue;", "bfalsehood;", "z5;", "efew;", "e12;"})
     CHECK(model.accepts_text(arguments, text));
-  for (const char* text : {"a[true];", "o{};", "n5;", "n-1e3;", "bfalse;", "bFalse;"})
+  for (const char* text : {"a[true];", "o{};", "n5;", "n-1e3;", "bfalse;", "bFalse;", "e5;"})
     CHECK_FALSE(model.accepts_text(arguments, text));
 }
 
